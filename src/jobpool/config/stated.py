@@ -1,0 +1,102 @@
+"""Settings as a file, a variable or a flag states them, and how they become values."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from jobpool.config.errors import ConfigError, closest, located, quoted
+from jobpool.config.nodes import Entries, Node
+from jobpool.config.settings import GROUP_SETTINGS, POOL_SETTINGS, SETTINGS, GroupSettings
+
+
+@dataclass(frozen=True)
+class Stated:
+    place: str
+    source: Node | str  # only what comes from the file has its variables expanded
+
+    def parse(self, name: str) -> object:
+        if isinstance(self.source, str):
+            text = self.source
+        elif name == "app" and self.source.items is not None:
+            text = ",".join(item.value() for item in self.source.items)
+        else:
+            text = self.source.value()
+        with located(f"{self.place}: {name}"):
+            return SETTINGS[name].parse(text.strip())
+
+
+def from_outside(flags: Mapping[str, str | None]) -> dict[str, Stated]:
+    """Flags over JOBPOOL_* variables. An empty variable counts as not set."""
+    stated = {}
+    for name in SETTINGS:
+        variable = f"JOBPOOL_{name.upper()}"
+        if text := os.environ.get(variable):
+            stated[name] = Stated(variable, text)
+    for name, text in flags.items():
+        if name not in SETTINGS:
+            raise ConfigError(_unknown(name, SETTINGS))
+        if text is not None:
+            stated[name] = Stated("--" + name.replace("_", "-"), text)
+    return stated
+
+
+def from_file(blocks: Iterable[Node], names: Collection[str]) -> dict[str, Stated]:
+    """The settings among `names` that the blocks state, a later block over an earlier one."""
+
+    def wanted(key: Node, _: Node) -> str | None:
+        name = key.raw or ""
+        if name not in SETTINGS and closest(name, names):
+            raise key.error(_unknown(name, names))
+        return name if name in names else None
+
+    return {
+        name: Stated(key.place, value)
+        for block in blocks
+        for name, (key, value) in block.entries(wanted).items()
+    }
+
+
+def refuse_unknown(block: Node, allowed: Collection[str]) -> None:
+    for name, (key, _) in block.entries().items():
+        if name in allowed:
+            continue
+        if name in POOL_SETTINGS:
+            raise key.error(f"{name} holds for the whole pool; move it directly under `settings:`")
+        raise key.error(_unknown(name, allowed))
+
+
+def parse(stated: Mapping[str, Stated], names: Iterable[str]) -> dict[str, Any]:
+    return {name: stated[name].parse(name) for name in names if name in stated}
+
+
+def group_settings(blocks: list[Node], outside: dict[str, Stated]) -> GroupSettings:
+    stated = from_file(blocks, GROUP_SETTINGS) | outside
+    group = GroupSettings(**parse(stated, GROUP_SETTINGS), rq=rq_options(blocks))
+    if group.fork_per_job and group.concurrency > 1:
+        raise ConfigError(
+            f"{stated['concurrency'].place}: concurrency cannot be combined with fork_per_job "
+            f"({stated['fork_per_job'].place}); turn one of them off for this group"
+        )
+    return group
+
+
+def rq_options(blocks: Iterable[Node]) -> dict[str, object]:
+    """The `rq:` blocks merged option by option, with scalars left as text."""
+    options: Entries = {}
+    for block in blocks:
+        if rq := block.get("rq"):
+            options |= rq.entries()
+    return {name: _plain(value) for name, (_, value) in options.items()}
+
+
+def _plain(node: Node) -> object:
+    if node.is_mapping:
+        return {name: _plain(value) for name, (_, value) in node.entries().items()}
+    return node.value() if node.items is None else [_plain(item) for item in node.items]
+
+
+def _unknown(name: str, known: Collection[str]) -> str:
+    meant = closest(name, known, likeness=0.6)
+    fix = f"did you mean {meant}?" if meant else f"the settings here are {', '.join(known)}"
+    return f"unknown setting {quoted(name)}; {fix}"
