@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 
 from jobpool.config.errors import ConfigError, quoted
-from jobpool.config.nodes import ERB_FIX, QUOTE_FIX, Node
+from jobpool.config.nodes import CURLY_FIX, CURLY_QUOTES, ERB_FIX, QUOTE_FIX, Node
 
 MAX_FILE_BYTES = 256 * 1024
 MAX_DEPTH = 20
@@ -22,13 +22,16 @@ MAX_CHARACTERS = 1_000_000
 # libyaml is Ruby's parser too, and unlike PyYAML's own it allows a tab after a colon.
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep; flatten it"
 _FIXES = [  # for a syntax error, by what its line looks like
     (r"<%", ERB_FIX),
     (r"^ *\t", "indent with spaces, not tabs"),
     (r"^\s*[*!\[]", QUOTE_FIX),
     (r"[{\[].*\$\{", "put quotes around a ${VARIABLE} that stands inside { } or [ ]"),
-    (r"^\s*[^#]*[\u201c\u201d\u2018\u2019]", "use straight quotes"),
-    (r"^\s*[^#\s](?!.*:(\s|$))", "write `name: value`, with a space after the colon"),
+    (f"^[^#]*[{''.join(CURLY_QUOTES)}]", CURLY_FIX),
+    (r"^[^#]*\xa0", "replace the non-breaking space with a plain one"),
+    (r"^```", "remove this Markdown fence"),
+    (r"^\s*[^-#\s](?!.*:(\s|$))", "write `name: value`, with a space after the colon"),
 ]
 
 
@@ -56,6 +59,8 @@ def _explain(error: yaml.MarkedYAMLError, path: Path, data: bytes) -> ConfigErro
     lines = [line.decode("utf-8-sig", "replace")[:200] for line in data.splitlines()]
     noticed = error.problem_mark.line if error.problem_mark else 0
     begun = error.context_mark.line if error.context_mark else noticed
+    if "nesting" in (error.problem or ""):  # libyaml looks ahead, and may meet its own limit first
+        return ConfigError(f"{path}, line {noticed + 1}: {_TOO_DEEP}")
     # The parser often notices a slip only on the next line.
     suspects = [n for n in (noticed, begun, noticed - 1) if 0 <= n < len(lines)]
     number, fix = next(
@@ -130,7 +135,7 @@ class _Builder:
         self.values += 1
         self.characters += len(node.raw or "")
         if depth > MAX_DEPTH:
-            raise blamed.error(f"nested more than {MAX_DEPTH} levels deep; flatten it")
+            raise blamed.error(_TOO_DEEP)
         if self.values > MAX_VALUES or self.characters > MAX_CHARACTERS:
             raise blamed.error(
                 f"with its aliases written out, a config holds at most {MAX_VALUES:,} values "

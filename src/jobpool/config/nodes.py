@@ -13,6 +13,8 @@ from jobpool.config.errors import ConfigError, quoted
 
 ERB_FIX = "ERB is not supported; write ${NAME} or ${NAME:-default} for an environment variable"
 QUOTE_FIX = 'put quotes around a queue list that starts with * ! or [, as in "*": 2'
+CURLY_FIX = "replace the curly quotes with straight quotes"
+CURLY_QUOTES = tuple("\u201c\u201d\u201e\u2018\u2019")
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)(?::-((?:(?!\$\{)[^}])*))?\})?")
 
@@ -44,6 +46,8 @@ class Node:
             raise self.error(f"expected a single value, not {found}; if it is one, quote it")
         if "<%" in self.raw:
             raise self.error(ERB_FIX)
+        if self.raw.startswith(CURLY_QUOTES):  # YAML would keep them as part of the name
+            raise self.error(CURLY_FIX)
         return _VARIABLE.sub(self._expand, self.raw)
 
     def value(self) -> str:

@@ -78,8 +78,8 @@ class PoolFile:
                 ):
                     raise key.error(f"unknown section {quoted(name)}; did you mean 'settings'?")
 
-        environments = self.environments()
-        if self.environment and self.environment not in environments:
+        if self.environment and not self.root.get(self.environment):
+            environments = self.environments()
             meant = _similar_environment(self.environment, environments)
             if meant and matters(environments[meant][1].get("settings")):
                 raise environments[meant][0].error(
@@ -116,7 +116,7 @@ def _count(name: str, key: Node, value: Node) -> Count:
             raise key.error(
                 f"{name} is a setting, so indent it under `settings:`; a queue needs a count"
             ) from None
-        or_section = f" (for an empty environment, {name}: {{}})" if value.blank else ""
+        or_section = " (an empty section is written {})" if value.blank else ""
         raise key.error(f"{quoted(name)}: {error}{or_section}") from None
 
 

@@ -132,8 +132,9 @@ def redis_url(text: str) -> str:
         return text
     scheme, separator, _ = text.partition("://")
     if not separator or scheme not in _REDIS_SCHEMES:
-        starts = ", ".join(f"{known}://" for known in _REDIS_SCHEMES)
-        raise ConfigError(f"write a URL that starts with one of {starts}, or embedded[:DIR]")
+        starts = " or ".join(f"{known}://" for known in _REDIS_SCHEMES)
+        problem = "not a Redis URL" if text else "the value is missing"
+        raise ConfigError(f"{problem}; write embedded[:DIR], or a URL that starts with {starts}")
     if not _well_formed(text):
         raise ConfigError(
             "the URL is malformed; write redis://[user:password@]host[:port][/db], unix:///path or "
