@@ -1,0 +1,46 @@
+"""A pre-forking worker pool, and a job queue on Redis."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+__all__ = [
+    "App",
+    "BadPayload",
+    "Handle",
+    "Interrupt",
+    "Job",
+    "JobFailed",
+    "JobTimeout",
+    "RedisUnavailable",
+    "Retry",
+    "RunningJob",
+    "Worker",
+    "run",
+]
+
+if TYPE_CHECKING:
+    from jobpool.cli.start import run
+    from jobpool.pool.worker.runs import Interrupt, JobTimeout
+    from jobpool.pool.worker.worker import Worker
+    from jobpool.queue.app import App
+    from jobpool.queue.errors import BadPayload, JobFailed, RedisUnavailable, Retry
+    from jobpool.queue.handle import Handle
+    from jobpool.queue.job import Job, RunningJob
+else:
+    # On first use, so that a web server loads no pool and `jobpool health` no queue.
+    _HOMES = {
+        "cli.start": ("run",),
+        "pool.worker.runs": ("Interrupt", "JobTimeout"),
+        "pool.worker.worker": ("Worker",),
+        "queue.app": ("App",),
+        "queue.errors": ("BadPayload", "JobFailed", "RedisUnavailable", "Retry"),
+        "queue.handle": ("Handle",),
+        "queue.job": ("Job", "RunningJob"),
+    }
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"jobpool.{home}"), name)
+        raise AttributeError(f"module 'jobpool' has no attribute {name!r}")

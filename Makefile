@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: test test-full lint demo chaos bench
+
+test: $(VENV)/.dev
+	@scripts/ensure-programs server logrotate systemd-analyze unshare npm openssl
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+
+test-full: test
+	$(BIN)/pytest -n 2 -m full $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+demo: $(VENV)/.installed
+	@scripts/ensure-programs server
+	$(BIN)/python examples/demo/tour.py
+
+chaos: $(VENV)/.dev
+	@scripts/ensure-programs server
+	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
+
+bench: .venv-bench/.installed
+	@scripts/ensure-programs server
+	.venv-bench/bin/python -m bench $(ARGS)
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.installed
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@
+
+.venv-bench/.installed: pyproject.toml bench/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet --editable . --requirement bench/requirements.txt
+	@touch $@

@@ -1,0 +1,3 @@
+from jobpool.cli import main
+
+main(prog_name="jobpool")

@@ -1,0 +1,5 @@
+"""The `jobpool` command."""
+
+from jobpool.cli.root import main
+
+__all__ = ["main"]

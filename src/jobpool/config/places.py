@@ -1,0 +1,52 @@
+"""Where on this host a pool's private files go, as managers, commands and producers all see it."""
+
+import os
+from hashlib import sha256
+from pathlib import Path
+
+# sockaddr_un has room for 104 bytes on macOS; a few are left for a temporary suffix.
+LONGEST_SOCKET_PATH = 96
+
+
+def digest(*parts: object) -> str:
+    """A short file name that stands for arbitrary text."""
+    return sha256(ascii(parts).encode()).hexdigest()[:12]
+
+
+def private_dir(path: Path) -> Path:
+    """Make a directory that only this user can enter, or refuse one that is somebody else's."""
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if path.stat().st_uid != os.geteuid() or path.lstat().st_uid not in (0, os.geteuid()):
+        raise PermissionError(f"{path} belongs to another user; run as its owner or use another")
+    path.chmod(0o700)
+    return path
+
+
+def fallback_home(uid: int) -> Path:
+    """Not $TMPDIR, which differs between a service and the shell that steers it."""
+    return Path(f"/tmp/jobpool-{uid}")
+
+
+def state_homes() -> list[Path]:
+    """The places for this user's run directories, best first."""
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return [Path(state, "jobpool"), fallback_home(os.geteuid())]
+
+
+def socket_path(directory: Path, name: str) -> Path:
+    """Where the socket that belongs to `directory` is: inside it, unless that is too deep."""
+    path = directory.resolve() / name
+    if len(bytes(path)) <= LONGEST_SOCKET_PATH:
+        return path
+    owner = directory.stat().st_uid if directory.exists() else os.geteuid()
+    return fallback_home(owner) / f"{digest(str(path))}.sock"
+
+
+def embedded_dir(url: str) -> Path | None:
+    """The data directory that `embedded[:DIR]` names; None for any other Redis."""
+    scheme, _, directory = url.partition(":")
+    return Path(directory or ".jobpool").expanduser().resolve() if scheme == "embedded" else None
+
+
+def embedded_socket(directory: Path) -> Path:
+    return socket_path(directory, "redis.sock")

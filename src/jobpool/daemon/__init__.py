@@ -1,0 +1,1 @@
+"""The pool among other programs: detaching, files that name it, init systems, and swaps."""

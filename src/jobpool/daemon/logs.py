@@ -1,0 +1,40 @@
+"""Where the pool's output goes, and what its log lines look like."""
+
+import io
+import json
+import logging
+import os
+import sys
+from datetime import UTC, datetime
+
+from jobpool.config import redact
+from jobpool.daemon.options import Options
+from jobpool.pool.log import log, redirect
+from jobpool.pool.processes import printable
+
+
+class Lines(logging.Formatter):
+    """One line an event, whatever users' text is in it."""
+
+    def __init__(self, *, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        message = redact(super().format(record)).strip()
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        level, pid = record.levelname.lower(), os.getpid()
+        if self._as_json:
+            return json.dumps({"time": time, "level": level, "pid": pid, "message": message})
+        return f"{time} jobpool[{pid}] {level}: {printable(message)}"
+
+
+def set_up_output(options: Options) -> None:
+    for stream, path in ((sys.stdout, options.stdout), (sys.stderr, options.stderr)):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(line_buffering=not options.nosync, errors="backslashreplace")
+        if path:
+            redirect(stream.fileno(), os.path.abspath(path))
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(Lines(as_json=options.log_format == "json"))
+    log.handlers = [handler]

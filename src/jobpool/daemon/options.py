@@ -1,0 +1,54 @@
+"""How a pool is asked for, from the command line or by `jobpool.run`."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+from jobpool.config import Config, load
+from jobpool.pool.generation import TermMode
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """What every command takes, to find the config and the pool."""
+
+    config: str | None = None
+    environment: str | None = None
+    appname: str | None = None
+    pidfile: str | None = None
+    lock: str | None = None
+    app: str | None = None
+    redis: str | None = None
+    run_dir: str | None = None
+
+    def read_config(self) -> Config:
+        flags = {"app": self.app, "redis": self.redis, "run_dir": self.run_dir}
+        return load(self.config, self.environment, flags)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Selection):
+    stdout: str | None = None
+    stderr: str | None = None
+    nosync: bool = False
+    daemon: bool = False
+    no_pidfile: bool = False
+    kill_others: bool = False
+    hot_swap: bool = False
+    single_process_group: bool = False
+    term: TermMode = "timed"
+    spawn_delay: float = 0  # milliseconds
+    burst: bool = False
+    log_format: Literal["text", "json"] = "text"
+
+    def with_implied(self) -> Self:
+        options = self
+        if options.daemon:
+            options = replace(
+                options,
+                pidfile=options.pidfile or "tmp/pids/jobpool.pid",
+                stdout=options.stdout or "log/jobpool.stdout.log",
+                stderr=options.stderr or "log/jobpool.stderr.log",
+            )
+        if options.hot_swap:
+            options = replace(options, kill_others=True, lock=options.lock or "tmp/jobpool.lock")
+        return replace(options, pidfile=None) if options.no_pidfile else options

@@ -1,0 +1,1 @@
+"""What workers run: the native queue, RQ, or a loop of the user's."""

@@ -1,0 +1,107 @@
+"""Loading the user's app once, in the manager, for all workers to share."""
+
+import gc
+import importlib.util
+import os
+import sys
+import threading
+from collections.abc import Sequence
+
+from jobpool.config import Config, ConfigError, Settings
+from jobpool.config.places import embedded_dir
+from jobpool.engines.custom import CustomEngine
+from jobpool.engines.native.engine import NativeEngine
+from jobpool.pool.engine import Application, Engine
+from jobpool.pool.log import log
+from jobpool.queue.app import App
+
+
+def import_app(config: Config, given: App | None = None) -> App:
+    """The App that the `app` setting leads to. Where there is none, an empty one."""
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    if os.environ.get("DJANGO_SETTINGS_MODULE"):
+        importlib.import_module("django").setup()
+    targets = config.settings.app
+    if targets == Settings().app and (given or "native" not in engines_in_use(config)):
+        targets = () if given or not _exists(targets[0]) else targets
+    found = [app for target in targets for app in _apps_in(target)]
+    app = given or _the_only(found, targets)
+    _agree_on_store(app, config.settings)
+    return app
+
+
+def preload(config: Config, given: App | None = None) -> tuple[App, Application]:
+    # A collection writes to every object it looks at, which would copy the heap into each worker.
+    gc.disable()
+    try:
+        app = import_app(config, given)
+        engines = {name: _engine(name, app, config) for name in engines_in_use(config, app)}
+        application = Application(engines, app.hooks, app.loader)
+        application.run_hooks("before_fork")
+        gc.freeze()
+    finally:
+        gc.enable()
+    if threads := [t.name for t in threading.enumerate() if t is not threading.current_thread()]:
+        advice = "they do not run in the workers; start them in an after_fork hook"
+        log.warning("the app started threads at import (%s): %s", ", ".join(threads), advice)
+    return app, application
+
+
+def engines_in_use(config: Config, app: App | None = None) -> list[str]:
+    groups = [*map(config.group, config.counts), *config.groups.values()]
+    if not groups or (app and (app.loader or app.jobs)):
+        groups.append(config.defaults)
+    return list(dict.fromkeys(group.engine for group in groups))
+
+
+def _engine(name: str, app: App, config: Config) -> Engine:
+    if name == "native":
+        if not app.jobs:
+            modules = ", ".join(config.settings.app)
+            raise ConfigError(f"{modules} registers no job; use @app.job there, or set `app`")
+        return NativeEngine(app)
+    return CustomEngine(name)
+
+
+def _exists(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
+
+
+def _apps_in(target: str) -> list[App]:
+    name, _, attribute = target.partition(":")
+    try:
+        module = importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        fix = "name your module with --app, or `app:` under `settings:`"
+        raise ConfigError(
+            f"no module named {name!r} in {os.getcwd()} or installed; {fix}"
+        ) from None
+    if not attribute:
+        # Not isinstance, which would wake lazy objects such as Django's settings.
+        return [value for value in vars(module).values() if issubclass(type(value), App)]
+    app = getattr(module, attribute, None)
+    if not isinstance(app, App):
+        raise ConfigError(f"{target} is not a jobpool.App")
+    return [app]
+
+
+def _the_only(found: Sequence[App], targets: Sequence[str]) -> App:
+    apps = list(dict.fromkeys(found))
+    with_jobs = [app for app in apps if app.jobs]
+    if len(with_jobs) > 1:
+        raise ConfigError(f"{', '.join(targets)} has several Apps; name one as module:attribute")
+    return (with_jobs or apps or [App()])[0]
+
+
+def _agree_on_store(app: App, settings: Settings) -> None:
+    for name in ("redis", "namespace"):
+        own, stated = getattr(app, name), getattr(settings, name)
+        if own and stated and (embedded_dir(own) or own) != (embedded_dir(stated) or stated):
+            raise ConfigError(
+                f"the app says App({name}={own!r}) but the pool is given {stated!r}, "
+                "so jobs would wait where no worker looks; remove one of the two"
+            )
+        setattr(app, name, own or stated)

@@ -1,0 +1,25 @@
+"""`engine: module:function`: any loop, under the pool."""
+
+import asyncio
+import inspect
+import pkgutil
+import time
+
+from jobpool.config import ConfigError
+from jobpool.pool.engine import Engine
+from jobpool.pool.worker.worker import Worker
+
+
+class CustomEngine(Engine):
+    def __init__(self, target: str) -> None:
+        try:
+            self.function = pkgutil.resolve_name(target)
+        except AttributeError as error:
+            raise ConfigError(f"engine {target}: {error}") from None
+
+    def work(self, worker: Worker) -> None:
+        if inspect.iscoroutine(loop := self.function(worker)):
+            asyncio.run(loop)
+        while worker.burst and worker.row.ready_at and worker.proceed():
+            worker.drained(time.monotonic())  # in a burst, returning says that the work is done
+            worker.wait(0.02)

@@ -1,0 +1,1 @@
+"""The native engine. Workers run `loop`; housekeepers run `steward` and `upkeep`."""

@@ -1,0 +1,177 @@
+"""One attempt at a job: from the claimed bytes to an outcome."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from jobpool.engines.native.feed import Feed
+from jobpool.pool.log import log
+from jobpool.pool.processes import leave
+from jobpool.pool.row import Ending
+from jobpool.pool.worker.job_process import JobProcessDied, kill_subprocesses, run_forked
+from jobpool.pool.worker.runs import JobAborted, Run, Shutdown, throw
+from jobpool.queue import outcome as outcomes
+from jobpool.queue import payload as payloads
+from jobpool.queue.app import App
+from jobpool.queue.errors import BadPayload, Retry
+from jobpool.queue.job import AnyJob, RunningJob
+from jobpool.queue.outcome import Claim, Failure, Outcome
+from jobpool.queue.payload import Payload
+
+ENDINGS = {
+    "done": Ending.SUCCEEDED,
+    "failed": Ending.FAILED,
+    "later": Ending.RETRIED,
+    "back": Ending.INTERRUPTED,
+}
+
+
+class Task(msgspec.Struct, gc=False):
+    """A claim that has been read, and names a job that this app has."""
+
+    claim: Claim
+    job: AnyJob
+    payload: Payload
+
+
+Call = Callable[[Task, Run], Outcome | None]
+
+
+class Attempts:
+    def __init__(self, feed: Feed, app: App) -> None:
+        self.feed, self.worker, self.jobs = feed, feed.worker, app.jobs
+        self.hooks = app.hooks.get("around_job", [])
+        db = sys.modules.get("django.db")
+        uses_django = db and sys.modules["django.conf"].settings.configured
+        self.close_old_connections = db.close_old_connections if db and uses_django else None
+        self._timeout, self._forks = self.worker.settings.timeout, self.worker.settings.fork_per_job
+        self._is_a_fork = False
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_is_a_fork", True))
+
+    def read(self, claim: Claim) -> Task | Outcome:
+        try:
+            payload = payloads.read(claim.raw)
+        except BadPayload as error:
+            log.error("a job in %s went to the failed list unread: %s", claim.queue, error)
+            return outcomes.unreadable(claim, error)
+        if job := self.jobs.get(payload.name):
+            return Task(claim, job, payload)
+        outcome = outcomes.unknown(claim, payload.meta, payload.name)
+        log.warning("no job is named %.200s; %s", payload.name, outcomes.describe(outcome))
+        return outcome
+
+    def begin(self, task: Task) -> Run:
+        job, at = task.job, task.payload.meta.at
+        waited = max(self.feed.now - at, 0) / 1e6 if at > 0 else None
+        timeout = self._timeout if job.timeout is None else job.timeout
+        return self.worker.runs.begin(job.name, task.claim.queue, timeout, waited)
+
+    def end(self, run: Run, outcome: Outcome | None) -> None:
+        self.worker.runs.end(run, ENDINGS[outcome.to] if outcome else ENDINGS["done"])
+
+    def run_alone(self, task: Task, call: Call) -> Outcome | None:
+        run = self.begin(task)
+        outcome = self._in_own_process(task, run, call) if self._forks else call(task, run)
+        if run.cut_short:
+            kill_subprocesses(self.worker, run)
+        self.end(run, outcome)
+        return outcome
+
+    def call_plain(self, task: Task, run: Run) -> Outcome | None:
+        args, kwargs = task.payload.arguments()
+        try:
+            try:
+                run.interrupter = throw
+                if self.hooks or self.close_old_connections:
+                    value = None  # if a hook swallows the job's exception
+                    with self._fresh_connections(), self.around(task):
+                        value = task.job.function(*args, **kwargs)
+                else:
+                    value = task.job.function(*args, **kwargs)
+            finally:
+                run.interrupter = None
+        except BaseException as error:
+            return self.raised(task, run, error)
+        return self.returned(task, run, value)
+
+    @contextlib.contextmanager
+    def around(self, task: Task) -> Iterator[None]:
+        meta, (args, kwargs) = task.payload.meta, task.payload.arguments()
+        id, attempt = meta.id or meta.run, meta.tries + 1
+        job = RunningJob(task.job.name, task.claim.queue, id, args, kwargs, attempt)
+        with contextlib.ExitStack() as stack:
+            for hook in self.hooks:
+                stack.enter_context(hook(job))
+            yield
+
+    def returned(self, task: Task, run: Run, value: Any) -> Outcome | None:
+        if self._is_a_fork:
+            leave(0)  # a child that the job forked has fallen through to here
+        meta = task.payload.meta
+        if hasattr(value, "cr_frame"):
+            value.close()
+            problem = "the job returned a coroutine, which never ran; make its decorators async def"
+            return self._failed(task, Failure("TypeError", problem), retries=0)
+        try:
+            return outcomes.succeeded(task.claim, meta, value) if meta.keep or meta.id else None
+        except BadPayload as error:
+            return self._failed(task, Failure.of(error), retries=0)
+
+    def raised(self, task: Task, run: Run, error: BaseException) -> Outcome:
+        if self._is_a_fork:
+            leave(
+                error.code or 0
+                if isinstance(error, SystemExit) and not isinstance(error.code, str)
+                else 1
+            )
+        if isinstance(run.cut_short, Shutdown):  # whatever the job has made of it since
+            log.warning("%s was interrupted, and goes back to its queue", task.job.name)
+            return outcomes.given_back(task.claim)
+        retries = 0 if isinstance(run.cut_short, JobAborted) else task.job.retries
+        delay = error.delay if isinstance(error, Retry) else None
+        return self._failed(task, Failure.of(error), retries, delay)
+
+    def _failed(
+        self, task: Task, why: Failure, retries: int, delay: float | None = None
+    ) -> Outcome:
+        outcome = outcomes.raised(task.claim, task.payload.meta, why, retries, delay)
+        where = f" at {why.backtrace[0]}" if why.backtrace else ""
+        what = f"{why.exception}: {why.error:.300}{where}"
+        log.error("%s raised %s; %s", task.job.name, what, outcomes.describe(outcome))
+        return outcome
+
+    @contextlib.contextmanager
+    def _fresh_connections(self) -> Iterator[None]:
+        close = self.close_old_connections or (lambda: None)
+        close()
+        try:
+            yield
+        finally:
+            close()
+
+    def _in_own_process(self, task: Task, run: Run, call: Call) -> Outcome | None:
+        def job() -> Outcome | None:
+            self._is_a_fork = False
+            # Again, since the worker's connections are not this process's.
+            self.worker.generation.application.run_hooks("after_fork", self.worker)
+            outcome = call(task, run)
+            if run.cut_short:
+                kill_subprocesses(self.worker, run)
+            return outcome
+
+        try:
+            return run_forked(self.worker, run, job)
+        except JobProcessDied as death:
+            outcome = outcomes.died(task.claim, task.payload.meta, str(death), alone=True)
+            log.warning(
+                "the process of %s %s; %s", task.job.name, death, outcomes.describe(outcome)
+            )
+            return outcome
+        except OSError as error:
+            log.error("cannot fork for %s, which goes back to its queue: %s", task.job.name, error)
+            self.worker.wait(1)
+            return outcomes.given_back(task.claim)

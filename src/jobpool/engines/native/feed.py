@@ -1,0 +1,126 @@
+"""A worker's dealings with Redis: reporting the jobs it is through with, and claiming more."""
+
+import time
+from typing import Any
+
+from jobpool.engines.native.ledger import DONE, WAITING, OwnLedger, worker_name
+from jobpool.pool.worker.worker import Dismissed, Worker
+from jobpool.queue import outcome as outcomes
+from jobpool.queue import scripts
+from jobpool.queue.errors import RedisUnavailable
+from jobpool.queue.link import Argument, Link
+from jobpool.queue.outcome import Claim, Outcome
+from jobpool.queue.store import Store, known_queues
+
+GLOB_REFRESH = 0.1
+RETRY = 0.1
+
+
+class Feed:
+    def __init__(self, worker: Worker, store: Store) -> None:
+        self.worker, self.store = worker, store
+        self.name = worker_name(worker.row)
+        self.link = store.link()
+        self.ledger = OwnLedger(worker.row)
+        self.all_paused = False  # by Resque's `pause-all-workers`
+        self.now = 0  # on Redis's clock at the last reply, in microseconds
+        self._patience = round(worker.recover_after * 1e6)
+        self._known: set[str] = set()
+        self._queues = worker.queue_list.expand(())
+        self._expanded_at = 0.0
+        self._done: list[int] = []
+        self._outcomes: list[Outcome] = []
+
+    def register(self) -> None:
+        self.store.check(self.link)
+        self._step(0)
+
+    def note(self, claim: Claim, outcome: Outcome | None) -> bool:
+        """Keep an outcome for the next step; None is a success with nothing to store.
+
+        Returns whether it can wait, which it can if the ledger alone tells all of it.
+        """
+        if outcome is None:
+            self._done.append(claim.ticket)
+        else:
+            self._outcomes.append(outcome)
+            if not outcome.follows_from_success:
+                return False
+        self.ledger.mark(claim.ticket, DONE)
+        return True
+
+    def give_back(self, claims: list[Claim]) -> None:
+        for claim in claims:
+            self.ledger.mark(claim.ticket, WAITING)
+            self._outcomes.append(outcomes.given_back(claim))
+
+    def claim(self, want: int) -> list[Claim]:
+        """One step, repeated through an outage. The housekeeper is the one to log that."""
+        stopping_since = None
+        while True:
+            try:
+                return self._step(want)
+            except RedisUnavailable:
+                if self.worker.stopping:
+                    stopping_since = stopping_since or time.monotonic()
+                    if not self._worth_staying(stopping_since):
+                        raise Dismissed from None
+                self.worker.wait(RETRY)
+                want = want if self.worker.may_take() else 0
+
+    def flush(self) -> None:
+        """Report all, and hold nothing new: a standing claim may have struck meanwhile."""
+        while claims := self.claim(0):
+            self.give_back(claims)
+
+    def queues(self) -> list[str]:
+        if self.worker.queue_list.has_globs and time.monotonic() > self._expanded_at + GLOB_REFRESH:
+            known = known_queues(self.link)
+            self._expanded_at = time.monotonic()
+            if known != self._known:
+                self._known, self._queues = known, self.worker.queue_list.expand(known)
+        return self._queues
+
+    def standing_claim(self) -> tuple[Argument, ...]:
+        """The arguments of a step that takes one job if there is one, and else changes nothing."""
+        return self._arguments(1, 1, self.queues(), 0)
+
+    def try_standing_claim(self, link: Link) -> list[Claim] | None:
+        return self.accept_standing(link.run(scripts.STEP, *self.standing_claim()))
+
+    def accept_standing(self, reply: Any) -> list[Claim] | None:
+        """None if it was refused, which a whole step will mend."""
+        if not isinstance(reply, list) or reply[0] == b"unknown":
+            return None
+        self.all_paused = reply[0] == b"paused"
+        return self._accept(reply) if len(reply) > 2 else []
+
+    def _step(self, want: int) -> list[Claim]:
+        done, settled = self._done, self._outcomes
+        head = self._arguments(want, 0, self.queues() if want else [], len(done))
+        reply = self.link.run(scripts.STEP, *head, *done, *outcomes.flatten(settled))
+        self.ledger.strike(done + [outcome.ticket for outcome in settled])
+        self._done, self._outcomes = [], []
+        self.all_paused = reply[0] == b"paused"
+        return self._accept(reply)
+
+    def _arguments(self, want: int, standing: int, queues: list[str], done: int) -> tuple[Any, ...]:
+        ticket = self.ledger.next_ticket
+        return (self.name, ticket, want, standing, self._patience, len(queues), done, *queues)
+
+    def _accept(self, reply: list[Any]) -> list[Claim]:
+        first, payloads = self.ledger.next_ticket, reply[3:]
+        self.ledger.receive(len(payloads))
+        if not payloads:
+            return []
+        self.now, name, queue = reply[1], self.name, reply[2].decode()
+        if self.worker.settings.order == "fair" and queue in self._queues:
+            turn = self._queues.index(queue) + 1
+            self._queues = self._queues[turn:] + self._queues[:turn]
+        return [Claim(name, ticket, queue, raw) for ticket, raw in enumerate(payloads, first)]
+
+    def _worth_staying(self, since: float) -> bool:
+        """The housekeeper can settle from the ledger all but results and failures."""
+        row, now = self.worker.row, time.monotonic()
+        only_here = any(outcome.data or outcome.result for outcome in self._outcomes)
+        return only_here and now < (row.stop_by or since + row.shutdown_timeout)

@@ -1,0 +1,89 @@
+"""A worker's account, in its row, of the jobs that Redis holds in its name.
+
+Redis knows which jobs a worker has. Only the ledger knows which of them have begun or ended,
+and it outlives the worker. Each change is one aligned word, so a kill cannot tear it.
+"""
+
+import time
+
+from jobpool.config import QueueList
+from jobpool.pool.row import MEMO_WORDS, Row
+
+# A ticket's mark. A lane holds `ticket * 4 + mark`, or 0.
+WAITING, RUNNING, CUT_SHORT, DONE = range(4)
+
+NEXT_TICKET = 0  # every ticket below it is in a lane, or is no longer this worker's
+BATCH_END = 1  # while a batch is under way: the first ticket beyond it
+BATCH_AT = 2  # when the last batch began, in nanoseconds
+RECALLED = 3  # the housekeeper's: no ticket below it may start
+FIRST_LANE = 8
+
+
+def worker_name(row: Row) -> str:
+    """Resque's worker id. The token makes it unique among containers that share a hostname and
+    process ids, and keeps a Ruby worker on this host from pruning it as one of its own dead."""
+    queues = ",".join(QueueList.parse(row.text("group")).patterns)
+    return f"{row.text('host')}-{row.text('token')}:{row.pid}:{queues}"
+
+
+class Ledger:
+    """As anyone may read it."""
+
+    def __init__(self, row: Row) -> None:
+        self.words = memoryview(row.memo).cast("B").cast("q")
+
+    def snapshot(self) -> tuple[int, dict[int, int]]:
+        """The next ticket, and the marks. Read in this order, the reverse of the writing."""
+        next_ticket = self.words[NEXT_TICKET]
+        return next_ticket, {
+            lane >> 2: lane & 3 for lane in self.words[FIRST_LANE:].tolist() if lane
+        }
+
+
+class OwnLedger(Ledger):
+    """As its worker keeps it."""
+
+    def __init__(self, row: Row) -> None:
+        super().__init__(row)
+        self._lanes: dict[int, int] = {}
+        self._free = list(range(MEMO_WORDS - 1, FIRST_LANE - 1, -1))
+        self.next_ticket = 1
+
+    def receive(self, count: int) -> None:
+        """The next ticket has been used, and brought so many jobs."""
+        words, lanes, free, first = self.words, self._lanes, self._free, self.next_ticket
+        for ticket in range(first, first + count):
+            lanes[ticket] = lane = free.pop()
+            words[lane] = ticket << 2
+        self.next_ticket = words[NEXT_TICKET] = first + max(count, 1)
+
+    def start(self, ticket: int) -> bool:
+        """False if the housekeeper has recalled the job.
+
+        This marks and then looks; the housekeeper recalls, lets milliseconds pass, and then
+        looks. One of the two must see the other, so no lock is needed on the path of every job.
+        """
+        words, lane = self.words, self._lanes[ticket]
+        words[lane] = ticket << 2 | RUNNING
+        if ticket < words[RECALLED]:
+            words[lane] = ticket << 2
+            return False
+        return True
+
+    def mark(self, ticket: int, mark: int) -> None:
+        self.words[self._lanes[ticket]] = ticket << 2 | mark
+
+    def strike(self, tickets: list[int]) -> None:
+        """Redis has confirmed that these are settled."""
+        words, lanes, free = self.words, self._lanes, self._free
+        for ticket in tickets:
+            lane = lanes.pop(ticket)
+            words[lane] = 0
+            free.append(lane)
+
+    def open_batch(self) -> None:
+        self.words[BATCH_AT] = time.monotonic_ns()
+        self.words[BATCH_END] = self.next_ticket
+
+    def close_batch(self) -> None:
+        self.words[BATCH_END] = 0

@@ -1,0 +1,58 @@
+"""The housekeeper's chores for the native queue: what happens because time has passed."""
+
+import select
+import time
+
+from jobpool.engines.native.trouble import as_store_trouble
+from jobpool.engines.native.watch import LOOK, POLL
+from jobpool.pool.engine import Chore
+from jobpool.pool.housekeeper.desk import Desk
+from jobpool.pool.log import log
+from jobpool.queue import cron, scripts
+from jobpool.queue.app import App
+from jobpool.queue.errors import RedisUnavailable
+
+
+class Upkeep:
+    def __init__(self, app: App) -> None:
+        self.app, self.store = app, app.store()
+        self._alarm = self.store.link()
+        self._listening_since: float | None = None
+
+    def chores(self) -> list[Chore]:
+        chores = [
+            self.releasing_delayed_jobs,
+            *([self.firing_cron_jobs] if self.app.schedules else []),
+        ]
+        return [as_store_trouble(chore) for chore in chores]
+
+    def releasing_delayed_jobs(self, desk: Desk) -> None:
+        wait = self.store.run(scripts.PROMOTE)
+        if wait != 0:
+            try:
+                self._sleep_until_alarm(1.0 if wait is None else min(wait / 1e6, 1.0))
+            except RedisUnavailable:  # also from a full Redis, which lets nobody block
+                self._listening_since = None
+                time.sleep(POLL)
+
+    def firing_cron_jobs(self, desk: Desk) -> None:
+        burst = desk.generation.behaviour.burst
+        desk.wait_for(lambda briefing: briefing.current and not briefing.leaving and not burst)
+        wait, lapsed = cron.fire_due(self.store, self.app.schedules)
+        for name in lapsed:
+            log.warning("a tick of %s lapses, as its last run has not ended", name)
+        time.sleep(min(wait, 5))
+
+    def _sleep_until_alarm(self, seconds: float) -> None:
+        """Timed here, since Redis ends a blocked command only to a tenth of a second."""
+        alarm, now = self._alarm, time.monotonic()
+        if self._listening_since is None or now > self._listening_since + 2 * LOOK:
+            if self._listening_since is not None:
+                alarm.close()  # it has gone silent
+            alarm.send(alarm.watch("jobpool:alarm", LOOK))
+            self._listening_since = now
+        poller = select.poll()
+        poller.register(alarm.fileno(), select.POLLIN)
+        if poller.poll(seconds * 1000):
+            self._listening_since = None
+            alarm.read()

@@ -1,0 +1,47 @@
+"""The client's side of the control socket: one line of JSON each way."""
+
+import json
+import socket
+from pathlib import Path
+from typing import Any
+
+
+class Refused(Exception):
+    """A request or a start that failed, with the exit status that says how."""
+
+    def __init__(self, message: str, status: int = 1) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def line(message: dict[str, Any]) -> bytes:
+    return json.dumps(message).encode() + b"\n"
+
+
+def connect(path: Path, timeout: float | None) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.settimeout(timeout)
+        connection.connect(str(path))
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+def ask(path: Path, command: str, timeout: float | None = 10, **arguments: Any) -> dict[str, Any]:
+    """Raises OSError if no manager answers, and Refused if it says no."""
+    with connect(path, timeout) as connection:
+        connection.sendall(line({"command": command, **arguments}))
+        return read_answer(connection)
+
+
+def read_answer(connection: socket.socket) -> dict[str, Any]:
+    with connection.makefile("rb") as stream:
+        text = stream.readline()
+    if not text.endswith(b"\n"):
+        raise ConnectionAbortedError("the manager ended without an answer; see the pool's log")
+    answer: dict[str, Any] = json.loads(text)
+    if "error" in answer:
+        raise Refused(answer["error"], answer["status"])
+    return answer

@@ -1,0 +1,86 @@
+"""All that the pool knows of an engine, and of the app."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from jobpool.pool.row import Row
+
+if TYPE_CHECKING:
+    from jobpool.pool.housekeeper.desk import Desk
+    from jobpool.pool.worker.worker import Worker
+
+# One round of work, with the wait that follows it. A thread of the housekeeper repeats it for good.
+Chore = Callable[["Desk"], None]
+
+
+class StoreAway(Exception):
+    """The engine's store does not answer, but may later."""
+
+
+class StoreUnusable(StoreAway):
+    """The store answers, and will not do: a wrong password, say."""
+
+
+@dataclass
+class QueueFigures:
+    name: str
+    waiting: int
+    oldest: float | None = None  # seconds for which the first job has waited
+    lower_bound: bool = False  # it has no timestamp, so `oldest` counts from when it was first seen
+
+
+@dataclass
+class Figures:
+    queues: list[QueueFigures] = field(default_factory=list)
+    delayed: int = 0
+    failed: int = 0
+
+
+class Steward:
+    """An engine's side in the housekeeper. Any method may raise StoreAway, and is called again.
+
+    `tend` and `settle` share a thread, and get only this engine's rows. Each row has one
+    housekeeper, though it may be that of a later generation.
+    """
+
+    def tend(self, rows: Sequence[Row]) -> float:
+        """Look after living workers. Returns the seconds until it must be called again."""
+        return math.inf
+
+    def settle(self, row: Row) -> None:
+        """Deal with a worker that has ended, cleanly or not. Its job's processes are gone."""
+
+    def chores(self) -> Sequence[Chore]:
+        return ()
+
+    def figures(self, groups: Sequence[str]) -> Figures:
+        """The state of the queues that these groups serve."""
+        return Figures()
+
+
+class Engine:
+    """What a worker runs. Made in the manager, before the first fork."""
+
+    def work(self, worker: Worker) -> None:
+        """Reach the store, call `worker.ready()`, and run jobs while `worker.proceed()`."""
+        raise NotImplementedError
+
+    def steward(self, desk: Desk) -> Steward:
+        return Steward()
+
+
+@dataclass(frozen=True)
+class Application:
+    """The user's code, once it is loaded."""
+
+    engines: Mapping[str, Engine]
+    hooks: Mapping[str, Sequence[Callable[..., object]]]
+    loader: tuple[Callable[[str | None], Any], float] | None  # with its period
+
+    def run_hooks(self, name: str, *arguments: object) -> None:
+        for hook in self.hooks.get(name, ()):
+            hook(*arguments)

@@ -1,0 +1,1 @@
+"""What runs beside the workers: the housekeeper, and the config loader."""

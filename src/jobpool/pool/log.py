@@ -1,0 +1,71 @@
+"""The pool's own log, and moving every log to a new file after a rotation."""
+
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Iterator
+
+# Outside logging's registry, where an app's dictConfig() would disable it.
+log = logging.Logger("jobpool", logging.INFO)
+
+_redirected: dict[int, str] = {}
+
+
+def redirect(descriptor: int, path: str) -> None:
+    """Append what is written to a standard stream to `path`, from now on and after each HUP."""
+    _reopen(descriptor, path)
+    _redirected[descriptor] = path
+
+
+def reopen_logs() -> None:
+    """Safe in a signal handler: descriptors change beneath their files, and no lock is taken."""
+    files = dict(_redirected)
+    for handler in handlers():
+        if isinstance(handler, logging.FileHandler) and handler.stream is not None:
+            with contextlib.suppress(ValueError):
+                files[handler.stream.fileno()] = handler.baseFilename
+    for descriptor, path in files.items():
+        try:
+            _reopen(descriptor, path)
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                os.write(2, f"jobpool: still writing to the old {path!a}: {error}\n".encode())
+
+
+def handlers() -> Iterator[logging.Handler]:
+    """Every live handler, also those behind a queue or a buffer, which no logger lists."""
+    for reference in list(logging._handlerList):  # type: ignore[attr-defined]
+        if handler := reference():
+            yield handler
+
+
+def flush_output() -> None:
+    for stream in (*handlers(), sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+
+
+def _reopen(descriptor: int, path: str) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    fresh = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    os.dup2(fresh, descriptor, inheritable=os.get_inheritable(descriptor))
+    os.close(fresh)
+
+
+class Outage:
+    """Logs the beginning and the end of a trouble, however often it is met in between."""
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+        self.cause: str | None = None
+
+    def began(self, cause: object) -> None:
+        if self.cause is None:
+            log.error("%s is held up and keeps trying: %s", self._what, cause)
+        self.cause = str(cause)
+
+    def ended(self) -> None:
+        if self.cause is not None:
+            log.info("%s works again", self._what)
+            self.cause = None

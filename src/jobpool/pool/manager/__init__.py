@@ -1,0 +1,1 @@
+"""What the manager runs. It has one thread, and never waits on a store."""

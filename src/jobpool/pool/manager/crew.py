@@ -1,0 +1,144 @@
+"""The workers forked under one reading of the config, kept at their counts."""
+
+import contextlib
+import os
+import signal
+import time
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from jobpool.config import Config
+from jobpool.pool.log import log
+from jobpool.pool.manager.reconcile import Member, backoff, reconcile
+from jobpool.pool.manager.workforce import Workforce
+from jobpool.pool.row import Row, Trouble
+
+PROVEN_AFTER = 1.0  # a worker that ends by itself sooner, with no job begun, failed to boot
+FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM)
+
+
+@dataclass(frozen=True)
+class Setback:
+    """A group's run of failures to get a worker going."""
+
+    failures: int
+    cause: str
+    of_store: bool
+    at: float
+
+
+class Crew:
+    def __init__(self, workforce: Workforce, config: Config, *, released: bool) -> None:
+        self.workforce, self.config = workforce, config
+        self.released = released  # whether its workers may take slots
+        self.rows: dict[int, Row] = {}
+        self.setbacks: dict[str, Setback] = {}
+        self.wanted: Mapping[str, int] = {}
+        self._hung: set[int] = set()
+        self._said: set[str] = set()
+
+    def reconcile(self, wanted: Mapping[str, int], *, paused: bool) -> float:
+        """Forks one worker at most, so signals wait for no more. Returns when to call again."""
+        self.wanted, now = wanted, time.monotonic()
+        staying = self.staying()
+        again = min((self._watch(row, now) for row in staying), default=now + 1)
+        plan = reconcile(wanted, (Member(r.pid, r.text("group"), r.state) for r in staying))
+        for pid in plan.surplus:
+            self._dismiss(self.rows[pid])
+        for group in plan.missing:
+            setback = self.setbacks.get(group)
+            due = setback.at + backoff(setback.failures) if setback else 0
+            due = max(due, self.workforce.next_fork)
+            if due <= now:
+                self._spawn(group, paused)
+                return now
+            again = min(again, due)
+        return again
+
+    def staying(self) -> list[Row]:
+        return [row for row in self.rows.values() if not row.stop]
+
+    def ready_counts(self) -> Counter[str]:
+        return Counter(row.text("group") for row in self.staying() if row.ready_at)
+
+    def lacking(self) -> list[str]:
+        ready = self.ready_counts()
+        return [group for group, count in self.wanted.items() if ready[group] < count]
+
+    def store_trouble(self) -> str | None:
+        waiting = (row for row in self.staying() if row.trouble == Trouble.STORE_AWAY)
+        return next((row.text("cause") for row in waiting), None)
+
+    def release(self) -> None:
+        self.released = True
+        for row in self.rows.values():
+            row.go = True
+            self.workforce.board.nudge(row)
+
+    def dismiss(self) -> None:
+        for row in self.rows.values():
+            self._dismiss(row)
+
+    def mourn(self, row: Row) -> None:
+        """Take note of a worker that has ended."""
+        if self.rows.pop(row.pid, None) is None:
+            return
+        group, cause, hung = row.text("group"), row.text("cause"), row.pid in self._hung
+        self._hung.discard(row.pid)
+        brief = time.monotonic() - row.ready_at < PROVEN_AFTER and not row.jobs
+        if hung:
+            limit = self.config.settings.boot_timeout
+            self._set_back(group, f"not ready within boot_timeout ({limit:g} s). {cause}", row)
+        elif not row.stop and (not row.ready_at or (brief and row.status not in FROM_OUTSIDE)):
+            self._set_back(group, cause or f"the worker {row.how_it_died}", row)
+        elif row.status or not row.stop:
+            doing = f" in {row.text('job')}" if row.running else ""
+            log.warning("worker %d of %s %s%s. %s", row.pid, group, row.how_it_died, doing, cause)
+
+    def _spawn(self, group: str, paused: bool) -> None:
+        orders = {"go": self.released, "paused": paused, "ceiling": self.wanted[group]}
+        try:
+            row = self.workforce.spawn(group, self.config, **orders)
+        except OSError as error:
+            self._set_back(group, f"cannot fork: {error}")
+        else:
+            self.rows[row.pid] = row
+
+    def _watch(self, row: Row, now: float) -> float:
+        group = row.text("group")
+        row.ceiling = self.wanted.get(group, 0)
+        if row.trouble == Trouble.STORE_AWAY:
+            self._say_once("store", f"workers are waiting for their store: {row.text('cause')}")
+        if row.overweight:
+            advice = "is over max_memory before any job; raise it. It now limits their growth"
+            self._say_once(f"memory {group}", f"a fresh worker of {group} {advice}")
+        if not row.ready_at:
+            deadline = float(row.born + self.config.settings.boot_timeout)
+            if deadline > now:
+                return deadline
+            self._hung.add(row.pid)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(row.pid, signal.SIGKILL)
+        elif group in self.setbacks and self.setbacks[group].at < row.ready_at < now - PROVEN_AFTER:
+            del self.setbacks[group]
+        return now + 1
+
+    def _dismiss(self, row: Row) -> None:
+        row.dismiss()
+        if not row.ready_at:  # read after the order: one that gets ready now will take no job
+            row.dismiss(0)
+        self.workforce.board.nudge(row)
+
+    def _set_back(self, group: str, cause: str, row: Row | None = None) -> None:
+        last = self.setbacks.get(group)
+        failures = last.failures + 1 if last else 1
+        of_store = row is not None and row.trouble in (Trouble.STORE_AWAY, Trouble.STORE_UNUSABLE)
+        self.setbacks[group] = Setback(failures, cause.strip(), of_store, time.monotonic())
+        delay = backoff(failures)
+        log.error("a worker of %s did not start; next try in %g s: %s", group, delay, cause.strip())
+
+    def _say_once(self, topic: str, message: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            log.warning("%s", message)

@@ -1,0 +1,124 @@
+"""All that wakes the manager, as one stream: signals, its children's messages, and requests."""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import socket
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from jobpool.pool.control import Refused, line
+from jobpool.pool.messages import LARGEST, Loaded, Mailbox, Survey
+from jobpool.pool.processes import SIGNALS, private, wakeup_pipe
+
+CLIENT_PATIENCE = 10.0
+MOST_CLIENTS = 128
+LONGEST_REQUEST = 1 << 16
+
+
+@dataclass(eq=False)
+class Request:
+    command: str
+    arguments: dict[str, Any]
+    connection: socket.socket
+    _events: "Events"
+
+    def answer(self, **fields: Any) -> None:
+        self._events.deliver(self.connection, line(fields))
+
+    def refuse(self, error: Refused) -> None:
+        self.answer(error=str(error), status=error.status)
+
+
+@dataclass
+class _Client:
+    """A connection with a request half read, or an answer half written."""
+
+    data: bytes
+    writing: bool
+    since: float
+
+
+Event = signal.Signals | Request | Survey | Loaded | None
+
+
+class Events:
+    """No socket here is ever waited on, so a client that hangs holds up nobody."""
+
+    def __init__(self, mailbox: Mailbox) -> None:
+        self._mailbox = mailbox
+        self._signals = wakeup_pipe()
+        self._clients: dict[socket.socket, _Client] = {}
+        self.listener: socket.socket | None = None
+        self.also_wake_on: list[socket.socket] = []
+
+    def take_signals(self) -> None:
+        for number in (*SIGNALS, signal.SIGCHLD):
+            signal.signal(number, lambda _number, _frame: None)  # the wakeup pipe has noted it
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+
+    def wait(self, timeout: float) -> Iterator[Event]:
+        poller = select.poll()
+        for source in (self._signals, self._mailbox.reader, self.listener, *self.also_wake_on):
+            if source is not None:
+                poller.register(source, select.POLLIN)
+        for connection, client in self._clients.items():
+            poller.register(connection, select.POLLOUT if client.writing else select.POLLIN)
+        poller.poll(max(timeout, 0) * 1000)
+
+        yield from self.noted_signals()
+        yield from self._mailbox.collect()
+        self._accept()
+        for connection, client in list(self._clients.items()):
+            if request := self._serve(connection, client):
+                yield request
+
+    def noted_signals(self) -> list[signal.Signals]:
+        try:
+            return [signal.Signals(n) for n in os.read(self._signals, 4096) if n in SIGNALS]
+        except BlockingIOError:
+            return []
+
+    def deliver(self, connection: socket.socket, data: bytes) -> None:
+        self._clients[connection] = client = _Client(data, True, time.monotonic())
+        self._serve(connection, client)
+
+    def _accept(self) -> None:
+        with contextlib.suppress(OSError):
+            while self.listener:
+                connection = private(self.listener.accept()[0])
+                connection.setblocking(False)
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, LARGEST)
+                self._clients[connection] = _Client(b"", False, time.monotonic())
+                if len(self._clients) > MOST_CLIENTS:
+                    self._drop(next(iter(self._clients)))
+
+    def _serve(self, connection: socket.socket, client: _Client) -> Request | None:
+        try:
+            if client.writing:
+                client.data = client.data[connection.send(client.data) :]
+                over = not client.data
+            else:
+                received = connection.recv(LONGEST_REQUEST)
+                client.data += received
+                if client.data.endswith(b"\n"):
+                    arguments = dict(json.loads(client.data))
+                    request = Request(str(arguments.pop("command")), arguments, connection, self)
+                    del self._clients[connection]
+                    return request
+                over = not received or len(client.data) > LONGEST_REQUEST
+        except BlockingIOError:
+            over = False
+        except (OSError, ValueError, TypeError, KeyError, RecursionError):
+            over = True
+        if over or time.monotonic() - client.since > CLIENT_PATIENCE:
+            self._drop(connection)
+        return None
+
+    def _drop(self, connection: socket.socket) -> None:
+        del self._clients[connection]
+        connection.close()

@@ -1,0 +1,92 @@
+"""The manager's children that are not workers, each started again whenever it ends."""
+
+import math
+import os
+import signal
+import time
+from collections.abc import Callable
+
+from jobpool.pool import hygiene
+from jobpool.pool.generation import Generation
+from jobpool.pool.housekeeper.loader import ask_loader
+from jobpool.pool.log import Outage, log
+from jobpool.pool.manager.reconcile import backoff
+from jobpool.pool.messages import Loaded
+from jobpool.pool.processes import fork
+from jobpool.pool.row import describe_exit
+
+LOADER_PATIENCE = 10.0
+
+
+class Sidecar:
+    def __init__(self, name: str, main: Callable[[], None], generation: Generation) -> None:
+        self.name, self._main = name, main
+        self._own_group = not generation.behaviour.single_process_group
+        self.pid: int | None = None
+        self.started = 0.0
+        self._failures = 0
+
+    def keep_up(self) -> float:
+        """Returns when to be called again."""
+        due = self.started + backoff(self._failures)
+        if self.pid is None and due <= time.monotonic():
+            self.started = time.monotonic()
+            hygiene.before_fork()
+            try:
+                self.pid = fork(self._main, own_group=self._own_group)
+            except OSError as error:
+                log.error("cannot fork the %s, and will try again: %s", self.name, error)
+                self._failures += 1
+        return math.inf if self.pid else due
+
+    def ended(self, status: int) -> None:
+        self.pid = None
+        self._failures = self._failures + 1 if status > 0 else 0
+        if status:
+            log.warning("the %s %s", self.name, describe_exit(status))
+
+    def signal(self, number: int) -> None:
+        if self.pid:
+            os.kill(self.pid, number)
+
+    def kill(self) -> None:
+        if self.pid:
+            os.kill(self.pid, signal.SIGKILL)
+            os.waitpid(self.pid, 0)
+            self.pid = None
+
+
+class Loader(Sidecar):
+    def __init__(self, generation: Generation, environment: str | None, period: float) -> None:
+        super().__init__(
+            "config loader",
+            lambda: ask_loader(generation, environment, reset=self._reset),
+            generation,
+        )
+        self.outage = Outage("the config loader")
+        self.answered = False  # with counts or with an error, since the start or the last reset
+        self._patience = period + LOADER_PATIENCE
+        self._heard_at = 0.0
+        self._reset = False
+
+    def keep_up(self) -> float:
+        if self.pid and time.monotonic() > max(self.started, self._heard_at) + self._patience:
+            self.heard(Loaded(None, f"no answer in {LOADER_PATIENCE:g} s; the last counts stay"))
+            self.kill()
+        return super().keep_up()
+
+    def heard(self, answer: Loaded) -> None:
+        self.answered, self._heard_at = True, time.monotonic()
+        if answer.counts is None:
+            self.outage.began(answer.error)
+        else:
+            self.outage.ended()
+
+    def ended(self, status: int) -> None:
+        super().ended(status)
+        self.heard(Loaded(None, f"its process {describe_exit(status)}"))
+
+    def reset(self) -> None:
+        """In a new process, as the old one may be hanging."""
+        self.kill()
+        self._reset, self.answered = True, False

@@ -1,0 +1,41 @@
+"""The files through which a pool's processes, of any generation, find each other."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from jobpool.config.places import digest, socket_path
+
+# Bytes of the managers' lock file.
+CURRENT, STARTING = 0, 1
+
+
+@dataclass(frozen=True)
+class RunDir:
+    path: Path
+
+    @property
+    def managers(self) -> Path:
+        return self.path / "managers.lock"
+
+    @property
+    def identity(self) -> Path:
+        return self.path / "pool.json"
+
+    @property
+    def control(self) -> Path:
+        return socket_path(self.path, "control.sock")
+
+    @property
+    def scoreboard(self) -> Path:
+        return self.path / "scoreboard-1"  # the number changes with the layout of a row
+
+    def slots(self, group: str) -> Path:
+        return self.path / f"slots-{digest(group)}"
+
+    def stack(self, row: int) -> Path:
+        return self.path / f"stack-{row}"
+
+    def files(self) -> list[Path]:
+        """All that the pool put here. The directory may be shared with other things."""
+        numbered = [*self.path.glob("slots-" + "[0-9a-f]" * 12), *self.path.glob("stack-[0-9]*")]
+        return [self.identity, self.control, self.scoreboard, *numbered, self.managers]

@@ -1,0 +1,115 @@
+"""A mapped file with a row for every worker in the run directory, whichever manager forked it."""
+
+import contextlib
+import ctypes
+import mmap
+import os
+import secrets
+import signal
+import time
+from collections.abc import Iterator
+
+from jobpool.pool.locks import LockFile
+from jobpool.pool.row import Row
+from jobpool.pool.run_dir import RunDir
+
+CAPACITY = 8192
+ROW_SIZE = ctypes.sizeof(Row)
+
+# Each row has four lock bytes, held by:
+PARENT = 0  # its manager, from before the fork until the exit status is written down
+LIFE = 1  # the worker
+JOB = 2  # a process that the worker forked for a job
+KEEPER = 3  # the one housekeeper that looks after it
+
+# Both are ignored by default, so they can do no harm to a process that has no handler yet.
+NUDGE = signal.SIGURG  # "read your row"
+DUMP_STACK = signal.SIGWINCH
+
+
+class Scoreboard:
+    """Like any LockFile, opened once in a process. Forks carry on with their parent's."""
+
+    def __init__(self, run_dir: RunDir, *, create: bool = False) -> None:
+        self.run_dir = run_dir
+        self._locks = LockFile(run_dir.scoreboard, create=create)
+        if create:
+            os.ftruncate(self._locks.descriptor, CAPACITY * ROW_SIZE)  # sparse
+        self._map = mmap.mmap(self._locks.descriptor, CAPACITY * ROW_SIZE)
+        self._rows: list[Row] = []
+        self.generation = secrets.randbits(63)
+
+    def all_rows(self) -> list[Row]:
+        """Also those that wait for a new worker, whose counts still stand."""
+        rows = self._rows
+        while len(rows) < CAPACITY and self._map[len(rows) * ROW_SIZE]:
+            rows = [*rows, self._row(len(rows))]  # a new list, as threads may be reading the old
+        self._rows = rows
+        return rows
+
+    def rows(self) -> list[Row]:
+        """Those of workers that are alive, or dead and not yet settled."""
+        return [row for row in self.all_rows() if row.used]
+
+    def allot(self, group: str) -> Row:
+        """A cleared row, not yet `used`, whose PARENT byte the caller holds."""
+        for row in self._candidates(group.encode()):
+            if not row.used and self.take(row, PARENT):
+                if not row.used:
+                    self._clear(row, group.encode())
+                    return row
+                self.release(row, PARENT)
+        raise OSError(f"all {CAPACITY} rows of {self.run_dir.scoreboard} are in use")
+
+    def take(self, row: Row, byte: int) -> bool:
+        return self._locks.take(4 * row.index + byte)
+
+    def release(self, row: Row, byte: int) -> None:
+        self._locks.release(4 * row.index + byte)
+
+    def holder(self, row: Row, byte: int) -> int | None:
+        return self._locks.holder(4 * row.index + byte)
+
+    def alive(self, row: Row) -> bool:
+        return self.holder(row, LIFE) is not None
+
+    def signal(self, row: Row, number: int, byte: int = LIFE) -> None:
+        """Only the lock's holder is signalled, never a process that reuses a dead worker's id."""
+        if pid := self.holder(row, byte):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, number)
+
+    def nudge(self, row: Row) -> None:
+        self.signal(row, NUDGE)
+
+    def stacks(self, rows: list[Row], patience: float = 1.0) -> list[str]:
+        """Where each worker, or its job's process, is. It answers even from within C code."""
+        paths = [self.run_dir.stack(row.index) for row in rows]
+        for row, path in zip(rows, paths, strict=True):
+            path.write_bytes(b"")
+            self.signal(row, DUMP_STACK, JOB if self.holder(row, JOB) else LIFE)
+        deadline, seen = time.monotonic() + patience, None
+        while True:
+            time.sleep(0.02)
+            dumps = [path.read_text(errors="replace") for path in paths]
+            if (dumps == seen and all(dumps)) or time.monotonic() > deadline:
+                return dumps
+            seen = dumps
+
+    def _row(self, index: int) -> Row:
+        row = Row.from_buffer(self._map, index * ROW_SIZE)
+        row.index = index
+        return row
+
+    def _candidates(self, group: bytes) -> Iterator[Row]:
+        rows = self.all_rows()
+        yield from (row for row in rows if not row.used and row.group == group)
+        yield from map(self._row, range(len(rows), CAPACITY))
+        yield from rows
+
+    def _clear(self, row: Row, group: bytes) -> None:
+        # Written, not assigned: on a full disk that is an error here, and no SIGBUS later.
+        start = Row.used.offset if row.group == group else 0
+        fresh = group.ljust(ROW_SIZE, b"\0")[start:]
+        if os.pwrite(self._locks.descriptor, fresh, row.index * ROW_SIZE + start) < len(fresh):
+            raise OSError(f"the disk of {self.run_dir.path} is full")

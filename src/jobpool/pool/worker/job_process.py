@@ -1,0 +1,88 @@
+"""The processes beneath a worker: one forked for a job, and those that a job starts."""
+
+import contextlib
+import os
+import pickle
+import select
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import psutil
+
+from jobpool.pool import hygiene
+from jobpool.pool.processes import fork, members
+from jobpool.pool.row import describe_exit
+from jobpool.pool.worker.life import enter_job_process, take_signals
+from jobpool.pool.worker.runs import Run
+from jobpool.pool.worker.worker import Worker
+
+T = TypeVar("T")
+
+CLOCK_TICK = 0.02  # the kernel's grain for a process's start time, with room to spare
+
+
+class JobProcessDied(Exception):
+    """Its message completes "the process ...", as in "exited with status 3"."""
+
+
+def run_forked(worker: Worker, run: Run, job: Callable[[], T]) -> T:
+    """Call `job` in a process of its own, which is a worker in all but taking jobs."""
+    reader, writer = os.pipe()
+
+    def main() -> None:
+        os.close(reader)
+        enter_job_process(worker)
+        take_signals(worker)
+        hygiene.after_fork()
+        worker.runs.alarm_in(run.deadline and max(run.deadline - time.monotonic(), 1e-4))
+        with open(writer, "wb") as answer:
+            pickle.dump(job(), answer)
+
+    hygiene.before_fork()
+    try:
+        pid = fork(main, own_group=False)
+    except OSError:
+        os.close(reader)
+        raise
+    finally:
+        os.close(writer)
+    run.interrupter = lambda _: None  # the child sees to that
+    worker.show(f"Forked {pid} at {int(time.time())}")
+    worker.runs.title_was_changed()
+    answer, status = _collect(reader, pid)
+    try:
+        return pickle.loads(answer)  # type: ignore[no-any-return]
+    except (EOFError, pickle.UnpicklingError):
+        kill_subprocesses(worker, run)
+        raise JobProcessDied(describe_exit(status)) from None
+
+
+def _collect(reader: int, pid: int) -> tuple[bytes, int]:
+    """The job's own forks may keep the pipe open, so the child's exit ends the reading too."""
+    poller, chunks, ended, status = select.poll(), [], 0, 0
+    poller.register(reader, select.POLLIN)
+    while True:
+        if poller.poll(0 if ended else 50):
+            chunks.append(os.read(reader, 1 << 16))
+            if not chunks[-1]:
+                break
+        elif ended:
+            break
+        else:
+            ended, status = os.waitpid(pid, os.WNOHANG)
+    os.close(reader)
+    if not ended:
+        _, status = os.waitpid(pid, 0)
+    return b"".join(chunks), os.waitstatus_to_exitcode(status)
+
+
+def kill_subprocesses(worker: Worker, run: Run) -> None:
+    """End what an interrupted job started. Older helpers, such as a process pool, stay."""
+    if worker.row.leads_group:
+        since = psutil.Process(worker.pid).create_time() + run.started - worker.row.born
+        for process in members(worker.pid):
+            with contextlib.suppress(psutil.Error):
+                ours = process.pid in (worker.pid, os.getpid())
+                if not ours and process.create_time() >= since - CLOCK_TICK:
+                    process.kill()

@@ -1,0 +1,46 @@
+"""A group's slots: locks that hold it to its count across reloads, swaps and crashes."""
+
+from pathlib import Path
+
+from jobpool.pool.locks import LockFile
+
+DOOR = 0  # held by the one worker that is looking for a slot
+WATCH = 1  # held by the one idle worker that waits on the store
+FIRST = 2  # then two bytes a slot: the worker's, and that of a process it forks for a job
+
+
+class Slots:
+    def __init__(self, path: Path) -> None:
+        self.locks = LockFile(path)
+        self._mine: int | None = None
+
+    def try_take(self, ceiling: int, hint: int) -> bool:
+        """Call it holding the DOOR, so that no slot is taken between counting and taking."""
+        if self._over_ceiling(ceiling):
+            return False
+        for offset in range(ceiling):
+            byte = FIRST + 2 * ((hint + offset) % ceiling)
+            if self.locks.take(byte, 2):
+                self.locks.release(byte + 1)
+                self._mine = byte
+                return True
+        return False
+
+    def join(self) -> None:
+        """In a job's process: keep the slot taken even if the worker dies first."""
+        if self._mine is not None:
+            self.locks.take(self._mine + 1)
+
+    def release(self) -> None:
+        if self._mine is not None:
+            self.locks.release(self._mine)
+
+    def _over_ceiling(self, ceiling: int) -> bool:
+        """After a count has fallen, jobs that are finishing in higher slots still count."""
+        if self.locks.holder(FIRST + 2 * ceiling, 0) is None:
+            return False
+        taken, byte = 0, FIRST
+        while self.locks.holder(byte, 0) is not None:
+            taken += self.locks.holder(byte, 2) is not None
+            byte += 2
+        return taken >= ceiling

@@ -1,0 +1,1 @@
+"""The native queue: what is stored in Redis, and the Python interface that producers use."""

@@ -1,0 +1,197 @@
+"""The object that an application registers its jobs and hooks on."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Coroutine, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, overload
+
+from jobpool.config import DEFAULT_NAMESPACE, default_redis, find_store
+from jobpool.queue.enqueuer import Enqueuer, checked_name, checked_queue
+from jobpool.queue.errors import Duration, seconds
+from jobpool.queue.handle import Handle
+from jobpool.queue.job import AnyJob, Job
+
+if TYPE_CHECKING:
+    from jobpool.queue.cron import Schedule
+    from jobpool.queue.store import Store
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+Loader = Callable[[str | None], Mapping[str, int | str]]
+L = TypeVar("L", bound=Loader)
+
+
+class JobDecorator(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[P, Coroutine[Any, Any, R]], /
+    ) -> Job[P, Coroutine[Any, Any, R], R]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Job[P, R, R]: ...
+
+
+class App:
+    """Finds Redis as the `jobpool` command does, unless told here, and connects on first use."""
+
+    def __init__(self, redis: str | None = None, namespace: str | None = None) -> None:
+        self.redis, self.namespace = redis, namespace
+        self.jobs: dict[str, AnyJob] = {}
+        self.schedules: list[Schedule] = []
+        self.hooks: defaultdict[str, list[Callable[..., Any]]] = defaultdict(list)
+        self.loader: tuple[Loader, float] | None = None
+        self._store: Store | None = None
+
+    def store(self) -> Store:
+        if self._store is None:
+            from jobpool.queue.store import Store  # redis-py is slow to import
+
+            url, namespace = self.redis, self.namespace
+            if url is None or namespace is None:
+                found_url, found_namespace = find_store()
+                url, namespace = url or found_url, namespace or found_namespace
+            self._store = Store(url or default_redis(), namespace or DEFAULT_NAMESPACE)
+        return self._store
+
+    @overload
+    def job(
+        self, function: Callable[P, Coroutine[Any, Any, R]], /
+    ) -> Job[P, Coroutine[Any, Any, R], R]: ...
+    @overload
+    def job(self, function: Callable[P, R], /) -> Job[P, R, R]: ...
+    @overload
+    def job(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        queue: str = "default",
+        retries: int = 0,
+        timeout: Duration | None = None,
+        keep_result: Duration | None = None,
+    ) -> JobDecorator: ...
+    def job(self, function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+        """Register a function as a job. Only registered jobs ever run."""
+        if function is None:
+            return lambda function: self._register(function, **options)
+        return self._register(function, **options)
+
+    def cron(self, expression: str, *, tz: str = "UTC", **options: Any) -> JobDecorator:
+        """Register a job, with the options of `job`, that is also enqueued on a schedule."""
+        from jobpool.queue.cron import Schedule  # most producers never need the calendar
+
+        def register(function: Callable[..., Any]) -> Any:
+            job = function if isinstance(function, Job) else self._register(function, **options)
+            self.schedules.append(Schedule(expression, tz, job.options()))
+            return job
+
+        return register
+
+    def enqueue(
+        self, name: str, /, *args: Any, queue: str | None = None, **kwargs: Any
+    ) -> Handle[Any]:
+        """Enqueue by name, also a job that only another app or language knows."""
+        return self.named(name).options(queue=queue).enqueue(*args, **kwargs)
+
+    def named(self, name: str) -> Enqueuer[..., Any]:
+        """The job of that name, registered here or not, for `options` and `enqueue_many`."""
+        if name in self.jobs:
+            return self.jobs[name].options()
+        return Enqueuer(checked_name(name, "a job's name"), "default", 0, self.store, _any_call)
+
+    def before_fork(self, hook: F) -> F:
+        """`hook()` runs once in the manager, after the import and before the first fork."""
+        return self._hook("before_fork", hook)
+
+    def after_spawn(self, hook: F) -> F:
+        """`hook(worker)` runs in the manager after each fork."""
+        return self._hook("after_spawn", hook)
+
+    def on_info(self, hook: F) -> F:
+        """`hook(status)` runs in the manager on signal 29."""
+        return self._hook("on_info", hook)
+
+    def after_fork(self, hook: F) -> F:
+        """`hook(worker)` runs in each new worker, which is ready only if it returns."""
+        return self._hook("after_fork", hook)
+
+    def before_exit(self, hook: F) -> F:
+        """`hook(worker)` runs in a worker that is leaving."""
+        return self._hook("before_exit", hook)
+
+    def around_job(self, hook: F) -> F:
+        """`hook(job)` is a generator that yields once, or returns a context manager."""
+        is_generator = inspect.isgeneratorfunction(hook)
+        self._hook("around_job", contextlib.contextmanager(hook) if is_generator else hook)
+        return hook
+
+    @overload
+    def config_loader(self, loader: L, /) -> L: ...
+    @overload
+    def config_loader(self, /, *, period: Duration = 1) -> Callable[[L], L]: ...
+    def config_loader(self, loader: L | None = None, /, *, period: Duration = 1) -> Any:
+        """`loader(environment)` is asked for the counts each `period`, in place of the file."""
+
+        def register(loader: L) -> L:
+            self.loader = loader, seconds(period, "period")
+            return loader
+
+        return register if loader is None else register(loader)
+
+    def _hook(self, name: str, hook: F) -> F:
+        if inspect.iscoroutinefunction(hook) or inspect.isasyncgenfunction(hook):
+            raise TypeError(f"a {name} hook must be a plain function, not async def")
+        self.hooks[name].append(hook)
+        return hook
+
+    def _register(
+        self,
+        function: Callable[..., Any],
+        *,
+        name: str | None = None,
+        queue: str = "default",
+        retries: int = 0,
+        timeout: Duration | None = None,
+        keep_result: Duration | None = None,
+    ) -> AnyJob:
+        if not callable(function):
+            raise TypeError(f"@app.job takes keywords, such as queue={function!r}")
+        name = checked_name(_full_name(function) if name is None else name, "a job's name")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(f"{name} is a generator, so calling it would run none of its code")
+        if name in self.jobs and _origin(self.jobs[name].function) != _origin(function):
+            raise ValueError(f"two jobs are named {name!r}; give one of them another name=")
+        if type(retries) is not int or retries < 0:
+            raise ValueError(f"retries must be a whole number from 0 up, not {retries!r}")
+        self.jobs[name] = Job(
+            function,
+            self.store,
+            name=name,
+            queue=checked_queue(queue),
+            retries=retries,
+            timeout=None if timeout is None else seconds(timeout, "timeout"),
+            keep_result=seconds(keep_result or 0, "keep_result"),
+        )
+        return self.jobs[name]
+
+
+def _full_name(function: Callable[..., Any]) -> str:
+    module = function.__module__
+    if module == "__main__":  # named as it is when the same file is imported
+        main = sys.modules[module]
+        module = main.__spec__.name if main.__spec__ else Path(sys.argv[0]).stem
+    return f"{module}.{function.__name__}"
+
+
+def _origin(function: Callable[..., Any]) -> object:
+    """Equal for one definition that is run twice, as when a module is reloaded."""
+    return getattr(inspect.unwrap(function), "__code__", function)
+
+
+def _any_call(args: object, kwargs: object) -> None:
+    pass

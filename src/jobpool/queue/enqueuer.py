@@ -1,0 +1,151 @@
+"""Putting jobs into Redis, one at a time or as a stream."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
+
+from jobpool.queue import payload, scripts
+from jobpool.queue.errors import Duration, RedisUnavailable, seconds
+from jobpool.queue.handle import Handle
+
+if TYPE_CHECKING:
+    from jobpool.queue.link import Argument
+    from jobpool.queue.store import Store
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+
+BATCH_JOBS, BATCH_BYTES = 1000, 1024 * 1024
+LONGEST_NAME = 1000
+
+
+def checked_name(name: object, what: str) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"{what} must be a str, not {name!r}")
+    if not 0 < len(name) <= LONGEST_NAME or not name.isprintable():
+        raise ValueError(f"{what} must be 1 to {LONGEST_NAME} printable characters: {name[:50]!r}")
+    return name
+
+
+def checked_queue(name: object) -> str:
+    queue = checked_name(name, "a queue's name")
+    if "," in queue or queue != queue.strip():
+        raise ValueError(f"no queue list could name {queue!r}: drop its commas and outer spaces")
+    return queue
+
+
+@dataclass(frozen=True)
+class Enqueuer(Generic[P, R]):
+    """A job's name with the options that its enqueues get."""
+
+    name: str
+    queue: str
+    keep_result: float
+    store: Callable[[], Store] = field(repr=False)
+    check_call: Callable[[Sequence[Any], Mapping[str, Any]], None] = field(repr=False)
+    id: str = ""
+    delay: int = 0  # microseconds
+    at: int = 0
+
+    def options(
+        self,
+        *,
+        queue: str | None = None,
+        id: str | None = None,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+    ) -> Self:
+        """The same job for another queue, with a unique id, or for later."""
+        changes: dict[str, Any] = {}
+        if queue is not None:
+            changes["queue"] = checked_queue(queue)
+        if id is not None:
+            changes["id"] = checked_name(id, "id")
+        if delay is not None and at is not None:
+            raise ValueError("give delay or at, not both")
+        if delay is not None:
+            changes.update(delay=round(seconds(delay, "delay") * 1e6), at=0)
+        if at is not None:
+            if not isinstance(at, datetime) or at.utcoffset() is None:
+                raise ValueError(f"at must be a datetime with a time zone (tzinfo), not {at!r}")
+            changes.update(delay=0, at=round(at.timestamp() * 1e6))
+        return replace(self, **changes)
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
+        run = payload.new_run()
+        job = self.write(args, kwargs, run, self.id)
+        holders = self._send([job, self.id, run] if self.id else [job], with_ids=bool(self.id))
+        if holders:
+            run = holders[0].decode()
+        return Handle(self.id or run, run, not holders, self.store(), bool(self.keep_result))
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
+        import asyncio  # slow to import, and the caller has done so already
+
+        return await asyncio.to_thread(self.enqueue, *args, **kwargs)
+
+    def enqueue_many(
+        self,
+        calls: Iterable[tuple[Any, ...] | list[Any] | dict[str, Any]],
+        *,
+        id: Callable[..., str] | None = None,
+    ) -> int:
+        """Enqueue a job for each tuple of arguments or dict of keywords; return how many were new.
+
+        `id` makes each job's unique id from its arguments. If an item is refused or `calls`
+        raises, the jobs before that point are enqueued.
+        """
+        if self.id:
+            raise ValueError("one id cannot name many jobs; pass enqueue_many(id=function)")
+        stem, width = payload.new_run(), 3 if id else 1
+        batch: list[Argument] = []
+        size = added = 0
+
+        def flush() -> None:
+            nonlocal batch, size, added
+            sending, batch, size = batch, [], 0
+            if sending:
+                added += len(sending) // width - len(self._send(sending, with_ids=bool(id)))
+
+        try:
+            for number, call in enumerate(calls):
+                args, kwargs = (call, {}) if type(call) is tuple else _arguments(call)
+                run = f"{stem}{number:x}"
+                unique = checked_name(id(*args, **kwargs), "id") if id else ""
+                job = self.write(args, kwargs, run, unique)
+                batch += (job, unique, run) if id else (job,)
+                size += len(job)
+                if len(batch) >= BATCH_JOBS * width or size >= BATCH_BYTES:
+                    flush()
+        finally:
+            flush()
+        return added
+
+    def handle(self, run: str) -> Handle[R]:
+        """The handle of an earlier enqueue, from its `run`."""
+        return Handle(run, run, True, self.store(), bool(self.keep_result))
+
+    def write(self, args: Sequence[Any], kwargs: Mapping[str, Any], run: str, id: str) -> bytes:
+        self.check_call(args, kwargs)
+        return payload.write(self.name, args, kwargs, payload.Meta(run, id, self.keep_result, at=0))
+
+    def _send(self, jobs: list[Argument], *, with_ids: bool) -> list[bytes]:
+        try:
+            holders: list[bytes] = self.store().run(
+                scripts.ENQUEUE, self.queue, self.delay, self.at, int(with_ids), *jobs
+            )
+        except RedisUnavailable as error:
+            raise type(error)(f"the enqueue of {self.name} was not confirmed. {error}") from None
+        return holders
+
+
+def _arguments(call: object) -> tuple[Sequence[Any], dict[str, Any]]:
+    if isinstance(call, dict):
+        return (), call
+    if isinstance(call, tuple | list):
+        return tuple(call), {}
+    kind = type(call).__name__
+    raise TypeError(f"enqueue_many takes tuples of arguments, not a {kind}; write (value,)")

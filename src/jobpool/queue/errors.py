@@ -1,0 +1,47 @@
+"""The exceptions that applications raise and catch."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+Duration = float | timedelta
+LONGEST_DURATION = 100 * 365 * 86400
+
+
+def seconds(duration: Duration, name: str) -> float:
+    value = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(f"{name} must be seconds or a timedelta, not {duration!r}")
+    if not 0 <= value <= LONGEST_DURATION:
+        raise ValueError(f"{name} must be between 0 and 100 years, not {duration!r}")
+    return float(value)
+
+
+class RedisUnavailable(ConnectionError):
+    """Redis could not be reached, or refused a command."""
+
+
+class RedisUnusable(RedisUnavailable):
+    """A refusal that waiting will not mend: a wrong password, an old server, cluster mode."""
+
+
+class BadPayload(TypeError, ValueError):
+    """Arguments that cannot travel as JSON unchanged, or a stored job that cannot be read."""
+
+
+class Retry(Exception):
+    """Raised by a job to use one of its retries, after `delay` in place of the usual backoff."""
+
+    def __init__(self, delay: Duration | None = None) -> None:
+        super().__init__("the job asked for a retry and had none left")
+        self.delay = None if delay is None else seconds(delay, "delay")
+
+
+class JobFailed(Exception):
+    """Raised by `handle.result()` with what ended the job."""
+
+    def __init__(self, exception: str, error: str, backtrace: Sequence[str] = ()) -> None:
+        super().__init__(exception, error, backtrace)
+        self.exception, self.error, self.backtrace = exception, error, backtrace
+
+    def __str__(self) -> str:
+        return f"{self.exception}: {self.error}"

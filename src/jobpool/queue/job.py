@@ -1,0 +1,79 @@
+"""A registered function."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+
+from jobpool.queue.enqueuer import Enqueuer
+
+if TYPE_CHECKING:
+    from jobpool.queue.store import Store
+
+P = ParamSpec("P")
+C = TypeVar("C")  # what a direct call returns
+R = TypeVar("R")  # what the job's result is: the same, but for `async def`
+
+
+class Job(Generic[P, C, R]):
+    """Still the plain function when called, with the ways to enqueue it as attributes."""
+
+    def __init__(
+        self,
+        function: Callable[P, C],
+        store: Callable[[], Store],
+        *,
+        name: str,
+        queue: str,
+        retries: int,
+        timeout: float | None,
+        keep_result: float,
+    ) -> None:
+        functools.update_wrapper(self, function)
+        self.function, self.name, self.queue = function, name, queue
+        self.retries, self.timeout = retries, timeout
+        self.is_async = inspect.iscoroutinefunction(function)
+        # A decorator may supply arguments, so the signature is not that of the function within.
+        self._signature = inspect.signature(function, follow_wrapped=False)
+        self._fitting_lengths: set[int] = set()
+
+        enqueuer = Enqueuer[P, R](name, queue, keep_result, store, self._check_call)
+        self.options = enqueuer.options
+        self.enqueue = enqueuer.enqueue
+        self.aenqueue = enqueuer.aenqueue
+        self.enqueue_many = enqueuer.enqueue_many
+        self.handle = enqueuer.handle
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> C:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<Job {self.name} on {self.queue}>"
+
+    def _check_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """A call that cannot work fails in the caller, not later in a worker."""
+        if kwargs or len(args) not in self._fitting_lengths:
+            try:
+                self._signature.bind(*args, **kwargs)
+            except TypeError as error:
+                raise TypeError(f"{self.name}: {error}") from None
+            if not kwargs:
+                self._fitting_lengths.add(len(args))
+
+
+AnyJob = Job[..., Any, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class RunningJob:
+    """What an `around_job` hook is told."""
+
+    name: str
+    queue: str
+    id: str  # empty for a job from another producer
+    args: list[Any]
+    kwargs: dict[str, Any]
+    attempt: int  # 1 at first, and one more with each retry

@@ -1,0 +1,88 @@
+"""One connection to Redis, on which nothing is ever sent twice behind the caller's back.
+
+redis-py's client retries, pools and converts replies. Its bare connection does none of that,
+which is what a queue needs, and takes half the time.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import hiredis
+from redis import exceptions
+
+from jobpool.config import redact
+from jobpool.queue.errors import RedisUnavailable, RedisUnusable
+from jobpool.queue.scripts import Script
+
+Argument = bytes | str | int | float
+Command = tuple[Argument, ...]
+
+TROUBLE = (exceptions.RedisError, OSError)
+LASTING = (exceptions.AuthenticationError, exceptions.NoPermissionError)
+
+_pack: Callable[[Any], bytes] = hiredis.pack_command
+
+
+class Link:
+    def __init__(self, connection: Any, url: str, prefix: str) -> None:
+        self._connection = connection
+        self._url = url
+        self.prefix = prefix
+
+    def call(self, *command: Argument) -> Any:
+        self.send(command)
+        return self.read()
+
+    def run(self, script: Script, *arguments: Argument) -> Any:
+        self.send(self.invocation(script, *arguments))
+        try:
+            return self._connection.read_response()
+        except exceptions.NoScriptError:
+            return self.call("EVAL", script.source, 0, self.prefix, *arguments)
+        except TROUBLE as error:
+            raise self._failure(error) from None
+
+    def invocation(self, script: Script, *arguments: Argument) -> Command:
+        return ("EVALSHA", script.sha, 0, self.prefix, *arguments)
+
+    def watch(self, key: str, timeout: float) -> Command:
+        """A command that answers with a list's first item once it has one, and takes nothing."""
+        return ("BLMOVE", self.prefix + key, self.prefix + key, "LEFT", "LEFT", timeout)
+
+    def send(self, *commands: Command) -> None:
+        packed = b"".join(map(_pack, commands))
+        try:
+            if self._connection._sock is None:
+                self._connection.connect()
+            self._connection.send_packed_command([packed], check_health=False)
+        except TROUBLE as error:
+            raise self._failure(error) from None
+
+    def read(self, refusable: bool = False) -> Any:
+        """The next reply. A refusal is raised, unless `refusable`: then it is returned."""
+        try:
+            return self._connection.read_response()
+        except TROUBLE as error:
+            if refusable and isinstance(error, exceptions.ResponseError):
+                return error
+            raise self._failure(error) from None
+
+    def fileno(self) -> int:
+        return int(self._connection._sock.fileno())
+
+    def drop_if_stale(self) -> None:
+        """Notice that the server hung up while nothing has been sent, when it costs no job."""
+        try:
+            if self._connection._sock is not None and self._connection.can_read():
+                self.close()
+        except TROUBLE:
+            self.close()
+
+    def close(self) -> None:
+        self._connection.disconnect()
+
+    def _failure(self, error: Exception) -> RedisUnavailable:
+        # Even after a mere refusal such as READONLY: the next connection looks for the master anew.
+        self.close()
+        kind = RedisUnusable if isinstance(error, LASTING) else RedisUnavailable
+        return kind(redact(f"Redis at {self._url}: {error}"))

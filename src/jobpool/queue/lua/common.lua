@@ -1,0 +1,37 @@
+-- Every script starts with this file, and takes the key prefix as its first argument.
+--
+-- Scripts do not roll back, so a job is always written to its next place before it leaves the
+-- last. Payloads are never decoded and encoded again: cjson damages large integers and [].
+local call, prefix = redis.call, ARGV[1]
+local own = prefix .. 'jobpool:'
+
+local time = call('TIME')
+local now = time[1] * 1000000 + time[2] -- in microseconds, as all our times are
+
+-- Lua would write a large number with an exponent.
+local function whole(number) return string.format('%d', number) end
+
+-- A full Redis judges a script by its first write. One that cannot add memory lets the rest pass.
+local function pass_when_full() call('DEL', own .. 'nothing') end
+
+-- Payloads come with their last field, the due time, left open, so that Redis's clock fills it.
+local function close(payload, due) return payload .. whole(due) .. '}}' end
+
+local function schedule(queue, payload, due)
+  local first = call('ZRANGE', own .. 'delayed', 0, 0, 'WITHSCORES')[2]
+  call('ZADD', own .. 'delayed', whole(due), queue .. '\0' .. close(payload, due))
+  if not first or due < tonumber(first) then
+    -- Housekeepers sleep until the first due time that they know of, or until this list fills.
+    call('LPUSH', own .. 'alarm', 1)
+    call('LTRIM', own .. 'alarm', 0, 0)
+  end
+end
+
+local function hold_id(id, run, queue, due)
+  call('HSET', own .. 'unique', id, run .. '\0' .. queue .. '\0' .. whole(due))
+end
+
+local function holder_of(id)
+  local entry = call('HGET', own .. 'unique', id)
+  return entry and string.match(entry, '^%Z*')
+end

@@ -1,0 +1,71 @@
+-- A worker's one round trip: settle the jobs it is through with, and claim the next.
+--
+-- prefix, worker, ticket, jobs wanted, whether this is a standing claim, patience,
+-- number of queues, number of finished tickets, the queues, those tickets, then outcomes.
+-- Returns {state, now, queue, payload...}; the payloads have the tickets from `ticket` up.
+--
+-- Only the first step to use a ticket claims. That makes a step safe to repeat after a lost
+-- reply, and lets an idle worker leave a standing claim behind a wait on each of its queues.
+local worker, ticket, want, standing = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5] == '1'
+local first_done = 9 + ARGV[7]
+local first_outcome = first_done + ARGV[8]
+local held = held_by(worker)
+local reply = {'ok', now}
+
+local function paused()
+  local flag = call('GET', prefix .. 'pause-all-workers')
+  return flag and string.find(string.lower(flag), '^%s*true%s*$')
+end
+
+local function claim()
+  for i = 9, first_done - 1 do
+    local queue = ARGV[i]
+    local key = prefix .. 'queue:' .. queue
+    local payloads = redis.pcall('LRANGE', key, 0, want - 1) -- a broken key hides no other queue
+    if payloads[1] then
+      local fields, label = {}, time[1] .. '\0' .. queue .. '\0'
+      reply[3] = queue
+      for n, payload in ipairs(payloads) do
+        fields[2 * n - 1], fields[2 * n] = whole(ticket + n - 1), label .. payload
+        reply[3 + n] = payload
+      end
+      call('HSET', held, unpack(fields))
+      call('LTRIM', key, #payloads, -1)
+      redis.pcall('HINCRBY', own .. 'taken', queue, #payloads)
+      return
+    end
+  end
+end
+
+local function repeat_claim()
+  local entry = call('HGET', held, whole(ticket))
+  while entry do
+    local queue, payload = unwrap(entry)
+    reply[3] = queue
+    reply[#reply + 1] = payload
+    entry = call('HGET', held, whole(ticket + #reply - 3))
+  end
+end
+
+if first_outcome > first_done then
+  count(worker, 'processed', call('HDEL', held, unpack(ARGV, first_done, first_outcome - 1)))
+end
+settle(worker, first_outcome)
+
+local last = tonumber(call('HGET', own .. 'tickets', worker))
+if not last then
+  if standing then return {'unknown', now} end
+  beat(worker, ARGV[6]) -- whoever holds a job must be somebody that recovery will look at
+end
+
+if not last or last < ticket then
+  if want > 0 then
+    if paused() then reply[1] = 'paused' else claim() end
+  end
+  if reply[3] or not standing then call('HSET', own .. 'tickets', worker, ARGV[3]) end
+  if reply[3] then show_working(worker, reply[3], reply[4], time[1]) end
+elseif last == ticket then
+  repeat_claim()
+end
+if not reply[3] and not standing then refresh_working(worker) end
+return reply

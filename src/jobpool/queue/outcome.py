@@ -1,0 +1,154 @@
+"""What becomes of a claimed job. Pure decisions; `settle` in workers.lua carries them out."""
+
+import base64
+import random
+import traceback
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from jobpool.queue import payload as payloads
+from jobpool.queue.errors import BadPayload
+from jobpool.queue.payload import Meta
+
+MAX_DELIVERIES = 3
+FIRST_RETRY, LONGEST_RETRY = 1.0, 600.0
+UNKNOWN_JOB_DELAYS = (2, 4, 8, 16, 30)
+LONGEST_ERROR, LONGEST_BACKTRACE = 10_000, 200
+
+
+class Claim(msgspec.Struct, gc=False):
+    """A job that Redis holds in a worker's name."""
+
+    worker: str
+    ticket: int
+    queue: str
+    raw: bytes
+
+
+class Outcome(NamedTuple):
+    ticket: int
+    to: Literal["done", "back", "later", "failed"]
+    tally: Literal["", "processed", "failed"] = ""  # which of Resque's counters go up
+    data: bytes = b""  # the job as it goes on, if changed, or its failure record
+    delay: int = 0  # microseconds
+    id: str = ""
+    run: str = ""
+    result: bytes = b""
+    keep: int = 0  # milliseconds
+
+    @property
+    def follows_from_success(self) -> bool:
+        """Whether anybody who knows that the job succeeded could write this outcome."""
+        return self.to == "done" and not self.result
+
+
+class Failure(msgspec.Struct):
+    exception: str
+    error: str
+    backtrace: list[str] = []  # innermost first, as in Resque
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        frames = list(traceback.walk_tb(error.__traceback__))[-LONGEST_BACKTRACE:]
+        places = [f"{f.f_code.co_filename}:{line}:in {f.f_code.co_name}" for f, line in frames]
+        try:
+            message = str(error)[:LONGEST_ERROR]
+        except Exception:
+            message = "(the exception could not be printed)"
+        return cls(type(error).__name__, _text(message), [_text(p) for p in reversed(places)])
+
+
+def retry_delay(tries: int, chance: float) -> float:
+    """Doubling up to a cap, and spread over the upper half lest a crowd return as one."""
+    return min(FIRST_RETRY * 2.0 ** min(tries, 30), LONGEST_RETRY) * (1 + chance) / 2
+
+
+def flatten(outcomes: list[Outcome]) -> list[Any]:
+    """As a script's arguments. Jobs go back last first, so that they lie in their old order."""
+    if len(outcomes) > 1:
+        outcomes = sorted(outcomes, key=lambda o: -o.ticket if o.to == "back" else o.ticket)
+    return [field for outcome in outcomes for field in outcome]
+
+
+def describe(outcome: Outcome) -> str:
+    if outcome.to == "later":
+        return f"it will be tried again in {outcome.delay / 1e6:.1f} s"
+    return "see `jobpool failed list`" if outcome.to == "failed" else "it goes back to its queue"
+
+
+def given_back(claim: Claim) -> Outcome:
+    """To the head of its queue, as if it had never been claimed."""
+    return Outcome(claim.ticket, "back")
+
+
+def succeeded(claim: Claim, meta: Meta, value: Any = None) -> Outcome:
+    result = b""
+    if meta.keep:
+        payloads.check(value, "the job's result")
+        result = payloads.encode({"value": value}, "the job's result")
+    return _ending(Outcome(claim.ticket, "done", "processed"), meta, result)
+
+
+def raised(
+    claim: Claim, meta: Meta, failure: Failure, retries: int, delay: float | None
+) -> Outcome:
+    if meta.tries >= retries:
+        return failed(claim, meta, failure)
+    if delay is None:
+        delay = retry_delay(meta.tries, random.random())
+    return _later(claim, replace(meta, tries=meta.tries + 1), delay)._replace(tally="failed")
+
+
+def unknown(claim: Claim, meta: Meta, name: str) -> Outcome:
+    """During a deploy a newer release may enqueue a job that this one does not have yet."""
+    if 0 <= meta.put_off < len(UNKNOWN_JOB_DELAYS):
+        delay = UNKNOWN_JOB_DELAYS[meta.put_off]
+        return _later(claim, replace(meta, put_off=meta.put_off + 1), delay)
+    error = f"no job named {name[:200]!r} is registered; the pool's app must import its module"
+    return failed(claim, meta, Failure("UnknownJob", error))
+
+
+def died(claim: Claim, meta: Meta, how: str, *, alone: bool) -> Outcome:
+    """Its process ended under it. Among several nobody can be blamed, so each is tried alone."""
+    meta = replace(meta, deaths=meta.deaths + alone, alone=True)
+    if meta.deaths < MAX_DELIVERIES:
+        return Outcome(claim.ticket, "back", data=payloads.rewrite(claim.raw, meta))
+    error = f"its worker died in each of {MAX_DELIVERIES} deliveries; the last {how}"
+    return failed(claim, meta, Failure("WorkerDied", error))._replace(tally="")
+
+
+def failed(claim: Claim, meta: Meta, failure: Failure) -> Outcome:
+    record = _record(claim, msgspec.Raw(claim.raw), failure)
+    result = msgspec.json.encode({"failure": failure}) if meta.keep else b""
+    return _ending(Outcome(claim.ticket, "failed", "failed", record), meta, result)
+
+
+def unreadable(claim: Claim, error: BadPayload) -> Outcome:
+    """Dashboards need a job-shaped payload, so the real bytes are kept beside a placeholder."""
+    placeholder = {"class": "(unreadable)", "args": []}
+    failure = Failure("BadPayload", _text(str(error)))
+    record = _record(claim, placeholder, failure, raw_base64=base64.b64encode(claim.raw).decode())
+    return Outcome(claim.ticket, "failed", "failed", record)
+
+
+def _later(claim: Claim, meta: Meta, delay: float) -> Outcome:
+    data = payloads.rewrite_open(claim.raw, meta)
+    return Outcome(claim.ticket, "later", "", data, round(delay * 1e6), meta.id, meta.run)
+
+
+def _ending(outcome: Outcome, meta: Meta, result: bytes) -> Outcome:
+    keep = max(1, round(meta.keep * 1000))
+    return outcome._replace(id=meta.id, run=meta.run, result=result, keep=keep)
+
+
+def _record(claim: Claim, payload: object, failure: Failure, **more: str) -> bytes:
+    """Resque's failure record without its opening, where Redis puts `failed_at`."""
+    place = {"worker": claim.worker, "queue": claim.queue}
+    record = {"payload": payload, **msgspec.structs.asdict(failure), **place, **more}
+    return msgspec.json.encode(record)[1:]
+
+
+def _text(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,160 @@
+"""A job as it lies in Redis: Resque's `class` and `args`, and one field of ours."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any
+
+import msgspec
+
+from jobpool.queue.errors import LONGEST_DURATION, BadPayload
+
+MAX_BYTES = 16 * 1024 * 1024
+MAX_DEPTH = 100
+
+# Other tools keep only `class` and `args`, so keyword arguments travel as a last argument.
+KEYWORDS = "_kwargs"
+
+_SCALARS = frozenset({str, int, bool, type(None)})
+_encode = msgspec.json.Encoder().encode
+
+
+class Meta(msgspec.Struct, omit_defaults=True, frozen=True, gc=False):
+    run: str = ""  # names this enqueue, and its result
+    id: str = ""  # the unique id, if one was given
+    keep: Annotated[float, msgspec.Meta(ge=0, le=LONGEST_DURATION)] = 0  # the result, in seconds
+    tries: Annotated[int, msgspec.Meta(ge=0)] = 0  # attempts that failed
+    deaths: int = 0  # deliveries that ended with their worker
+    put_off: int = 0  # deliveries to a worker that did not know the name
+    alone: bool = False  # suspected of killing a worker, so not to be run beside others
+    at: int = -1  # microseconds on Redis's clock when it became due; must stay the last field
+
+
+class Payload(msgspec.Struct, gc=False):
+    name: str = msgspec.field(name="class")
+    args: list[Any] = []
+    meta: Meta = msgspec.field(name="jobpool", default=Meta())
+
+    def arguments(self) -> tuple[list[Any], dict[str, Any]]:
+        if self.args and _looks_like_keywords(self.args[-1]):
+            return self.args[:-1], self.args[-1][KEYWORDS]
+        return self.args, {}
+
+
+_decode = msgspec.json.Decoder(Payload).decode
+_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def new_run() -> str:
+    return os.urandom(12).hex()
+
+
+def write(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], meta: Meta) -> bytes:
+    """A new job, with its due time left open for Redis. `meta.at` must be 0."""
+    if not _SCALARS.issuperset(map(type, args)):
+        for position, value in enumerate(args, 1):
+            check(value, f"argument {position} of {name}")
+    for keyword, value in kwargs.items():
+        check(value, f"argument {keyword!r} of {name}")
+    if kwargs or (args and _looks_like_keywords(args[-1])):
+        args = [*args, {KEYWORDS: kwargs}]
+    return _leave_open(encode({"class": name, "args": args, "jobpool": meta}, name))
+
+
+def rewrite(raw: bytes, meta: Meta) -> bytes:
+    """A readable job with other bookkeeping. Every other field keeps its exact bytes."""
+    fields: dict[str, object] = dict(_fields(raw))
+    fields.pop("jobpool", None)
+    return _encode(fields | {"jobpool": meta})
+
+
+def rewrite_open(raw: bytes, meta: Meta) -> bytes:
+    """As `rewrite`, for a job that Redis is to give a new due time."""
+    return _leave_open(rewrite(raw, msgspec.structs.replace(meta, at=0, run=meta.run or new_run())))
+
+
+def read(raw: bytes) -> Payload:
+    if len(raw) > MAX_BYTES + 1024:  # with room for bookkeeping added since the enqueue
+        raise BadPayload(_too_large("the job", len(raw)))
+    try:
+        payload = _decode(raw if raw.isascii() else raw.decode())
+    except RecursionError:
+        raise BadPayload(_too_deep("the job")) from None
+    except ValueError as error:
+        raise BadPayload(f'the job is not JSON like {{"class": …, "args": […]}}: {error}') from None
+    if len(raw) > 2 * MAX_DEPTH and raw.count(b"[") + raw.count(b"{") > MAX_DEPTH:
+        args, kwargs = payload.arguments()
+        if _deeper_than(MAX_DEPTH, [*args, *kwargs.values()]):
+            raise BadPayload(_too_deep("the job"))
+    return payload
+
+
+def encode(value: object, what: str) -> bytes:
+    try:
+        encoded = _encode(value)
+    except ValueError as error:  # a lone surrogate, or an integer of thousands of digits
+        raise BadPayload(f"{what} cannot be written as JSON: {error}") from None
+    if len(encoded) > MAX_BYTES:
+        raise BadPayload(_too_large(what, len(encoded)))
+    return encoded
+
+
+def check(value: object, what: str) -> None:
+    """Refuse a value that would not come out of JSON as it went in (tuples become lists)."""
+    level, items = [value], 0
+    for depth in range(MAX_DEPTH + 1):
+        below: list[object] = []
+        for item in level:
+            kind = type(item)
+            if kind in _SCALARS:
+                continue
+            if isinstance(item, float) and kind is float:
+                if not math.isfinite(item):
+                    raise BadPayload(f"{what} holds {item}, which JSON lacks; pass None or text")
+                continue
+            below += _children(item, what)
+            if depth == MAX_DEPTH:
+                raise BadPayload(_too_deep(what))
+            if items + len(below) > MAX_BYTES // 2:  # a list that holds itself twice ends here
+                raise BadPayload(f"{what} is larger than the limit of {MAX_BYTES >> 20} MiB")
+        if not below:
+            return
+        level, items = below, items + len(below)
+
+
+def _children(item: object, what: str) -> Iterable[object]:
+    if type(item) is list or type(item) is tuple:
+        return item
+    if type(item) is not dict:
+        kind = type(item).__name__
+        raise BadPayload(f"{what} holds a {kind}, which JSON would change; convert it first")
+    for key in item:
+        if type(key) is not str:
+            kind = type(key).__name__
+            raise BadPayload(f"{what} has a dict key of type {kind}; JSON keys must be str")
+    return item.values()
+
+
+def _deeper_than(limit: int, level: list[Any]) -> bool:
+    for _ in range(limit + 1):
+        nested = [item for item in level if type(item) is list or type(item) is dict]
+        if not nested:
+            return False
+        level = [x for item in nested for x in (item.values() if type(item) is dict else item)]
+    return True
+
+
+def _looks_like_keywords(value: object) -> bool:
+    return type(value) is dict and len(value) == 1 and type(value.get(KEYWORDS)) is dict
+
+
+def _leave_open(encoded: bytes) -> bytes:
+    return encoded[: -len(b"0}}")]
+
+
+def _too_large(what: str, size: int) -> str:
+    return f"{what} has {size:,} bytes, over the limit of {MAX_BYTES >> 20} MiB; pass a reference"
+
+
+def _too_deep(what: str) -> str:
+    return f"{what} is nested deeper than the limit of {MAX_DEPTH} levels"

@@ -1,0 +1,42 @@
+import pytest
+
+from support import RedisServer, Site
+
+
+@pytest.fixture
+def new_server(tmp_path):
+    """Makes private Redis servers, not yet started, and ends them after the test."""
+    servers = []
+
+    def make(*options, **more):
+        servers.append(RedisServer(tmp_path / f"redis-{len(servers)}", *options, **more))
+        return servers[-1]
+
+    yield make
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture
+def server(new_server):
+    return new_server().start()
+
+
+@pytest.fixture
+def new_site(tmp_path, new_server):
+    """Makes project folders that use a given server, and ends their processes after the test."""
+    sites = []
+
+    def make(server, name="shop"):
+        sites.append(Site(tmp_path / name, server))
+        return sites[-1]
+
+    yield make
+    for site in sites:
+        site.close()
+        print(site.log()[-20_000:])  # shown if the test failed
+
+
+@pytest.fixture
+def site(new_site, server):
+    return new_site(server)
