@@ -1,0 +1,121 @@
+"""Runs a suite's trials in interleaved rounds, against one private Redis."""
+
+import json
+import os
+import platform
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import distributions
+from pathlib import Path
+
+import redis
+
+from bench.contenders import CONTENDERS, own_packages
+from bench.processes import free_port, wait_until
+from bench.report import number
+from bench.results import OURS, Results
+from bench.suites import SUITES
+
+ROOT = Path(__file__).parent.parent
+
+
+def run(suite: str, plan: dict[str, list[str]], rounds: int) -> Results:
+    """`plan` has the subjects of each measure."""
+    subjects = list(dict.fromkeys(name for names in plan.values() for name in names))
+    command = shlex.join(["python", "-m", "bench", *sys.argv[1:]])
+    finished: set[tuple[str, str]] = set()
+    with private_redis() as url:
+        results = Results(suite, command, machine(), versions(url, subjects), rounds, subjects)
+        for turn in range(rounds):
+            for measure, names in plan.items():
+                # Each round starts elsewhere, so that nobody always runs after the same one.
+                for name in names[turn % len(names) :] + names[: turn % len(names)]:
+                    if (measure, name) not in finished:
+                        print(f"{turn + 1}/{rounds} {measure} {name}: ", end="", flush=True)
+                        if not attempt(results, url, measure, name):
+                            finished.add((measure, name))
+    return results
+
+
+def attempt(results: Results, url: str, measure: str, subject: str) -> bool:
+    """Run a trial and record it. Returns whether to run it again in the next round."""
+    redis.Redis.from_url(url).flushall()
+    with tempfile.TemporaryDirectory(prefix="bench-") as directory:
+        output = Path(directory, "output.log")
+        began = time.monotonic()
+        with output.open("wb") as log:
+            status = subprocess.Popen(
+                [sys.executable, "-m", "bench.trial", results.suite, measure, subject],
+                cwd=directory,
+                env=environment(directory, url, subject),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            ).wait()
+        seconds = time.monotonic() - began
+        if status:
+            print("failed", output.read_text(errors="replace")[-3000:], sep="\n")
+            results.failures.append(f"{measure} {subject}")
+            return False
+        figures = json.loads(Path(directory, "figures.json").read_text())
+    for label, unit, value in figures:
+        results.add(subject, label, unit, value)
+    print(*(f"{number(value)} {unit}," for _, unit, value in figures), f"in {seconds:.1f} s")
+    is_peer = subject in CONTENDERS and subject != OURS
+    return not is_peer or seconds <= SUITES[results.suite].measures[measure].patience
+
+
+def environment(directory: str, url: str, subject: str) -> dict[str, str]:
+    """Without the caller's settings for a contender, or for Python, such as not to cache code."""
+    foreign = ("JOBPOOL_", "RQ_", "CELERY_", "dramatiq_", "DJANGO_", "PYTHON", "BENCH_")
+    return {name: value for name, value in os.environ.items() if not name.startswith(foreign)} | {
+        "BENCH_DIRECTORY": directory,
+        "BENCH_REDIS": url,
+        "REDIS_URL": url,
+        "PYTHONPATH": f"{ROOT}{os.pathsep}{own_packages(subject)}",
+    }
+
+
+@contextmanager
+def private_redis() -> Iterator[str]:
+    port = free_port()
+    url = f"redis://127.0.0.1:{port}/0"
+
+    def answers() -> bool:
+        with suppress(redis.ConnectionError):
+            return bool(redis.Redis.from_url(url).ping())
+        return False
+
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with (
+        tempfile.TemporaryDirectory() as directory,
+        subprocess.Popen(command, cwd=directory, stdout=subprocess.DEVNULL) as server,
+    ):
+        try:
+            wait_until("Redis answers", answers, seconds=10)
+            yield url
+        finally:
+            server.terminate()
+
+
+def machine() -> str:
+    models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{len(os.sched_getaffinity(0))} cores of {models[0] if models else platform.machine()}"
+
+
+def versions(url: str, subjects: list[str]) -> dict[str, str]:
+    found = {
+        "Python": platform.python_version(),
+        "Redis": redis.Redis.from_url(url).info("server")["redis_version"],
+    }
+    for name in [name for name in subjects if name in CONTENDERS] or [OURS]:
+        package = CONTENDERS[name].distribution
+        for installed in distributions(name=package, path=[str(own_packages(name)), *sys.path]):
+            found.setdefault("redis-py" if package == "redis" else package, installed.version)
+    return found

@@ -1,0 +1,61 @@
+"""What is measured, and on what.
+
+A suite is a module and each of its measures a function there, which takes a subject (a column of
+the suite's table) and returns figures (its rows).
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from bench.contenders import CONTENDERS, LIMIT
+
+# (label, unit): value, or None if the awaited event never came. Only of a rate is more better.
+Figures = dict[tuple[str, str], float | None]
+
+
+class Measure(NamedTuple):
+    subjects: Sequence[str]
+    patience: float = 12  # a peer whose trial takes more seconds than this runs it only once
+
+
+class Suite(NamedTuple):
+    summary: str
+    rounds: int
+    measures: dict[str, Measure]
+
+
+QUEUES = [name for name in CONTENDERS if name != LIMIT]
+PRELOADING = [name for name, entry in CONTENDERS.items() if entry.preloads]
+FEATURES = [
+    *("jobs_1ms", "jobs_50ms", "payloads", "network", "queues", "workers", "retries", "delays"),
+    *("unique", "results", "coroutines", "fork_per_job", "rq", "status", "commands", "imports"),
+]
+
+SUITES = {
+    "peers": Suite(
+        "jobpool beside the other job queues (the default; about 10 minutes)",
+        rounds=3,
+        measures={
+            "throughput": Measure(QUEUES),
+            "pickup": Measure([*QUEUES, LIMIT]),
+            "pickup32": Measure([*QUEUES, LIMIT]),
+            "enqueue": Measure(QUEUES),
+            "heavy": Measure([*QUEUES, LIMIT]),
+            "frozen": Measure(PRELOADING, patience=3),
+            "recovery": Measure(QUEUES),
+            "idle": Measure(QUEUES, patience=5),
+        },
+    ),
+    "wide": Suite(
+        "each feature of jobpool, small and ten times as large (about 3 minutes)",
+        rounds=1,
+        measures=dict.fromkeys(FEATURES, Measure(["small", "large"])),
+    ),
+    "deploy": Suite(
+        "a loaded jobpool through each kind of deploy (about 3 minutes)",
+        rounds=3,
+        measures=dict.fromkeys(
+            ["half_load", "overload", "memory"], Measure(["HUP", "hot-swap", "swap"])
+        ),
+    ),
+}

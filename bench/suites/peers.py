@@ -1,0 +1,97 @@
+"""jobpool beside the other job queues. The subject is a contender's name."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from statistics import median
+
+from bench import contenders, ledger, load
+from bench.pool import Pool
+from bench.processes import holds_within, total_pss, wait_until
+from bench.suites import Figures
+
+PSS = ("Total PSS, 16 heavy workers", "MiB")
+START = ("Start until all 16 work", "s")
+
+
+def throughput(name: str) -> Figures:
+    pool = Pool(contenders.load(name, "throughput"), 2)
+    # What a contender enqueues in a second is a backlog to match its own pace.
+    backlog, _ = load.send_for(1, pool.contender.send_bulk)
+    with pool:
+        return {("No-op jobs, 2 workers", "jobs/s"): load.drain(pool, backlog)}
+
+
+def pickup(name: str, workers: int = 2) -> Figures:
+    with Pool(contenders.load(name, "pickup"), workers) as pool:
+        pool.release()
+        waits = load.idle_waits(pool.contender)
+    return {(f"Enqueue to start, {workers} idle workers, p50", "ms"): median(waits)}
+
+
+def pickup32(name: str) -> Figures:
+    return pickup(name, 32)
+
+
+def enqueue(name: str) -> Figures:
+    contender = contenders.load(name)
+    contender.send("noop", load.rows(ledger.issue(100)))
+    return {
+        ("Enqueues, single", "jobs/s"): load.send_for(0.4, contender.send)[1],
+        ("Enqueues, bulk", "jobs/s"): load.send_for(0.4, contender.send_bulk)[1],
+    }
+
+
+def heavy(name: str) -> Figures:
+    if name == contenders.LIMIT:
+        return _import_once()
+    with Pool(contenders.load(name), 16, "heavy") as pool:
+        pool.release()
+        pss = total_pss()
+        with load.stream(pool.contender, 200, "noop") as sent:
+            time.sleep(0.2)
+            pool.contender.deploy(pool)
+            wait_until("the old workers are gone", pool.is_replaced)
+            later = ledger.issued()
+            wait_until("a new one works", lambda: any(ledger.completions[later : ledger.issued()]))
+    pause = load.longest_pause(sent)
+    return {PSS: pss, START: pool.start_seconds, ("Longest pause in a deploy", "ms"): pause}
+
+
+def _import_once() -> Figures:
+    """One process that does nothing but import the heavy app."""
+    program = "import bench.heavy; print(flush=True); input()"
+    pipe = subprocess.PIPE
+    began = time.monotonic()
+    process = subprocess.Popen([sys.executable, "-c", program], stdin=pipe, stdout=pipe)
+    if not (process.stdout and process.stdout.readline()):
+        raise RuntimeError("the heavy app did not import")
+    return {START: time.monotonic() - began, PSS: total_pss()}
+
+
+def frozen(name: str) -> Figures:
+    """Only a pool that forks after loading the app can gain from `gc.freeze`."""
+    with Pool(contenders.load(name), 16, "frozen") as pool:
+        pool.release()
+        return {("Total PSS if the app calls gc.freeze", "MiB"): total_pss()}
+
+
+def recovery(name: str) -> Figures:
+    with Pool(contenders.load(name), 2) as pool:
+        pool.release()
+        (number,) = ledger.issue(1)
+        pool.contender.send("nap", [(number, 60)])
+        wait_until("the job runs", lambda: ledger.attempts[number])
+        killed = time.monotonic()
+        os.kill(ledger.pid[number], signal.SIGKILL)
+        again = holds_within(1, lambda: ledger.attempts[number] > 1)
+    wait = (ledger.started[number] - killed) * 1000 if again else None
+    return {("Killed worker's job runs again, if within 1 s", "ms"): wait}
+
+
+def idle(name: str) -> Figures:
+    with Pool(contenders.load(name), 64) as pool:
+        pool.release()
+        return {("Idle CPU of 64 workers and Redis", "% of a core"): load.idle_cpu()}

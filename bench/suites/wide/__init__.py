@@ -1,0 +1,36 @@
+"""Each feature of jobpool through the interface that users call.
+
+The subject is "small" or "large", which is ten times as much. Labels give both sizes.
+"""
+
+from bench.suites.wide.cli import commands, imports, status
+from bench.suites.wide.features import coroutines, delays, results, retries, unique
+from bench.suites.wide.pools import (
+    fork_per_job,
+    jobs_1ms,
+    jobs_50ms,
+    network,
+    payloads,
+    queues,
+    rq,
+    workers,
+)
+
+__all__ = [
+    "commands",
+    "coroutines",
+    "delays",
+    "fork_per_job",
+    "imports",
+    "jobs_1ms",
+    "jobs_50ms",
+    "network",
+    "payloads",
+    "queues",
+    "results",
+    "retries",
+    "rq",
+    "status",
+    "unique",
+    "workers",
+]

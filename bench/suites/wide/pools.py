@@ -1,0 +1,149 @@
+"""Pools of different shapes, on different work."""
+
+import random
+import subprocess
+import sys
+from statistics import mean, median
+from urllib.parse import urlsplit
+
+import redis
+
+import jobpool
+from bench import ledger, load, work
+from bench.contenders import Contender, Rows
+from bench.contenders.jobpool import Jobpool, jobs
+from bench.contenders.rq import WorkerPool
+from bench.pool import Pool
+from bench.processes import total_pss
+from bench.suites import Figures
+from bench.suites.wide.sizes import sized
+
+
+def _pace(contender: Contender, workers: int, count: int, job: str, *arguments: object) -> float:
+    """Jobs a second through a backlog of `count`."""
+    pool = Pool(contender, workers)
+    backlog = ledger.issue(count)
+    contender.send_bulk(job, load.rows(backlog, *arguments))
+    with pool:
+        return load.drain(pool, backlog)
+
+
+def _naps(workers: int, label: str, seconds: float) -> Figures:
+    rate = _pace(Jobpool(), workers, round(workers / seconds), "nap", seconds)
+    backlog = range(workers, ledger.issued())
+    inside = mean(ledger.ended[n] - ledger.started[n] for n in backlog if ledger.completions[n])
+    return {(label, "jobs/s"): rate, (f"{label}: time in jobs", "%"): rate * inside / workers * 100}
+
+
+def jobs_1ms(size: str) -> Figures:
+    return _naps(*sized(size, 2, "1 ms jobs, {} workers"), seconds=0.001)
+
+
+def jobs_50ms(size: str) -> Figures:
+    return _naps(*sized(size, 10, "50 ms jobs, {} workers"), seconds=0.05)
+
+
+def payloads(size: str) -> Figures:
+    kilobytes, label = sized(size, 10, "{} kB payloads")
+    payload = random.randbytes(kilobytes * 500).hex()
+    pool = Pool(Jobpool(), 2)
+    backlog = ledger.issue(3000)
+    enqueue = load.each_rate(backlog, lambda number: jobs["noop"].enqueue(number, payload))
+    with pool:
+        run = load.drain(pool, backlog)
+    return {(f"{label}: enqueue", "jobs/s"): enqueue, (f"{label}: run", "jobs/s"): run}
+
+
+def network(size: str) -> Figures:
+    milliseconds, label = sized(size, 1, "{} ms of network delay")
+    arguments = [str(urlsplit(work.REDIS_URL).port), str(milliseconds / 1000)]
+    proxy = subprocess.Popen(
+        [sys.executable, "-m", "bench.proxy", *arguments], stdout=subprocess.PIPE
+    )
+    assert proxy.stdout
+    far = Jobpool()
+    far.redis_url = f"redis://127.0.0.1:{int(proxy.stdout.readline())}/0"
+    client = redis.Redis.from_url(far.redis_url)
+    ping = median(load.timed(client.ping) for _ in range(20)) * 1000
+    pool = Pool(far, 2)
+    backlog = ledger.issue(100_000)
+    noop = jobpool.App(redis=far.redis_url).job()(work.noop)
+    enqueue = len(backlog) / load.timed(lambda: noop.enqueue_many(load.rows(backlog)))
+    with pool:
+        return {
+            (f"{label}: a bare round trip", "ms"): ping,
+            (f"{label}: bulk enqueue", "jobs/s"): enqueue,
+            (f"{label}: no-ops, 2 workers", "jobs/s"): load.drain(pool, backlog),
+        }
+
+
+class ManyQueues(Jobpool):
+    """Serves queues by a glob, and spreads its jobs over them."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__(queues="tenant_*")
+        self.names = [f"tenant_{number:03}" for number in range(count)]
+
+    def send(self, job: str, rows: Rows) -> None:
+        for row in rows:
+            jobs[job].options(queue=random.choice(self.names)).enqueue(*row)
+
+    def send_bulk(self, job: str, rows: Rows) -> None:
+        for index, name in enumerate(self.names):
+            jobs[job].options(queue=name).enqueue_many(rows[index :: len(self.names)])
+
+
+def queues(size: str) -> Figures:
+    count, label = sized(size, 20, "{} queues by a glob")
+    pool = Pool(ManyQueues(count), 2)
+    backlog = ledger.issue(20_000)
+    pool.contender.send_bulk("noop", load.rows(backlog))
+    with pool:
+        rate = load.drain(pool, backlog)
+        load.finish(backlog)
+        return {(f"{label}: no-ops, 2 workers", "jobs/s"): rate} | _at_rest(pool, label)
+
+
+def workers(size: str) -> Figures:
+    count, label = sized(size, 50, "{} workers")
+    contender = Jobpool()
+    with Pool(contender, count) as pool:
+        pool.release()
+        return {
+            (f"{label}: start", "s"): pool.start_seconds,
+            (f"{label}: PSS", "MiB"): total_pss(),
+            **_at_rest(pool, label),
+            (f"{label}: stop", "s"): load.timed(lambda: contender.run("stop")),
+        }
+
+
+def _at_rest(pool: Pool, label: str) -> Figures:
+    waits = load.idle_waits(pool.contender)
+    return {
+        (f"{label}: enqueue to start, p50", "ms"): median(waits),
+        (f"{label}: enqueue to start, p99", "ms"): load.percentile(waits, 99),
+        (f"{label}: idle CPU", "% of a core"): load.idle_cpu(),
+    }
+
+
+def fork_per_job(size: str) -> Figures:
+    count, label = sized(size, 2, "fork_per_job, {} workers")
+    return {(label, "jobs/s"): _pace(Jobpool(fork_per_job=True), count, 2000, "noop")}
+
+
+class StockRq(WorkerPool):
+    worker_class = "rq.worker.Worker"
+
+
+class RqEngine(StockRq):
+    def commands(self, workers: int) -> list[list[str]]:
+        return Jobpool(engine="rq", app=WorkerPool.__module__).commands(workers)
+
+
+def rq(size: str) -> Figures:
+    """Both run RQ's default worker, which forks for each job."""
+    count, label = sized(size, 2, "RQ no-ops, {} workers")
+    engine = _pace(RqEngine(), count, 1000, "noop")
+    redis.Redis.from_url(work.REDIS_URL).flushall()
+    stock = _pace(StockRq(), count, 1000, "noop")
+    return {(f"{label}: jobpool", "jobs/s"): engine, (f"{label}: rq worker-pool", "jobs/s"): stock}
