@@ -58,7 +58,8 @@ def ask(
     while (pid := manager_of(run_dir)) is not None:
         try:
             return control.ask(run_dir.control, command, timeout, **arguments)
-        except (FileNotFoundError, ConnectionRefusedError):
+        except (FileNotFoundError, ConnectionRefusedError, ConnectionResetError, BrokenPipeError):
+            # No manager has read the request: there is none yet, or a takeover has just dropped it.
             if time.monotonic() > deadline:
                 raise Refused(f"the pool (pid {pid}) is not ready yet") from None
             time.sleep(0.02)

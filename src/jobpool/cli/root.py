@@ -15,6 +15,12 @@ from jobpool.pool.control import Refused
 # Each is imported only when it is called, so that a probe does not pay for all the others.
 COMMANDS = {
     "check": "check:check",
+    "status": "watch:status",
+    "health": "watch:health",
+    "stacks": "watch:stacks",
+    "scale": "steer:scale",
+    "pause": "steer:pause",
+    "resume": "steer:resume",
     "reload": "deploy:reload",
     "swap": "deploy:swap",
     "stop": "deploy:stop",

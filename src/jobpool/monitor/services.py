@@ -1,27 +1,35 @@
-"""The monitor's part inside a running pool."""
+"""The monitor's part inside a running pool: two chores of the housekeeper, and signal 29."""
 
-from dataclasses import asdict
+import threading
 
+from jobpool.monitor import tables
+from jobpool.monitor.memory import Meter
+from jobpool.monitor.status import status_of
+from jobpool.monitor.survey import Surveys
 from jobpool.pool.engine import Chore
 from jobpool.pool.housekeeper.desk import Desk
 from jobpool.pool.log import log
 from jobpool.pool.manager.manager import Manager
-from jobpool.pool.messages import Survey
 
 
-def surveying_the_queues(desk: Desk) -> None:
-    asked = desk.briefing.surveys_asked
-    figures = {name: asdict(s.figures(desk.groups_of(name))) for name, s in desk.stewards.items()}
-    desk.generation.to_manager.post(Survey(figures, {}, asked))
-    desk.wait_for(lambda briefing: briefing.surveys_asked > asked, 1)
+def serving_http(desk: Desk) -> None:
+    if listener := desk.generation.http:
+        from jobpool.monitor.web import Server  # Prometheus's client is for pools that use it
+
+        Server(desk, listener).serve()
+        desk.generation.close_http()
+    threading.Event().wait()  # a chore that returns is repeated
 
 
 def inform(manager: Manager) -> None:
-    log.info("%s: %s", manager.phase, manager.commands.summary())
+    """In the manager, which must not wait: so with the last survey, and little time for memory."""
     try:
-        manager.generation.application.run_hooks("on_info", manager.commands.description())
+        status = status_of(manager.commands.description(), manager.board, Meter(budget=0.1))
+        for line in filter(None, tables.as_text(status)):
+            log.info("%s", line)
+        manager.generation.application.run_hooks("on_info", status)
     except Exception:
-        log.exception("an on_info hook failed")
+        log.exception("reporting the status failed")
 
 
-SERVICES: list[Chore] = [surveying_the_queues]
+SERVICES: list[Chore] = [Surveys().surveying_the_queues, serving_http]

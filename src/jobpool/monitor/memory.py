@@ -1,0 +1,52 @@
+"""What the pool's processes cost in memory, and what they save by sharing."""
+
+import math
+import time
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import psutil
+
+
+class Usage(NamedTuple):
+    private: int
+    shared: int
+
+
+class Meter:
+    """A reading takes milliseconds, so each call has a budget, which goes to the stalest first."""
+
+    def __init__(self, budget: float) -> None:
+        self._budget = budget
+        self._readings: dict[int, tuple[float, Usage | None]] = {}
+
+    def read(self, pids: Iterable[int]) -> dict[int, Usage]:
+        deadline = time.monotonic() + self._budget
+        readings = {pid: self._readings.get(pid, (-math.inf, None)) for pid in pids if pid}
+        for pid in sorted(readings, key=lambda pid: readings[pid][0]):
+            if (now := time.monotonic()) > deadline:
+                break
+            readings[pid] = now, _usage(pid)
+        self._readings = readings
+        return {pid: usage for pid, (_, usage) in readings.items() if usage}
+
+
+def totals(families: Iterable[Iterable[int]], usages: Mapping[int, Usage]) -> dict[str, int]:
+    """A family is a manager and its forks, which hold one copy of what they share."""
+    used = saved = unmeasured = 0
+    for family in families:
+        pids = set(filter(None, family))
+        measured = [usages[pid] for pid in pids if pid in usages]
+        one_copy = max((usage.shared for usage in measured), default=0)
+        used += one_copy + sum(usage.private for usage in measured)
+        saved += sum(usage.shared for usage in measured) - one_copy
+        unmeasured += len(pids) - len(measured)
+    return {"used": used, "saved": saved, "unmeasured": unmeasured}
+
+
+def _usage(pid: int) -> Usage | None:
+    try:
+        info = psutil.Process(pid).memory_full_info()
+    except psutil.Error:
+        return None
+    return Usage(info.uss, info.rss - info.uss)

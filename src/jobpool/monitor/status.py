@@ -1,0 +1,123 @@
+"""The whole state of a pool as one dict: what `status --json` prints, and all views are made of."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from jobpool.config import QueueList, redact
+from jobpool.monitor import health, memory, waits
+from jobpool.monitor.description import Description
+from jobpool.pool.row import Ending, Row, State
+from jobpool.pool.scoreboard import JOB, LIFE, Scoreboard
+from jobpool.pool.worker.runs import queue_code
+
+Status = dict[str, Any]
+
+_OF_THE_POOL = ("pid", "appname", "environment", "phase", "paused", "uptime")
+_OF_A_GROUP = ("engine", "min", "max", "wanted", "ready", "scaled", "deaths")
+_NO_FIGURES: dict[str, Any] = {"queues": [], "queues_left_out": 0, "delayed": None, "failed": None}
+
+
+def status_of(description: Description, board: Scoreboard, meter: memory.Meter) -> Status:
+    figures = description["figures"] or _NO_FIGURES
+    workers, totals = _workers_and_memory(description, board, meter)
+    queues = _queues(description, figures["queues"], board)
+    problems = health.problems(description, board)
+    return {key: description[key] for key in _OF_THE_POOL} | {
+        "healthy": not problems,
+        "problems": problems,
+        "notes": list(_notes(description, queues)),
+        "groups": _groups(description, workers, board.all_rows()),
+        "workers": workers,
+        "queues": queues,
+        "queues_left_out": figures["queues_left_out"],
+        "delayed": figures["delayed"],
+        "failed": figures["failed"],
+        "memory": totals,
+    }
+
+
+def living(board: Scoreboard) -> list[Row]:
+    rows = [row for row in board.rows() if board.alive(row)]
+    return sorted(rows, key=lambda row: (row.group, row.pid))
+
+
+def _workers_and_memory(
+    description: Description, board: Scoreboard, meter: memory.Meter
+) -> tuple[list[dict[str, Any]], dict[str, int]]:
+    rows, generation = living(board), description["generation"]
+    # The locks give process ids as this process sees them, which in a container a row's are not.
+    pids = {row.index: [board.holder(row, byte) or 0 for byte in (LIFE, JOB)] for row in rows}
+    families = defaultdict(list, {generation: [description["pid"], description["housekeeper"]]})
+    for row in sorted(rows, key=lambda row: not row.running):
+        families[generation and row.generation] += pids[row.index]
+    usages = meter.read(pid for family in families.values() for pid in family)
+
+    workers = []
+    for row in rows:
+        private = [usages[pid].private for pid in pids[row.index] if pid in usages]
+        workers.append(worker_of(row, generation) | {"memory": sum(private) if private else None})
+    return workers, memory.totals(families.values(), usages)
+
+
+def worker_of(live: Row, generation: int | None = None) -> dict[str, Any]:
+    row = Row.from_buffer_copy(live)  # so that the job and its start belong together
+    state = State.BUSY if row.running else State(row.state)
+    if state in (State.IDLE, State.BUSY) and not row.running:
+        state = State.PAUSED if row.paused else State.IDLE
+    return {
+        "pid": row.pid,
+        "group": row.text("group"),
+        "state": state.name.lower(),
+        "job": row.text("job") if row.running else None,
+        "queue": row.text("queue") if row.running else None,
+        "running": row.running,
+        "running_for": round(time.monotonic() - row.started, 3) if row.running else None,
+        "jobs": row.jobs,
+        "draining": row.stop,
+        "old_release": generation not in (None, row.generation),
+    }
+
+
+def _groups(
+    description: Description, workers: Sequence[dict[str, Any]], rows: Sequence[Row]
+) -> list[dict[str, Any]]:
+    busy = Counter(worker["group"] for worker in workers if worker["running"])
+    endings = defaultdict(list)
+    for row in rows:
+        endings[row.text("group")].append(row.endings)
+    return [
+        {"name": name, "busy": busy[name]}
+        | {key: group[key] for key in _OF_A_GROUP}
+        | {"jobs": {e.name.lower(): sum(each[e] for each in endings[name]) for e in Ending}}
+        for name, group in description["groups"].items()
+    ]
+
+
+def _queues(
+    description: Description, queues: Sequence[dict[str, Any]], board: Scoreboard
+) -> list[dict[str, Any]]:
+    served_by = defaultdict(list)
+    listed = [queue["name"] for queue in queues if queue.get("listed", True)]
+    for name, group in description["groups"].items():
+        for queue in QueueList.parse(name).expand(listed) if group["max"] else ():
+            served_by[group["engine"], queue].append(name)
+    recent = waits.recent_waits(board.all_rows(), time.monotonic() - waits.WINDOW)
+    return [
+        {key: queue[key] for key in ("name", "engine", "waiting", "oldest", "lower_bound")}
+        | {"wait": waits.percentiles(recent.get(queue_code(queue["name"]), ()))}
+        | {"groups": served_by[queue["engine"], queue["name"]]}
+        for queue in sorted(queues, key=lambda queue: queue["name"])
+    ]
+
+
+def _notes(description: Description, queues: Sequence[dict[str, Any]]) -> Iterator[str]:
+    """What deserves a look, though it may be meant."""
+    if description["paused"]:
+        yield "the pool is paused; `jobpool resume` lets it go on"
+    if error := description["loader_error"]:
+        yield f"the config loader fails, so its last counts stand: {redact(health.gist(error))}"
+    if unserved := [queue["name"] for queue in queues if queue["waiting"] and not queue["groups"]]:
+        more = f" and {len(unserved) - 5} more" if len(unserved) > 5 else ""
+        yield f"jobs wait in {', '.join(unserved[:5])}{more}, which no group of this pool serves"

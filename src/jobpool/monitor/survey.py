@@ -1,0 +1,99 @@
+"""The housekeeper's round of the stores, whose result the manager keeps for all who ask."""
+
+import math
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
+
+from jobpool.config import redact
+from jobpool.monitor.autoscaler import Autoscaler
+from jobpool.pool.engine import Figures, StoreAway
+from jobpool.pool.housekeeper.desk import Desk
+from jobpool.pool.messages import Survey
+
+PERIOD, PERIOD_WITH_RANGES = 2.0, 0.25
+SHORTEST_GAP = 0.1  # however many ask
+PATIENCE = 0.7  # with the gap, less than the manager waits for a survey
+ROOM = 150_000  # bytes of a datagram
+
+
+class Lookout:
+    """Asks one engine for its figures, in a thread of its own, so that it holds up no other."""
+
+    def __init__(self, desk: Desk, engine: str) -> None:
+        self._desk, self._engine = desk, engine
+        self._thread = ThreadPoolExecutor(1, f"surveying {engine}")
+        self._question: Future[None] | None = None
+        self._asked_at = self._took = 0.0
+        self._answer: Figures | str = "its store has not answered yet"
+
+    def ask(self) -> Future[None] | None:
+        """None while the last question is still open."""
+        if self._question and not self._question.done():
+            return None
+        self._asked_at = time.monotonic()
+        self._question = self._thread.submit(self._look)
+        return self._question
+
+    def answer(self) -> Figures | str:
+        """The latest figures, or why there are none. A store that is always slow is not silent."""
+        silence = time.monotonic() - self._asked_at
+        is_open = self._question and not self._question.done()
+        if is_open and isinstance(self._answer, Figures) and silence >= PATIENCE + 2 * self._took:
+            return f"Redis has not answered for {silence:.0f} s"
+        return self._answer
+
+    def _look(self) -> None:
+        try:
+            self._answer = self._desk.stewards[self._engine].figures(
+                self._desk.groups_of(self._engine)
+            )
+            self._took = time.monotonic() - self._asked_at
+        except Exception as error:
+            self._answer = redact(str(error) if isinstance(error, StoreAway) else repr(error))[:500]
+
+
+class Surveys:
+    def __init__(self) -> None:
+        self._lookouts: dict[str, Lookout] = {}
+        self._autoscaler = Autoscaler()
+        self._posted: tuple[Mapping[str, int], int] = ({}, 0)
+        self._posted_at = -math.inf
+
+    def surveying_the_queues(self, desk: Desk) -> None:
+        briefing = desk.briefing
+        answers = self._ask_all(desk)
+        figures = {name: each for name, each in answers.items() if isinstance(each, Figures)}
+        levels = self._autoscaler.levels(desk, figures)
+        news, now = (levels, briefing.surveys_asked), time.monotonic()
+        if news != self._posted or now - self._posted_at >= PERIOD:
+            desk.generation.to_manager.post(Survey(summarise(answers), *news))
+            self._posted, self._posted_at = news, now
+
+        time.sleep(SHORTEST_GAP)
+        period = PERIOD_WITH_RANGES if levels else PERIOD
+        desk.wait_for(lambda latest: latest != briefing, period - SHORTEST_GAP)
+
+    def _ask_all(self, desk: Desk) -> dict[str, Figures | str]:
+        self._lookouts = self._lookouts or {name: Lookout(desk, name) for name in desk.stewards}
+        wait(list(filter(None, map(Lookout.ask, self._lookouts.values()))), PATIENCE)
+        return {name: lookout.answer() for name, lookout in self._lookouts.items()}
+
+
+def summarise(answers: Mapping[str, Figures | str]) -> dict[str, Any]:
+    """All engines' figures in one datagram. If that is too small, the shortest queues are cut."""
+    figures = {name: each for name, each in answers.items() if isinstance(each, Figures)}
+    queues = [vars(q) | {"engine": name} for name, each in figures.items() for q in each.queues]
+    kept, room = [], ROOM
+    for queue in sorted(queues, key=lambda queue: -queue["waiting"]):
+        if (size := len(queue["name"].encode()) + 90) <= room:
+            kept.append(queue)
+            room -= size
+    return {
+        "queues": kept,
+        "queues_left_out": len(queues) - len(kept),
+        "delayed": sum(each.delayed for each in figures.values()) if figures else None,
+        "failed": sum(each.failed for each in figures.values()) if figures else None,
+        "errors": {name: each for name, each in answers.items() if isinstance(each, str)},
+    }

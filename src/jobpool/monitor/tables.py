@@ -1,0 +1,143 @@
+"""A status in words and tables, for `status`, `top` and the log. Users' text is made printable."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from rich.cells import cell_len
+
+from jobpool.config import Count
+from jobpool.monitor.status import Status
+from jobpool.monitor.waits import PERCENTILES
+from jobpool.pool.processes import printable
+
+NONE = "-"
+WIDEST_PADDING = 48  # one long name must not push all other rows off the screen
+
+
+class Table(NamedTuple):
+    columns: Sequence[str]  # a leading ">" aligns one to the right
+    rows: Sequence[Sequence[str]]
+
+
+def duration(seconds: float | None, *, at_least: bool = False) -> str:
+    if seconds is None:
+        return NONE
+    if at_least:
+        return f">={duration(seconds)}"
+    for unit, length, part, part_length in (("d", 86400, "h", 3600), ("h", 3600, "m", 60)):
+        if seconds >= length:
+            return f"{seconds // length:.0f}{unit}{seconds % length // part_length:02.0f}{part}"
+    if seconds >= 60:
+        return f"{seconds // 60:.0f}m{int(seconds % 60):02}s"
+    return f"{seconds:.1f}s" if seconds >= 1 else f"{seconds * 1000:.{int(seconds < 0.01)}f}ms"
+
+
+def size(count: int | None) -> str:
+    if count is None:
+        return NONE
+    return f"{count / 2**30:.1f}GiB" if count >= 2**30 else f"{count / 2**20:.1f}MiB"
+
+
+def headline(status: Status) -> str:
+    name = " ".join(filter(None, (status["appname"] or "pool", status["environment"])))
+    phase = "paused" if status["paused"] and status["phase"] == "running" else status["phase"]
+    uptime = f", up {duration(status['uptime'])}" if status["uptime"] else ""
+    verdict = "healthy" if status["healthy"] else "UNHEALTHY"
+    return printable(f"{name}: {phase}, {verdict} (manager {status['pid']}{uptime})")
+
+
+def totals(status: Status) -> str:
+    memory = status["memory"]
+    text = f"memory {size(memory['used'])}, {size(memory['saved'])} saved by sharing"
+    if memory["unmeasured"]:
+        text += f" ({memory['unmeasured']} processes not measured)"
+    if status["failed"] is None:
+        return text
+    return f"{status['delayed']:,} delayed, {status['failed']:,} failed; {text}"
+
+
+def groups(listed: Sequence[dict[str, Any]]) -> Table:
+    return _table(
+        ("GROUP", "ENGINE", ">COUNT", ">READY", ">BUSY", ">DONE", ">FAILED", ">DEATHS"),
+        [
+            (
+                *(group["name"], group["engine"]),
+                f"{Count(group['min'], group['max'])}{' (by hand)' * group['scaled']}",
+                *(f"{group['ready']}/{group['wanted']}", group["busy"]),
+                *(group["jobs"]["succeeded"], group["jobs"]["failed"], group["deaths"]),
+            )
+            for group in listed
+        ],
+    )
+
+
+def queues(listed: Sequence[dict[str, Any]]) -> Table:
+    return _table(
+        ("QUEUE", ">WAITING", ">OLDEST", ">WAIT p50", ">p90", ">p99", "SERVED BY"),
+        [
+            (
+                *(queue["name"], queue["waiting"]),
+                duration(queue["oldest"], at_least=queue["lower_bound"]),
+                *(duration(queue["wait"][name]) for name in PERCENTILES),
+                "; ".join(queue["groups"]) or "no group",
+            )
+            for queue in listed
+        ],
+    )
+
+
+def workers(listed: Sequence[dict[str, Any]]) -> Table:
+    return _table(
+        (">PID", "GROUP", "STATE", ">MEMORY", ">JOBS", ">FOR", "JOB"),
+        [
+            (
+                *(str(worker["pid"]), worker["group"], _state(worker), size(worker["memory"])),
+                *(worker["jobs"], duration(worker["running_for"]), _job(worker)),
+            )
+            for worker in listed
+        ],
+    )
+
+
+def caption(worker: dict[str, Any]) -> str:
+    job = f" in {_job(worker)} for {duration(worker['running_for'])}" if worker["running"] else ""
+    return printable(f"worker {worker['pid']} of {worker['group']}: {_state(worker)}{job}")
+
+
+def as_text(status: Status) -> Iterator[str]:
+    yield headline(status)
+    yield from (f"problem: {printable(problem)}" for problem in status["problems"])
+    yield from (f"note: {printable(note)}" for note in status["notes"])
+    yield totals(status)
+    for table in (groups(status["groups"]), workers(status["workers"]), queues(status["queues"])):
+        if table.rows:
+            yield ""
+            yield from _aligned(table)
+    if status["queues_left_out"]:
+        yield f"and {status['queues_left_out']:,} shorter queues"
+
+
+def _state(worker: dict[str, Any]) -> str:
+    leaving = ", old release" if worker["old_release"] else ", draining" * worker["draining"]
+    return f"{worker['state']}{leaving}"
+
+
+def _job(worker: dict[str, Any]) -> str:
+    others = f" and {worker['running'] - 1} more" if worker["running"] > 1 else ""
+    return f"{worker['job']} ({worker['queue']}){others}" if worker["running"] else NONE
+
+
+def _table(columns: Sequence[str], rows: Sequence[Sequence[str | int]]) -> Table:
+    cells = [[printable(c) if isinstance(c, str) else f"{c:,}" for c in row] for row in rows]
+    return Table(columns, cells)
+
+
+def _aligned(table: Table) -> Iterator[str]:
+    rows = [[column.lstrip(">") for column in table.columns], *table.rows]
+    widths = [min(max(map(cell_len, cells)), WIDEST_PADDING) for cells in zip(*rows, strict=True)]
+    for row in rows:
+        padded = []
+        for column, width, cell in zip(table.columns, widths, row, strict=True):
+            padding = " " * (width - cell_len(cell))
+            padded.append(padding + cell if column.startswith(">") else cell + padding)
+        yield "  ".join(padded).rstrip()
