@@ -8,7 +8,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from jobpool.config import DEFAULT_NAMESPACE, default_redis, find_store
 from jobpool.queue.enqueuer import Enqueuer, checked_name, checked_queue
@@ -25,6 +25,14 @@ R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 Loader = Callable[[str | None], Mapping[str, int | str]]
 L = TypeVar("L", bound=Loader)
+
+
+class JobOptions(TypedDict, total=False):
+    name: str | None  # module.function
+    queue: str  # "default"
+    retries: int  # 0
+    timeout: Duration | None  # the group's
+    keep_result: Duration | None  # not at all
 
 
 class JobDecorator(Protocol):
@@ -65,29 +73,27 @@ class App:
     @overload
     def job(self, function: Callable[P, R], /) -> Job[P, R, R]: ...
     @overload
-    def job(
-        self,
-        /,
-        *,
-        name: str | None = None,
-        queue: str = "default",
-        retries: int = 0,
-        timeout: Duration | None = None,
-        keep_result: Duration | None = None,
-    ) -> JobDecorator: ...
+    def job(self, /, **options: Unpack[JobOptions]) -> JobDecorator: ...
     def job(self, function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         """Register a function as a job. Only registered jobs ever run."""
         if function is None:
             return lambda function: self._register(function, **options)
         return self._register(function, **options)
 
-    def cron(self, expression: str, *, tz: str = "UTC", **options: Any) -> JobDecorator:
+    def cron(
+        self, expression: str, *, tz: str = "UTC", **options: Unpack[JobOptions]
+    ) -> JobDecorator:
         """Register a job, with the options of `job`, that is also enqueued on a schedule."""
         from jobpool.queue.cron import Schedule  # most producers never need the calendar
 
+        if not isinstance(expression, str):
+            raise TypeError('@app.cron needs a schedule, as in @app.cron("0 3 * * *")')
+
         def register(function: Callable[..., Any]) -> Any:
+            if isinstance(function, Job) and options.keys() - {"queue"}:
+                raise TypeError(f"{function.name} has its options; a schedule can only add queue=")
             job = function if isinstance(function, Job) else self._register(function, **options)
-            self.schedules.append(Schedule(expression, tz, job.options()))
+            self.schedules.append(Schedule(expression, tz, job.options(queue=options.get("queue"))))
             return job
 
         return register
@@ -161,10 +167,12 @@ class App:
     ) -> AnyJob:
         if not callable(function):
             raise TypeError(f"@app.job takes keywords, such as queue={function!r}")
+        if isinstance(function, Job):  # the same function under a second name
+            function = function.function
         name = checked_name(_full_name(function) if name is None else name, "a job's name")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"{name} is a generator, so calling it would run none of its code")
-        if name in self.jobs and _origin(self.jobs[name].function) != _origin(function):
+        if name in self.jobs and not _is_same(self.jobs[name].function, function):
             raise ValueError(f"two jobs are named {name!r}; give one of them another name=")
         if type(retries) is not int or retries < 0:
             raise ValueError(f"retries must be a whole number from 0 up, not {retries!r}")
@@ -181,6 +189,8 @@ class App:
 
 
 def _full_name(function: Callable[..., Any]) -> str:
+    if not hasattr(function, "__name__"):
+        raise TypeError(f"{function!r} has no name of its own; give the job a name=")
     module = function.__module__
     if module == "__main__":  # named as it is when the same file is imported
         main = sys.modules[module]
@@ -188,9 +198,10 @@ def _full_name(function: Callable[..., Any]) -> str:
     return f"{module}.{function.__name__}"
 
 
-def _origin(function: Callable[..., Any]) -> object:
-    """Equal for one definition that is run twice, as when a module is reloaded."""
-    return getattr(inspect.unwrap(function), "__code__", function)
+def _is_same(old: Callable[..., Any], new: Callable[..., Any]) -> bool:
+    """True of a function whose module was reloaded, but not of two that one factory made."""
+    first, second = (getattr(inspect.unwrap(f), "__code__", None) for f in (old, new))
+    return old is new or bool(first and first == second and "<locals>" not in first.co_qualname)
 
 
 def _any_call(args: object, kwargs: object) -> None:

@@ -16,20 +16,26 @@ class Schedule:
     def __init__(self, expression: str, tz: str, job: Enqueuer[..., Any]) -> None:
         try:
             self.zone = ZoneInfo(tz)
-            CronSim(expression, datetime.now(self.zone))
-        except ZoneInfoNotFoundError:
+        except (ZoneInfoNotFoundError, ValueError, OSError):
             raise ValueError(f"{job.name}: no time zone {tz!r}; try 'Europe/Berlin'") from None
+        try:
+            parsed = CronSim(expression, datetime.now(self.zone))
         except CronSimError as error:
             raise ValueError(f"{job.name}: {expression!r} is no cron expression: {error}") from None
         job.check_call((), {})
-        self.expression, self.job = expression, job
+        # cronsim minds daylight saving only with five fields, and takes only `*` for every hour.
+        minute, hour, *days = expression.split()[-5:]
+        self._minutes = " ".join([minute, "*" if len(parsed.hours) == 24 else hour, *days])
+        self._seconds = sorted(parsed.seconds)
+        self.job = job
         # A changed schedule starts afresh: ticks that it would have had earlier were never missed.
         self.key = f"{job.name} {expression} {tz}"
 
     def next_tick(self, after: float) -> float:
-        for tick in CronSim(self.expression, datetime.fromtimestamp(after, self.zone)):
-            if tick.timestamp() > after:  # in the hour that autumn repeats, it may not be
-                return tick.timestamp()
+        for minute in CronSim(self._minutes, datetime.fromtimestamp(after - 60, self.zone)):
+            for second in self._seconds:
+                if (tick := minute.timestamp() + second) > after:
+                    return tick
         return float("inf")
 
     def fire(self, store: Store, last: bytes) -> bool:

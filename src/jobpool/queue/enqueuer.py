@@ -77,7 +77,7 @@ class Enqueuer(Generic[P, R]):
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
         run = payload.new_run()
         job = self.write(args, kwargs, run, self.id)
-        holders = self._send([job, self.id, run] if self.id else [job], with_ids=bool(self.id))
+        holders = self._send([job, self.id, run] if self.id else [job], bool(self.id))
         if holders:
             run = holders[0].decode()
         return Handle(self.id or run, run, not holders, self.store(), bool(self.keep_result))
@@ -108,7 +108,7 @@ class Enqueuer(Generic[P, R]):
             nonlocal batch, size, added
             sending, batch, size = batch, [], 0
             if sending:
-                added += len(sending) // width - len(self._send(sending, with_ids=bool(id)))
+                added += len(sending) // width - len(self._send(sending, bool(id), added))
 
         try:
             for number, call in enumerate(calls):
@@ -132,10 +132,12 @@ class Enqueuer(Generic[P, R]):
         self.check_call(args, kwargs)
         return payload.write(self.name, args, kwargs, payload.Meta(run, id, self.keep_result, at=0))
 
-    def _send(self, jobs: list[Argument], *, with_ids: bool) -> list[bytes]:
+    def _send(self, jobs: list[Argument], with_ids: bool, before: int = 0) -> list[bytes]:
+        """Returns the runs that hold the ids of those left out."""
+        at = self.at and self.at + before  # a microsecond for each earlier job keeps the order
         try:
             holders: list[bytes] = self.store().run(
-                scripts.ENQUEUE, self.queue, self.delay, self.at, int(with_ids), *jobs
+                scripts.ENQUEUE, self.queue, self.delay, at, int(with_ids), *jobs
             )
         except RedisUnavailable as error:
             raise type(error)(f"the enqueue of {self.name} was not confirmed. {error}") from None

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import select
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import msgspec
 
-from jobpool.queue.errors import Duration, JobFailed, RedisUnavailable, seconds
+from jobpool.queue.errors import Duration, JobFailed, RedisUnavailable, RedisUnusable, seconds
 
 if TYPE_CHECKING:
     from jobpool.queue.link import Link
@@ -17,8 +20,9 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", covariant=True)
 
-# Each wait ends well within the socket's timeout, so a silent server is told from a slow job.
-LONGEST_WAIT = 2.0
+# A look that is not answered so long after its end tells a silent server from a slow job.
+LONGEST_WAIT, SILENCE = 10.0, 2.0
+POLL = 0.05
 
 
 @dataclass(slots=True)
@@ -34,59 +38,88 @@ class Handle(Generic[R]):
 
     def result(self, timeout: Duration | None = None) -> R:
         """Wait for the job's return value. Raises JobFailed, or TimeoutError after `timeout`."""
-        deadline = self._deadline(timeout)
-        stored = self._store.call("LINDEX", self._store.prefix + self._key, 0)
-        while stored is None:
-            wait = self._next_wait(deadline)
-            stored = self._store.borrow(lambda link, wait: self._read(self._ask(link, wait)), wait)
-        return _unpack(stored)  # type: ignore[no-any-return]
+        for wait in (vigil := _Vigil(self, timeout)):
+            with vigil.through_outages():
+                if stored := self._store.borrow(vigil.look, wait):
+                    return cast(R, _unpack(stored))
+            time.sleep(vigil.pause)
+        raise vigil.timed_out()
 
     async def aresult(self, timeout: Duration | None = None) -> R:
-        """As `result`. The wait is the event loop's own, so any number can go on at once."""
+        """As `result`. The wait is the event loop's own, and takes a connection but no thread."""
         import asyncio  # slow to import, and the caller has done so already
 
-        deadline = self._deadline(timeout)
         loop, link = asyncio.get_running_loop(), self._store.link()
-        try:
-            stored = await asyncio.to_thread(link.call, "LINDEX", link.prefix + self._key, 0)
-            while stored is None:
-                answered = asyncio.Event()
-                socket = self._ask(link, self._next_wait(deadline)).fileno()
-                loop.add_reader(socket, answered.set)
-                try:
-                    await asyncio.wait_for(answered.wait(), 2 * LONGEST_WAIT)
-                except TimeoutError:
-                    raise RedisUnavailable("Redis went silent while a result was awaited") from None
-                finally:
-                    loop.remove_reader(socket)
-                stored = self._read(link)
-        finally:
-            link.close()
-        return _unpack(stored)  # type: ignore[no-any-return]
+        with contextlib.closing(link):
+            for wait in (vigil := _Vigil(self, timeout)):
+                with vigil.through_outages():
+                    await asyncio.to_thread(vigil.ask, link, wait)  # it may have to connect
+                    answered, socket = asyncio.Event(), link.fileno()
+                    loop.add_reader(socket, answered.set)
+                    alarm = loop.call_later(wait + SILENCE, answered.set)
+                    try:
+                        await answered.wait()
+                    finally:
+                        alarm.cancel()
+                        loop.remove_reader(socket)
+                    if stored := vigil.hear(link, 0):
+                        return cast(R, _unpack(stored))
+                await asyncio.sleep(vigil.pause)
+        raise vigil.timed_out()
 
-    @property
-    def _key(self) -> str:
-        return f"jobpool:result:{self.run}"
 
-    def _ask(self, link: Link, wait: float) -> Link:
-        link.send(link.watch(self._key, wait))
-        return link
+class _Vigil:
+    """One wait for a result, as a series of looks that each block in Redis for a while."""
 
-    def _read(self, link: Link) -> bytes | None:
-        return link.read()  # type: ignore[no-any-return]
-
-    def _deadline(self, timeout: Duration | None) -> float:
-        if not self._keeps_result:
+    def __init__(self, handle: Handle[Any], timeout: Duration | None) -> None:
+        if not handle._keeps_result:
             raise ValueError("this job keeps no result; give @app.job a keep_result")
-        return math.inf if timeout is None else time.monotonic() + seconds(timeout, "timeout")
+        self._id, self._key = handle.id, f"jobpool:result:{handle.run}"
+        patience = math.inf if timeout is None else seconds(timeout, "timeout")
+        self._deadline = time.monotonic() + patience
+        self._outage: RedisUnavailable | None = None
+        self._blocks = False
+        self.pause = 0.0  # before the next look
 
-    def _next_wait(self, deadline: float) -> float:
-        left = deadline - time.monotonic()
-        if left <= 0:
-            raise TimeoutError(f"job {self.id} has not finished, or its result has expired")
-        return min(
-            max(left, 0.002), LONGEST_WAIT
-        )  # Redis reads a wait that rounds to 0 as for ever
+    def __iter__(self) -> Iterator[float]:
+        """How long each look may block. The first does not, and is made whatever the timeout."""
+        yield 0
+        while (left := self._deadline - time.monotonic()) > 0:
+            yield min(max(left, 0.002), LONGEST_WAIT)  # Redis takes next to 0 as for ever
+
+    def look(self, link: Link, wait: float) -> bytes | None:
+        self.ask(link, wait)
+        return self.hear(link, wait + SILENCE)
+
+    def ask(self, link: Link, wait: float) -> None:
+        self._blocks = wait > 0
+        block = [link.watch(self._key, wait)] if self._blocks else []
+        link.send(*block, ("LINDEX", link.prefix + self._key, 0))
+
+    def hear(self, link: Link, patience: float) -> bytes | None:
+        poller = select.poll()
+        poller.register(link.fileno(), select.POLLIN)
+        if not poller.poll(patience * 1000):
+            link.close()
+            raise RedisUnavailable("Redis has gone silent")
+        # A full Redis lets nobody block, but still answers the plain look that follows.
+        refused = self._blocks and isinstance(link.read(refusable=True), Exception)
+        self.pause, self._outage = POLL if refused else 0, None
+        return cast(bytes | None, link.read())
+
+    @contextlib.contextmanager
+    def through_outages(self) -> Iterator[None]:
+        try:
+            yield
+        except RedisUnusable:
+            raise
+        except RedisUnavailable as error:
+            self.pause, self._outage = POLL, error
+
+    def timed_out(self) -> TimeoutError:
+        if self._outage:
+            return TimeoutError(f"no word of job {self._id}. {self._outage}")
+        return TimeoutError(f"job {self._id} has not finished, or its result has expired")
 
 
 def _unpack(stored: bytes) -> Any:

@@ -34,7 +34,7 @@ class Job(Generic[P, C, R]):
     ) -> None:
         functools.update_wrapper(self, function)
         self.function, self.name, self.queue = function, name, queue
-        self.retries, self.timeout = retries, timeout
+        self.retries, self.timeout, self.keep_result = retries, timeout, keep_result
         self.is_async = inspect.iscoroutinefunction(function)
         # A decorator may supply arguments, so the signature is not that of the function within.
         self._signature = inspect.signature(function, follow_wrapped=False)
@@ -52,6 +52,10 @@ class Job(Generic[P, C, R]):
 
     def __repr__(self) -> str:
         return f"<Job {self.name} on {self.queue}>"
+
+    def __reduce__(self) -> str:
+        """Pickled by name, as the function would be, so that a process pool can call it."""
+        return self.function.__qualname__
 
     def _check_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """A call that cannot work fails in the caller, not later in a worker."""

@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import os
-import sys
+from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from importlib import import_module
 
 from jobpool.engines.native.attempt import Attempts, Task
 from jobpool.engines.native.ledger import CUT_SHORT, DONE
@@ -31,6 +32,8 @@ class Coroutines:
         os.set_blocking(self._bell, False)
         os.set_blocking(self._bell_pull, False)
         self._watching = False
+        uses_django = attempts.close_old_connections is not None
+        self._connections = _own_django_connections if uses_django else contextlib.nullcontext
 
     @cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
@@ -131,24 +134,30 @@ class Coroutines:
             loop.call_soon_threadsafe(lambda: run.interrupter and me and me.cancel())
 
         args, kwargs = task.payload.arguments()
-        value, attempts = None, self.attempts
+        value, attempts = None, self.attempts  # None stays if a hook swallows the job's exception
         try:
-            await self._close_old_connections()
-            with attempts.around(task) if attempts.hooks else contextlib.nullcontext():
-                try:
-                    run.interrupter = interrupt
-                    value = await task.job.function(*args, **kwargs)
-                except asyncio.CancelledError as cancelled:
-                    raise (run.cut_short or cancelled).with_traceback(
-                        cancelled.__traceback__
-                    ) from None
-                finally:
-                    run.interrupter = None
-                    await self._close_old_connections()
+            async with self._connections():
+                with attempts.around(task) if attempts.hooks else contextlib.nullcontext():
+                    try:
+                        run.interrupter = interrupt
+                        value = await task.job.function(*args, **kwargs)
+                    except asyncio.CancelledError as cancelled:
+                        cause = run.cut_short or cancelled
+                        raise cause.with_traceback(cancelled.__traceback__) from None
+                    finally:
+                        run.interrupter = None
         except BaseException as error:
             return attempts.raised(task, run, error)
         return attempts.returned(task, run, value)
 
-    async def _close_old_connections(self) -> None:
-        if close := self.attempts.close_old_connections:  # in the thread where Django's ORM runs
-            await sys.modules["asgiref.sync"].sync_to_async(close)()
+
+@contextlib.asynccontextmanager
+async def _own_django_connections() -> AsyncIterator[None]:
+    """A thread for the job's ORM calls, as Django gives a request. In the shared one, the end of
+    one job would close the connection under another's cursor."""
+    sync, db = import_module("asgiref.sync"), import_module("django.db")
+    async with sync.ThreadSensitiveContext():
+        try:
+            yield
+        finally:
+            await sync.sync_to_async(db.connections.close_all)()

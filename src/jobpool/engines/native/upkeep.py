@@ -8,27 +8,40 @@ from jobpool.engines.native.watch import LOOK, POLL
 from jobpool.pool.engine import Chore
 from jobpool.pool.housekeeper.desk import Desk
 from jobpool.pool.log import log
+from jobpool.pool.messages import Briefing
 from jobpool.queue import cron, scripts
 from jobpool.queue.app import App
 from jobpool.queue.errors import RedisUnavailable
+from jobpool.queue.failed import FailedList
+from jobpool.queue.sweep import Sweep
+
+MISDIRECTED = -1  # from promote.lua
+SWEEP_EVERY, LONGEST_REST = 5.0, 300.0
+SWEEP_SHARE = 0.02  # of the time, however many ids there are
+
+
+def _in_office(briefing: Briefing) -> bool:
+    return briefing.current and not briefing.leaving
 
 
 class Upkeep:
     def __init__(self, app: App) -> None:
         self.app, self.store = app, app.store()
+        self._failed, self._sweep = FailedList(self.store), Sweep(self.store)
         self._alarm = self.store.link()
         self._listening_since: float | None = None
 
     def chores(self) -> list[Chore]:
-        chores = [
-            self.releasing_delayed_jobs,
-            *([self.firing_cron_jobs] if self.app.schedules else []),
-        ]
+        chores = [self.releasing_delayed_jobs, self.dropping_old_failures, self.sweeping]
+        if self.app.schedules:
+            chores.append(self.firing_cron_jobs)
         return [as_store_trouble(chore) for chore in chores]
 
     def releasing_delayed_jobs(self, desk: Desk) -> None:
         wait = self.store.run(scripts.PROMOTE)
-        if wait != 0:
+        if wait == MISDIRECTED:
+            self._failed.admit_misdirected()
+        elif wait != 0:
             try:
                 self._sleep_until_alarm(1.0 if wait is None else min(wait / 1e6, 1.0))
             except RedisUnavailable:  # also from a full Redis, which lets nobody block
@@ -36,12 +49,31 @@ class Upkeep:
                 time.sleep(POLL)
 
     def firing_cron_jobs(self, desk: Desk) -> None:
-        burst = desk.generation.behaviour.burst
-        desk.wait_for(lambda briefing: briefing.current and not briefing.leaving and not burst)
+        desk.wait_for(lambda briefing: _in_office(briefing) and not desk.generation.behaviour.burst)
         wait, lapsed = cron.fire_due(self.store, self.app.schedules)
         for name in lapsed:
             log.warning("a tick of %s lapses, as its last run has not ended", name)
         time.sleep(min(wait, 5))
+
+    def dropping_old_failures(self, desk: Desk) -> None:
+        # Not before the takeover: a release that never serves must change nothing.
+        desk.wait_for(
+            lambda briefing: _in_office(briefing) and briefing.config.settings.keep_failed
+        )
+        age = desk.briefing.config.settings.keep_failed
+        if age and not self._failed.expire(age):
+            time.sleep(1)
+
+    def sweeping(self, desk: Desk) -> None:
+        desk.wait_for(_in_office)
+        time.sleep(SWEEP_EVERY)
+        began = time.monotonic()
+        self._sweep.forget_deleted_queues()
+        self._sweep.forget_schedules({schedule.key for schedule in self.app.schedules})
+        if freed := self._sweep.free_orphaned_ids():
+            log.warning("freed %d unique id(s) whose jobs no longer exist", freed)
+        else:
+            time.sleep(min((time.monotonic() - began) / SWEEP_SHARE, LONGEST_REST))
 
     def _sleep_until_alarm(self, seconds: float) -> None:
         """Timed here, since Redis ends a blocked command only to a tenth of a second."""

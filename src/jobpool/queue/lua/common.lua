@@ -17,6 +17,12 @@ local function pass_when_full() call('DEL', own .. 'nothing') end
 -- Payloads come with their last field, the due time, left open, so that Redis's clock fills it.
 local function close(payload, due) return payload .. whole(due) .. '}}' end
 
+-- False if something that is no list has the queue's key.
+local function append(queue, payload)
+  redis.pcall('SADD', prefix .. 'queues', queue)
+  return type(redis.pcall('RPUSH', prefix .. 'queue:' .. queue, payload)) == 'number'
+end
+
 local function schedule(queue, payload, due)
   local first = call('ZRANGE', own .. 'delayed', 0, 0, 'WITHSCORES')[2]
   call('ZADD', own .. 'delayed', whole(due), queue .. '\0' .. close(payload, due))

@@ -7,9 +7,10 @@ local holders = {}
 call('SADD', prefix .. 'queues', queue) -- the first write, which a full Redis refuses
 
 if with_ids or due > now then
-  for i = 6, #ARGV, with_ids and 3 or 1 do
+  local width = with_ids and 3 or 1
+  for i = 6, #ARGV, width do
     -- A microsecond apart, delayed jobs keep their order.
-    local own_due = due > now and due + i - 6 or now
+    local own_due = due > now and due + (i - 6) / width or now
     local holder = push(queue, ARGV[i], own_due, with_ids and ARGV[i + 1] or '', ARGV[i + 2])
     if holder then holders[#holders + 1] = holder end
   end

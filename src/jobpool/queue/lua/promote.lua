@@ -1,11 +1,7 @@
--- Move due jobs to their queues. Returns the microseconds until the next is due, or nil.
+-- Move due jobs to their queues. Returns the microseconds until the next is due, or nil;
+-- or -1 if items that no queue takes wait for the caller to write their failure records.
 local BATCH = 500
 local delayed = own .. 'delayed'
-
-local function append(queue, payload)
-  redis.pcall('SADD', prefix .. 'queues', queue)
-  return type(redis.pcall('RPUSH', prefix .. 'queue:' .. queue, payload)) == 'number'
-end
 
 -- resque-scheduler and node-resque keep a list for each second, of jobs that name their queue.
 local function promote_resques()
@@ -34,9 +30,12 @@ for _, entry in ipairs(call('ZRANGEBYSCORE', delayed, '-inf', whole(now), 'LIMIT
     call('ZREM', delayed, entry)
   else
     call('ZADD', delayed, whole(now + 60000000), entry) -- a broken key must not hold up the rest
+    call('SET', own .. 'postponed', 1, 'EX', 120) -- its score is no longer its id's due time
   end
 end
 
-if promote_resques() then return 0 end
+local more = promote_resques()
+if call('EXISTS', own .. 'misdirected') == 1 then return -1 end
+if more then return 0 end
 local first = call('ZRANGE', delayed, 0, 0, 'WITHSCORES')[2]
 return first and math.max(0, first - now) or false

@@ -1,0 +1,88 @@
+"""For commands that work on Redis directly: the Redis and the jobs that the pool has, or would."""
+
+import contextlib
+import importlib.util
+import os
+import sys
+import traceback
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import click
+
+from jobpool.cli.common import ask
+from jobpool.config import DEFAULT_NAMESPACE, ConfigError, Settings, default_redis, redact
+from jobpool.config.places import embedded_dir
+from jobpool.daemon.embedded import EmbeddedServer
+from jobpool.daemon.options import Selection
+from jobpool.daemon.registry import NOT_RUNNING, find_pool
+from jobpool.engines.application import engines_in_use, import_app
+from jobpool.pool.control import Refused
+from jobpool.queue.app import App
+from jobpool.queue.store import Store
+
+
+class Target:
+    """A flag or a variable decides; then the running pool; then the file; then the app's code."""
+
+    def __init__(self, selection: Selection) -> None:
+        self.config = selection.read_config()
+        engines = engines_in_use(self.config)
+        if "native" not in [*engines, self.config.defaults.engine]:
+            raise Refused(f"this is for the native queue; use the tools of {engines[0]}", status=2)
+        self.pool = self._ask_pool(selection)
+
+    @cached_property
+    def app(self) -> App:
+        """An empty one where there is no app, as on a host that only has the command."""
+        config, settings = self.config, self.config.settings
+        if self.pool:
+            settings = replace(settings, redis=self.pool["redis"], namespace=self.pool["namespace"])
+        shared = {"CONFIG": config.path, "ENV": config.environment, "REDIS": settings.redis}
+        os.environ.update({f"JOBPOOL_{k}": str(value) for k, value in shared.items() if value})
+        try:
+            with contextlib.redirect_stdout(sys.stderr):  # what it prints is not our output
+                return import_app(replace(config, settings=settings), _stand_in(settings))
+        except (Exception, SystemExit) as error:
+            cause = "".join(traceback.format_exception_only(error)).strip()
+            status = 2 if isinstance(error, ConfigError) else 1
+            raise Refused(redact(f"cannot load the app: {cause}"), status) from None
+
+    @cached_property
+    def store(self) -> Store:
+        if self.pool:
+            return Store(self.pool["redis"], self.pool["namespace"])
+        url, namespace = self.config.settings.redis, self.config.settings.namespace
+        if url is None or namespace is None:
+            try:
+                url, namespace = url or self.app.redis, namespace or self.app.namespace
+            except Refused as refusal:  # a broken release must not hide its own failures
+                if url is None:
+                    raise Refused(f"{refusal}; name its Redis with --redis") from None
+                click.echo(f"jobpool: {refusal}; using the default namespace", err=True)
+        url = url or default_redis()
+        if directory := embedded_dir(url):
+            server = EmbeddedServer(directory)
+            click.get_current_context().call_on_close(server.leave)
+            server.start()
+        return Store(url, namespace or DEFAULT_NAMESPACE)
+
+    def _ask_pool(self, selection: Selection) -> dict[str, Any]:
+        settings = self.config.settings
+        try:
+            pool = ask(find_pool(selection), "store")
+        except Refused as refusal:
+            if refusal.status == NOT_RUNNING or settings.redis:
+                return {}
+            raise
+        url = selection.redis or os.environ.get("JOBPOOL_REDIS")
+        if url and (embedded_dir(url) or url) != (embedded_dir(pool["redis"]) or pool["redis"]):
+            return {}
+        return pool | {"namespace": os.environ.get("JOBPOOL_NAMESPACE") or pool["namespace"]}
+
+
+def _stand_in(settings: Settings) -> App | None:
+    sys.path.insert(0, os.getcwd())
+    unnamed = settings.app == Settings().app
+    return App() if unnamed and not importlib.util.find_spec(settings.app[0]) else None
