@@ -29,7 +29,7 @@ _MAX_DAYS = 3650
 _NUMBER = r"[0-9]{1,15}(?:\.[0-9]{1,15})?"
 _MODULE = r"[\w-]+(?:\.[\w-]+)*"
 _ATTRIBUTE = r":\w+(?:\.\w+)*"
-_REDIS_SCHEMES = ("redis", "rediss", "unix", "redis+sentinel")
+_REDIS_SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel")
 
 
 def _refuse(text: str, wanted: str) -> ConfigError:

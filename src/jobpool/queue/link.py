@@ -4,7 +4,9 @@ redis-py's client retries, pools and converts replies. Its bare connection does 
 which is what a queue needs, and takes half the time.
 """
 
+import re
 from collections.abc import Callable
+from ssl import SSLCertVerificationError
 from typing import Any
 
 import hiredis
@@ -18,7 +20,11 @@ Argument = bytes | str | int | float
 Command = tuple[Argument, ...]
 
 TROUBLE = (exceptions.RedisError, OSError)
-LASTING = (exceptions.AuthenticationError, exceptions.NoPermissionError)
+LASTING = (exceptions.AuthenticationError, exceptions.NoPermissionError, SSLCertVerificationError)
+# Lasting too, though redis-py has no class for them.
+LASTING_REFUSAL = re.compile(
+    "DB index is out of range|not allowed in cluster mode|user executing the script|ACL failure"
+)
 
 _pack: Callable[[Any], bytes] = hiredis.pack_command
 
@@ -47,6 +53,7 @@ class Link:
 
     def watch(self, key: str, timeout: float) -> Command:
         """A command that answers with a list's first item once it has one, and takes nothing."""
+        timeout = min(timeout, self._connection.socket_timeout / 2)  # or it would seem an outage
         return ("BLMOVE", self.prefix + key, self.prefix + key, "LEFT", "LEFT", timeout)
 
     def send(self, *commands: Command) -> None:
@@ -84,5 +91,13 @@ class Link:
     def _failure(self, error: Exception) -> RedisUnavailable:
         # Even after a mere refusal such as READONLY: the next connection looks for the master anew.
         self.close()
-        kind = RedisUnusable if isinstance(error, LASTING) else RedisUnavailable
+        kind = RedisUnusable if _is_lasting(error) else RedisUnavailable
         return kind(redact(f"Redis at {self._url}: {error}"))
+
+
+def _is_lasting(error: BaseException | None) -> bool:
+    while isinstance(error, exceptions.RedisError) and not isinstance(error, LASTING):
+        if LASTING_REFUSAL.search(str(error)):
+            return True
+        error = error.__cause__ or error.__context__  # redis-py wraps the socket's errors
+    return isinstance(error, LASTING)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import redis
 from redis.backoff import NoBackoff
@@ -15,52 +15,73 @@ from jobpool.config.places import embedded_dir, embedded_socket
 from jobpool.queue.errors import RedisUnusable
 from jobpool.queue.link import Argument, Link
 from jobpool.queue.scripts import Script
+from jobpool.queue.sentinel import Sentinels
 
 T = TypeVar("T")
 
 TIMEOUT = 5.0
+SHORTEST_TIMEOUT, LONGEST_TIMEOUT = 0.5, 3600.0  # to which a URL's own are held
 OLDEST_REDIS = (6, 2)
 SPARE_LINKS = 32
-LIMITS: dict[str, Any] = {
-    "socket_timeout": TIMEOUT,
-    "socket_connect_timeout": TIMEOUT,
+LIMITS: dict[str, Any] = {"socket_timeout": TIMEOUT, "socket_connect_timeout": TIMEOUT}
+# Whatever a URL asks for on other clients' behalf, replies are bytes in RESP2 and nothing is
+# retried: a command that is sent again may enqueue a job twice.
+WIRE: dict[str, Any] = {
+    "protocol": 2,
+    "decode_responses": False,
     "retry": Retry(NoBackoff(), 0),
+    "retry_on_timeout": False,
+    "retry_on_error": [],
+    "health_check_interval": 0,
 }
-# Replies are read as bytes in RESP2, whatever the URL asks for on other clients' behalf.
-WIRE: dict[str, Any] = {"protocol": 2, "decode_responses": False, "retry_on_timeout": False}
+OPTIONS_OF_POOLS = ("max_connections", "timeout")
 
 
 def connection_pool(url: str) -> redis.ConnectionPool:
     """redis-py's pool for any form that the `redis` setting takes."""
     if directory := embedded_dir(url):
-        path = str(embedded_socket(directory))
-        options: dict[str, Any] = {
-            "connection_class": redis.UnixDomainSocketConnection,
-            "path": path,
-        }
-        return redis.ConnectionPool(**LIMITS | options | WIRE)
+        url = f"unix://{quote(str(embedded_socket(directory)))}"
     try:
         if urlsplit(url).scheme.endswith("+sentinel"):
-            return _sentinel_pool(url)
-        return redis.ConnectionPool(**LIMITS | dict(parse_url(url)) | WIRE)
-    except ValueError as error:
-        raise ConfigError(redact(f"{url} is not a Redis URL: {error}")) from None
+            pool = _sentinel_pool(url)
+        else:
+            pool = redis.ConnectionPool(**_options(url))
+        pool.connection_class(
+            **pool.connection_kwargs
+        )  # refuses an unknown option, and opens nothing
+    except (ValueError, TypeError, redis.RedisError) as error:
+        raise ConfigError(f"{url} is not a Redis URL that can be used: {error}") from None
+    return pool
+
+
+def _options(url: str) -> dict[str, Any]:
+    options = {
+        name: value for name, value in parse_url(url).items() if name not in OPTIONS_OF_POOLS
+    }
+    if url.startswith("rediss:"):
+        # redis-py 5 would accept any host's certificate.
+        options.setdefault("ssl_check_hostname", options.get("ssl_cert_reqs") != "none")
+    for name in LIMITS.keys() & options.keys():
+        options[name] = min(max(SHORTEST_TIMEOUT, options[name]), LONGEST_TIMEOUT)
+    return LIMITS | options | WIRE
 
 
 def _sentinel_pool(url: str) -> redis.ConnectionPool:
     parts = urlsplit(url)
+    scheme = parts.scheme.removesuffix("+sentinel")
     credentials, at, hosts = parts.netloc.rpartition("@")
     service, _, db = parts.path.strip("/").partition("/")
     if not service:
-        raise ValueError("write redis+sentinel://host:port,host:port/service/db")
-    options = dict(parse_url(f"redis://{credentials}{at}master/{db}?{parts.query}"))
-    del options["host"]
-    asking = LIMITS | {"socket_timeout": 1.0, "socket_connect_timeout": 1.0, "protocol": 2}
-    for name in ("username", "password"):
-        asking[name] = options.pop(f"sentinel_{name}", None)
+        raise ValueError(f"write {parts.scheme}://host:port,host:port/service/db")
+    options = _options(f"{scheme}://{credentials}{at}/{db}?{parts.query}")
+    login = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
     addresses = [urlsplit(f"//{host}") for host in hosts.split(",")]
-    sentinel = redis.Sentinel([(str(a.hostname), a.port or 26379) for a in addresses], 0, asking)
-    return redis.SentinelConnectionPool(service, sentinel, **LIMITS | options | WIRE)
+    sentinels = Sentinels(
+        [(str(address.hostname), address.port or 26379) for address in addresses],
+        options | login | {"db": 0},
+    )
+    options.pop("connection_class", None)
+    return redis.SentinelConnectionPool(service, sentinels, ssl=scheme == "rediss", **options)
 
 
 class Store:
@@ -118,6 +139,8 @@ class Store:
             raise RedisUnusable(f"{where} is version {version}; jobpool needs 6.2 or later")
         if info.get("cluster_enabled") == "1":
             raise RedisUnusable(f"{where} is in cluster mode; use a single server or Sentinel")
+        if "sentinel_masters" in info:
+            raise RedisUnusable(f"{where} is a Sentinel; write redis+sentinel://host:port/service")
         policy = info.get("maxmemory_policy", "noeviction")
         if policy.startswith("allkeys"):
             return [f"{where} may evict jobs (maxmemory-policy {policy}); set it to noeviction"]
