@@ -1,23 +1,47 @@
 """`jobpool check`."""
 
 import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
 
 import click
 
 from jobpool.cli.common import selects_pool
+from jobpool.config import Config
 from jobpool.daemon.options import Selection
+from jobpool.pool.processes import printable
 
 
 @click.command()
 @selects_pool
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def check(selection: Selection, as_json: bool) -> None:
-    """Validate the config, and print what would run."""
+@click.option("--load", is_flag=True, help="Also import the app, reach Redis and look at queues.")
+def check(selection: Selection, as_json: bool, load: bool) -> None:
+    """Validate the config, and print what would run.
+
+    With --load it also names the queues that no group serves. It runs no job.
+    """
     config = selection.read_config()
-    config.require_workers()
+    if load:
+        from jobpool.cli.rehearsal import rehearse
+
+        config, found = rehearse(selection, config)
+    else:
+        config.require_workers()
+        found = {}
     if as_json:
-        groups = {name: {"min": c.min, "max": c.max} for name, c in config.counts.items()}
-        click.echo(json.dumps({"groups": groups}))
-        return
+        groups = {name: asdict(count) for name, count in config.counts.items()}
+        click.echo(json.dumps({"groups": groups} | found))
+    else:
+        click.echo("\n".join(map(printable, _report(config, found))))
+
+
+def _report(config: Config, found: dict[str, Any]) -> Iterator[str]:
     for name, count in config.counts.items():
-        click.echo(f"{count!s:>6}  {name}")
+        yield f"{count!s:>6}  {name}"
+    if found:
+        yield f"the app loads, with {len(found['jobs'])} job(s), and every engine reaches its store"
+        for queue in found["unserved"]:
+            jobs = f"; it is the queue of {', '.join(queue['jobs'])}" if queue["jobs"] else ""
+            yield f"no group serves {queue['name']} ({queue['waiting']:,} waiting){jobs}"

@@ -16,6 +16,7 @@ from jobpool.pool.control import Refused
 COMMANDS = {
     "check": "check:check",
     "status": "watch:status",
+    "top": "watch:top",
     "health": "watch:health",
     "stacks": "watch:stacks",
     "scale": "steer:scale",
@@ -26,6 +27,7 @@ COMMANDS = {
     "stop": "deploy:stop",
     "enqueue": "enqueue:enqueue",
     "failed": "failed:failed",
+    "completion": "completion:completion",
 }
 
 

@@ -38,6 +38,29 @@ def status(selection: Selection, as_json: bool) -> None:
 
 @click.command()
 @selects_pool
+@click.option(
+    "-n",
+    "--interval",
+    type=click.FloatRange(0.2, 3600),
+    default=1.0,
+    metavar="SECONDS",
+    help="Time between updates.  [default: 1]",
+)
+def top(selection: Selection, interval: float) -> None:
+    """Show the status live, with graphs; q quits.
+
+    The jobs that have run longest and the queues that have waited longest come first.
+    """
+    from jobpool.monitor.top import watch
+
+    run_dir = find_pool(selection)
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise Refused("top needs a terminal; use `jobpool status`", status=2)
+    watch(_observer(run_dir, memory_budget=0.15), interval)
+
+
+@click.command()
+@selects_pool
 @click.option("--live", is_flag=True, help="Only ask whether the manager is alive and answers.")
 def health(selection: Selection, live: bool) -> None:
     """Exit with 0 if the pool is well, else with 1 and the reason.
@@ -60,7 +83,8 @@ def stacks(selection: Selection, pids: tuple[int, ...]) -> None:
 
     With PIDs, only those workers'. Their jobs go on.
     """
-    from jobpool.monitor.status import living, worker_of
+    from jobpool.monitor.rows import living
+    from jobpool.monitor.status import worker_of
     from jobpool.monitor.tables import caption
 
     board = Scoreboard(find_pool(selection))

@@ -2,11 +2,11 @@
 
 import math
 import time
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from jobpool.config import Count, QueueList
 from jobpool.monitor.autoscale import Level, Load, decide
+from jobpool.monitor.rows import by_group
 from jobpool.pool.engine import Figures, Steward
 from jobpool.pool.housekeeper.desk import Desk
 from jobpool.pool.log import log
@@ -23,9 +23,7 @@ class Autoscaler:
         briefing, now = desk.briefing, time.monotonic()
         in_charge = briefing.current and not briefing.leaving
         ranged = {g: c for g, c in briefing.counts.items() if in_charge and c.min < c.max}
-        rows = defaultdict(list)
-        for row in desk.generation.board.all_rows() if ranged else ():
-            rows[row.text("group")].append(row)
+        rows = by_group(desk.generation.board.all_rows() if ranged else ())
 
         self._levels = {g: self._levels.get(g, Level(briefing.wanted[g], now)) for g in ranged}
         for group, count in ranged.items():

@@ -1,8 +1,9 @@
 """A status and the scoreboard's counts, in Prometheus's format."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
+from typing import Any
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import (
@@ -13,13 +14,14 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from jobpool.monitor.rows import by_group
 from jobpool.monitor.status import Status
 from jobpool.pool.processes import printable
 from jobpool.pool.row import BUCKETS, Ending, Row, State
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-Samples = Mapping[tuple[str, ...], float | None]
+Samples = Mapping[Any, float | None]  # by a tuple of label values
 
 
 def render(status: Status, rows: Sequence[Row]) -> bytes:
@@ -70,9 +72,7 @@ def _of_groups(status: Status) -> Iterator[Metric]:
 
 
 def _of_jobs(rows: Sequence[Row]) -> Iterator[Metric]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[row.text("group")].append(row)
+    groups = by_group(rows)
     endings: Samples = {
         (name, ending.name.lower()): sum(row.endings[ending] for row in own)
         for name, own in groups.items()

@@ -2,12 +2,13 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from jobpool.config import QueueList, redact
 from jobpool.monitor import health, memory, waits
 from jobpool.monitor.description import Description
+from jobpool.monitor.rows import by_group, living
 from jobpool.pool.row import Ending, Row, State
 from jobpool.pool.scoreboard import JOB, LIFE, Scoreboard
 from jobpool.pool.worker.runs import queue_code
@@ -38,9 +39,15 @@ def status_of(description: Description, board: Scoreboard, meter: memory.Meter) 
     }
 
 
-def living(board: Scoreboard) -> list[Row]:
-    rows = [row for row in board.rows() if board.alive(row)]
-    return sorted(rows, key=lambda row: (row.group, row.pid))
+def served_by(
+    groups: Mapping[str, Mapping[str, Any]], listed: Sequence[str]
+) -> defaultdict[tuple[str, str], list[str]]:
+    """The groups that may have workers, by engine and queue. Globs find only `listed` ones."""
+    served = defaultdict(list)
+    for name, group in groups.items():
+        for queue in QueueList.parse(name).expand(listed) if group["max"] else ():
+            served[group["engine"], queue].append(name)
+    return served
 
 
 def _workers_and_memory(
@@ -84,13 +91,12 @@ def _groups(
     description: Description, workers: Sequence[dict[str, Any]], rows: Sequence[Row]
 ) -> list[dict[str, Any]]:
     busy = Counter(worker["group"] for worker in workers if worker["running"])
-    endings = defaultdict(list)
-    for row in rows:
-        endings[row.text("group")].append(row.endings)
+    own = by_group(rows)
     return [
         {"name": name, "busy": busy[name]}
         | {key: group[key] for key in _OF_A_GROUP}
-        | {"jobs": {e.name.lower(): sum(each[e] for each in endings[name]) for e in Ending}}
+        | {"jobs": {e.name.lower(): sum(row.endings[e] for row in own[name]) for e in Ending}}
+        | {"waited": sum(row.wait_total for row in own[name])}
         for name, group in description["groups"].items()
     ]
 
@@ -98,18 +104,20 @@ def _groups(
 def _queues(
     description: Description, queues: Sequence[dict[str, Any]], board: Scoreboard
 ) -> list[dict[str, Any]]:
-    served_by = defaultdict(list)
-    listed = [queue["name"] for queue in queues if queue.get("listed", True)]
-    for name, group in description["groups"].items():
-        for queue in QueueList.parse(name).expand(listed) if group["max"] else ():
-            served_by[group["engine"], queue].append(name)
+    served = served_by(description["groups"], [q["name"] for q in queues if q["listed"]])
     recent = waits.recent_waits(board.all_rows(), time.monotonic() - waits.WINDOW)
     return [
         {key: queue[key] for key in ("name", "engine", "waiting", "oldest", "lower_bound")}
-        | {"wait": waits.percentiles(recent.get(queue_code(queue["name"]), ()))}
-        | {"groups": served_by[queue["engine"], queue["name"]]}
+        | {"wait": _wait(recent.get(queue_code(queue["name"]), ()), queue["waits"])}
+        | {"groups": served[queue["engine"], queue["name"]]}
         for queue in sorted(queues, key=lambda queue: queue["name"])
     ]
+
+
+def _wait(measured: Sequence[float], lower_bounds: dict[str, float] | None) -> dict[str, Any]:
+    if lower_bounds and not measured:
+        return lower_bounds | {"lower_bound": True}
+    return waits.percentiles(measured) | {"lower_bound": False}
 
 
 def _notes(description: Description, queues: Sequence[dict[str, Any]]) -> Iterator[str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from jobpool.config import redact
 from jobpool.monitor.autoscaler import Autoscaler
+from jobpool.monitor.waits import percentiles
 from jobpool.pool.engine import Figures, StoreAway
 from jobpool.pool.housekeeper.desk import Desk
 from jobpool.pool.messages import Survey
@@ -15,7 +16,7 @@ from jobpool.pool.messages import Survey
 PERIOD, PERIOD_WITH_RANGES = 2.0, 0.25
 SHORTEST_GAP = 0.1  # however many ask
 PATIENCE = 0.7  # with the gap, less than the manager waits for a survey
-ROOM = 150_000  # bytes of a datagram
+ROOM, QUEUE_SIZE = 150_000, 100  # bytes of a datagram, and of a queue in it besides its name
 
 
 class Lookout:
@@ -84,11 +85,12 @@ class Surveys:
 def summarise(answers: Mapping[str, Figures | str]) -> dict[str, Any]:
     """All engines' figures in one datagram. If that is too small, the shortest queues are cut."""
     figures = {name: each for name, each in answers.items() if isinstance(each, Figures)}
-    queues = [vars(q) | {"engine": name} for name, each in figures.items() for q in each.queues]
+    queues = [(engine, queue) for engine, each in figures.items() for queue in each.queues]
     kept, room = [], ROOM
-    for queue in sorted(queues, key=lambda queue: -queue["waiting"]):
-        if (size := len(queue["name"].encode()) + 90) <= room:
-            kept.append(queue)
+    for engine, queue in sorted(queues, key=lambda pair: -pair[1].waiting):
+        if (size := len(queue.name.encode()) + QUEUE_SIZE) <= room:
+            waits = percentiles(each) if (each := getattr(queue, "waits", None)) else None
+            kept.append({"listed": True} | vars(queue) | {"engine": engine, "waits": waits})
             room -= size
     return {
         "queues": kept,

@@ -78,7 +78,10 @@ def queues(listed: Sequence[dict[str, Any]]) -> Table:
             (
                 *(queue["name"], queue["waiting"]),
                 duration(queue["oldest"], at_least=queue["lower_bound"]),
-                *(duration(queue["wait"][name]) for name in PERCENTILES),
+                *(
+                    duration(queue["wait"][name], at_least=queue["wait"]["lower_bound"])
+                    for name in PERCENTILES
+                ),
                 "; ".join(queue["groups"]) or "no group",
             )
             for queue in listed

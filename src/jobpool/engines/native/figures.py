@@ -1,24 +1,74 @@
 """The native queues' lengths and ages, for status, metrics and autoscaling."""
 
-from collections.abc import Sequence
+import re
+import time
+from collections.abc import Iterator, Sequence
 
 from jobpool.config import QueueList
+from jobpool.engines.native.sightings import Sightings
 from jobpool.pool.engine import Figures, QueueFigures
-from jobpool.queue.store import Store, known_queues
+from jobpool.queue.link import Link
+from jobpool.queue.scripts import script
+from jobpool.queue.store import Store
+
+FIGURES = script("figures")
+QUEUES_A_CALL = 500  # Redis does nothing else while a script runs
+FIRST_SEARCH = 0.2  # seconds; later surveys take one step each
+RECENT = 300.0
 
 
 class Surveyor:
     def __init__(self, store: Store) -> None:
         self.store = store
+        self._sightings: dict[bytes, Sightings] = {}  # of queues with jobs from other producers
+        self._found: set[bytes] = set()
+        self._cursor, self._search_for = b"0", FIRST_SEARCH
 
     def figures(self, groups: Sequence[str]) -> Figures:
-        store, known = self.store, self.store.borrow(known_queues)
-        names = sorted(known.union(*(QueueList.parse(group).expand(known) for group in groups)))
+        return self.store.borrow(self._survey, groups)
+
+    def _survey(self, link: Link, groups: Sequence[str]) -> Figures:
+        listed = set(link.call("SMEMBERS", f"{link.prefix}queues"))
+        named = {name.encode() for group in groups for name in QueueList.parse(group).expand(())}
+        names = sorted(listed | named | self._found | self._search(link))
+        queues = dict(zip(names, self._measure(link, names), strict=True))
+        for name in queues.keys() - listed:
+            queues[name].listed = False
+        self._found = {name for name, queue in queues.items() if queue.waiting}
+        self._sightings = {name: seen for name, seen in self._sightings.items() if name in queues}
         return Figures(
-            [
-                QueueFigures(name, store.call("LLEN", f"{store.prefix}queue:{name}"))
-                for name in names
-            ],
-            delayed=store.call("ZCARD", f"{store.prefix}jobpool:delayed"),
-            failed=store.call("LLEN", f"{store.prefix}failed"),
+            list(queues.values()),
+            delayed=link.call("ZCARD", f"{link.prefix}jobpool:delayed"),
+            failed=link.call("LLEN", f"{link.prefix}failed"),
         )
+
+    def _search(self, link: Link) -> set[bytes]:
+        """For queues that a bare RPUSH has made, which no set lists."""
+        start = f"{link.prefix}queue:".encode()
+        pattern, found = re.sub(rb"[][*?\\]", rb"\\\g<0>", start) + b"*", set[bytes]()
+        deadline, self._search_for = time.monotonic() + self._search_for, 0
+        while True:
+            link.send(("SCAN", self._cursor, "MATCH", pattern, "COUNT", 500))
+            if isinstance(reply := link.read(refusable=True), Exception):
+                return found  # an ACL may withhold SCAN
+            self._cursor, keys = reply
+            found.update(key.removeprefix(start) for key in keys)
+            if self._cursor == b"0" or time.monotonic() > deadline:
+                return found
+
+    def _measure(self, link: Link, names: Sequence[bytes]) -> Iterator[QueueFigures]:
+        for at in range(0, len(names), QUEUES_A_CALL):
+            some = names[at : at + QUEUES_A_CALL]
+            micros, replies = link.run(FIGURES, *some)
+            for name, (length, taken, due, head) in zip(some, replies, strict=True):
+                queue = QueueFigures(name.decode(errors="backslashreplace"), length)
+                if due:
+                    queue.oldest = max(micros - due, 0) / 1e6
+                elif length:
+                    self._sightings.setdefault(name, Sightings())
+                if seen := self._sightings.get(name):
+                    seen.see(taken, length, head, micros / 1e6)
+                    queue.waits = seen.waits(since=micros / 1e6 - RECENT)
+                    if length and not due:
+                        queue.oldest, queue.lower_bound = seen.oldest, True
+                yield queue

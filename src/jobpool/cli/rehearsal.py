@@ -1,0 +1,93 @@
+"""`check --load`: the app and its stores as a pool would meet them, but with no worker forked."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from jobpool.config import Config, ConfigError, parse_counts
+from jobpool.config.places import embedded_dir
+from jobpool.daemon.embedded import EmbeddedServer
+from jobpool.daemon.loading import traceback_of
+from jobpool.daemon.options import Selection
+from jobpool.engines.application import preload
+from jobpool.monitor.status import served_by
+from jobpool.pool.control import Refused
+from jobpool.pool.engine import Application, QueueFigures, StoreAway
+from jobpool.pool.generation import Behaviour, Generation
+from jobpool.pool.housekeeper.desk import Desk
+from jobpool.pool.messages import Briefing
+from jobpool.pool.run_dir import RunDir
+from jobpool.pool.scoreboard import Scoreboard
+from jobpool.queue.app import App
+
+
+def rehearse(selection: Selection, config: Config) -> tuple[Config, dict[str, Any]]:
+    """Returns the config with a config loader's counts, and what was found."""
+    _start_if_embedded(config.settings.redis)  # first, since an app may enqueue as it is imported
+    with contextlib.redirect_stdout(sys.stderr):  # what the app prints is not our output
+        app, application, config = _load(selection, config)
+    if not config.settings.redis:
+        _start_if_embedded(app.store().url)
+    return config, {"jobs": sorted(app.jobs), "unserved": _unserved(app, application, config)}
+
+
+def _load(selection: Selection, config: Config) -> tuple[App, Application, Config]:
+    shared = {"CONFIG": config.path, "ENV": config.environment, "REDIS": selection.redis}
+    os.environ.update({f"JOBPOOL_{name}": str(value) for name, value in shared.items() if value})
+    try:
+        app, application = preload(config)
+        if app.loader:
+            config = replace(config, counts=parse_counts(app.loader[0](config.environment)))
+        else:
+            config.require_workers()
+    except ConfigError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise Refused(f"the app did not load:\n{traceback_of(error)}") from None
+    return app, application, config
+
+
+def _start_if_embedded(url: str | None) -> None:
+    if url and (directory := embedded_dir(url)):
+        server = EmbeddedServer(directory)
+        click.get_current_context().call_on_close(server.leave)
+        server.start()
+
+
+def _unserved(app: App, application: Application, config: Config) -> list[dict[str, Any]]:
+    """Queues that have jobs, or that the app's jobs would go to."""
+    queues = _survey(application, config)
+    jobs = defaultdict(list)
+    for job in app.jobs.values():
+        jobs["native", job.queue].append(job.name)
+        queues.setdefault(("native", job.queue), QueueFigures(job.queue, 0))
+    groups = {g: {"engine": config.group(g).engine, "max": c.max} for g, c in config.counts.items()}
+    served = served_by(groups, [q.name for q in queues.values() if getattr(q, "listed", True)])
+    return [
+        {"name": queue.name, "engine": key[0], "waiting": queue.waiting, "jobs": jobs[key]}
+        for key, queue in sorted(queues.items())
+        if not served[key] and (queue.waiting or jobs[key])
+    ]
+
+
+def _survey(application: Application, config: Config) -> dict[tuple[str, str], QueueFigures]:
+    """By engine and name. Stewards work from a housekeeper's desk, so they get an empty one."""
+    with tempfile.TemporaryDirectory() as scratch:
+        board = Scoreboard(RunDir(Path(scratch)), create=True)
+        generation = Generation("check", Behaviour(), application, board, services=(), http=None)
+        desk = Desk(generation, Briefing(config, config.counts, {}, False, False, 0))
+        try:
+            return {
+                (name, queue.name): queue
+                for name, engine in application.engines.items()
+                for queue in engine.steward(desk).figures(desk.groups_of(name)).queues
+            }
+        except StoreAway as error:
+            raise Refused(str(error)) from None
