@@ -1,8 +1,12 @@
 """A TCP proxy in front of a test's Redis, for the faults of a network."""
 
 import contextlib
+import selectors
 import socket
 import threading
+from collections import namedtuple
+
+Trap = namedtuple("Trap", "kind marker silently")
 
 
 class Proxy:
@@ -14,9 +18,9 @@ class Proxy:
         self.port = self._listener.getsockname()[1]
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.lost = []  # the markers of what it has dropped
-        self._traps = {"request": [], "reply": []}
-        self._sockets = set()
-        self._connected = True
+        self._traps = []
+        self._clients = set()
+        self._connected, self._closed = True, False
         self._lock = threading.Lock()
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -25,21 +29,22 @@ class Proxy:
 
     def __exit__(self, *_):
         self.disconnect()
-        _hang_up(self._listener)
+        self._closed = True
+        socket.create_connection(("127.0.0.1", self.port)).close()  # wakes the accepting thread
 
     def lose_request(self, marker):
         """Drop the next request that holds these bytes, and hang up on its sender."""
-        self._traps["request"].append(marker)
+        self._traps.append(Trap("request", marker, False))
 
     def lose_reply(self, marker, *, silently=False):
         """The same for a reply. If `silently`, the connection stays open and says no more."""
-        self._traps["reply"].append(_Silent(marker) if silently else marker)
+        self._traps.append(Trap("reply", marker, silently))
 
     def cut(self):
         """Hang up on every connection. New ones work."""
         with self._lock:
-            sockets, self._sockets = self._sockets, set()
-        _hang_up(*sockets)
+            for near in self._clients:
+                _hang_up(near)
 
     def disconnect(self):
         """Hang up on every connection, and on each new one until `reconnect`."""
@@ -50,47 +55,49 @@ class Proxy:
         self._connected = True
 
     def _accept(self):
-        with contextlib.suppress(OSError):
+        with self._listener:
             while True:
-                self._join(self._listener.accept()[0])
+                near, _ = self._listener.accept()
+                if self._closed:
+                    return near.close()
+                threading.Thread(target=self._serve, args=(near,), daemon=True).start()
 
-    def _join(self, near):
-        far = socket.socket()
-        with self._lock:
-            if not self._connected or far.connect_ex(("127.0.0.1", self.server.port)):
-                _hang_up(near, far)
-                return
-            self._sockets |= {near, far}
-        for source, sink, kind in ((near, far, "request"), (far, near, "reply")):
-            source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            threading.Thread(target=self._relay, args=(source, sink, kind), daemon=True).start()
+    def _serve(self, near):
+        with near, socket.socket() as far:
+            with self._lock:
+                self._clients.add(near)
+            with contextlib.suppress(OSError):
+                if self._connected:
+                    far.connect(("127.0.0.1", self.server.port))
+                    self._relay(near, far)
+            with self._lock:
+                self._clients.remove(near)
 
-    def _relay(self, source, sink, kind):
-        with contextlib.suppress(OSError):
-            while data := source.recv(1 << 16):
-                if (trap := self._spring(kind, data)) is not None:
-                    while isinstance(trap, _Silent) and source.recv(1 << 16):
+    def _relay(self, near, far):
+        with selectors.DefaultSelector() as selector:
+            for source, sink, kind in ((near, far, "request"), (far, near, "reply")):
+                source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                selector.register(source, selectors.EVENT_READ, (sink, kind))
+            while True:
+                for key, _ in selector.select():
+                    (sink, kind), data = key.data, key.fileobj.recv(1 << 16)
+                    trap = self._spring(kind, data)
+                    while trap and trap.silently and near.recv(1 << 16):
                         pass
-                    break
-                sink.sendall(data)
-        _hang_up(source, sink)
+                    if trap or not data:
+                        return
+                    sink.sendall(data)
 
     def _spring(self, kind, data):
         with self._lock:
-            for marker in self._traps[kind]:
-                if marker in data:
-                    self._traps[kind].remove(marker)
-                    self.lost.append(marker)
-                    return marker
+            for trap in self._traps:
+                if trap.kind == kind and trap.marker in data:
+                    self._traps.remove(trap)
+                    self.lost.append(trap.marker)
+                    return trap
         return None
 
 
-class _Silent(bytes):
-    pass
-
-
-def _hang_up(*sockets):
-    for end in sockets:
-        with contextlib.suppress(OSError):
-            end.shutdown(socket.SHUT_RDWR)  # which, unlike close, wakes a thread that reads it
-        end.close()
+def _hang_up(end):
+    with contextlib.suppress(OSError):
+        end.shutdown(socket.SHUT_RDWR)  # its own thread closes it, lest the number be reused

@@ -32,7 +32,7 @@ class Retry(Exception):
     """Raised by a job to use one of its retries, after `delay` in place of the usual backoff."""
 
     def __init__(self, delay: Duration | None = None) -> None:
-        super().__init__("the job asked for a retry and had none left")
+        super().__init__("the job asked for a retry")
         self.delay = None if delay is None else seconds(delay, "delay")
 
 

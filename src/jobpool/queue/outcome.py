@@ -51,8 +51,12 @@ class Failure(msgspec.Struct):
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
-        frames = list(traceback.walk_tb(error.__traceback__))[-LONGEST_BACKTRACE:]
-        places = [f"{f.f_code.co_filename}:{line}:in {f.f_code.co_name}" for f, line in frames]
+        """Our own frames are left out, so that even a timeout's backtrace begins in the job."""
+        places = [
+            f"{frame.f_code.co_filename}:{line}:in {frame.f_code.co_name}"
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if not str(frame.f_globals.get("__name__")).startswith("jobpool.")
+        ][-LONGEST_BACKTRACE:]
         try:
             message = str(error)[:LONGEST_ERROR]
         except Exception:

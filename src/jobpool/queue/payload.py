@@ -78,15 +78,14 @@ def read(raw: bytes) -> Payload:
         raise BadPayload(_too_large("the job", len(raw)))
     try:
         payload = _decode(raw if raw.isascii() else raw.decode())
+        may_be_deep = len(raw) > 2 * MAX_DEPTH and raw.count(b"[") + raw.count(b"{") > MAX_DEPTH
+        if not (may_be_deep and _deeper_than(MAX_DEPTH, _values(raw, payload))):
+            return payload
     except RecursionError:
-        raise BadPayload(_too_deep("the job")) from None
+        pass
     except ValueError as error:
         raise BadPayload(f'the job is not JSON like {{"class": …, "args": […]}}: {error}') from None
-    if len(raw) > 2 * MAX_DEPTH and raw.count(b"[") + raw.count(b"{") > MAX_DEPTH:
-        args, kwargs = payload.arguments()
-        if _deeper_than(MAX_DEPTH, [*args, *kwargs.values()]):
-            raise BadPayload(_too_deep("the job"))
-    return payload
+    raise BadPayload(_too_deep("the job"))
 
 
 def encode(value: object, what: str) -> bytes:
@@ -133,6 +132,13 @@ def _children(item: object, what: str) -> Iterable[object]:
             kind = type(key).__name__
             raise BadPayload(f"{what} has a dict key of type {kind}; JSON keys must be str")
     return item.values()
+
+
+def _values(raw: bytes, payload: Payload) -> list[Any]:
+    """The arguments, and the other fields too: they go into records that dashboards must read."""
+    args, kwargs = payload.arguments()
+    others = [msgspec.json.decode(text) for name, text in _fields(raw).items() if name != "args"]
+    return [*args, *kwargs.values(), *others]
 
 
 def _deeper_than(limit: int, level: list[Any]) -> bool:

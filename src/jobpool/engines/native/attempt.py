@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterator
+from types import CoroutineType
 from typing import Any
 
 import msgspec
@@ -112,7 +113,7 @@ class Attempts:
         if self._is_a_fork:
             leave(0)  # a child that the job forked has fallen through to here
         meta = task.payload.meta
-        if hasattr(value, "cr_frame"):
+        if type(value) is CoroutineType:
             value.close()
             problem = "the job returned a coroutine, which never ran; make its decorators async def"
             return self._failed(task, Failure("TypeError", problem), retries=0)
@@ -123,11 +124,7 @@ class Attempts:
 
     def raised(self, task: Task, run: Run, error: BaseException) -> Outcome:
         if self._is_a_fork:
-            leave(
-                error.code or 0
-                if isinstance(error, SystemExit) and not isinstance(error.code, str)
-                else 1
-            )
+            leave(_exit_status(error))
         if isinstance(run.cut_short, Shutdown):  # whatever the job has made of it since
             log.warning("%s was interrupted, and goes back to its queue", task.job.name)
             return outcomes.given_back(task.claim)
@@ -166,6 +163,8 @@ class Attempts:
         try:
             return run_forked(self.worker, run, job)
         except JobProcessDied as death:
+            if run.cut_short:
+                return self.raised(task, run, run.cut_short)
             outcome = outcomes.died(task.claim, task.payload.meta, str(death), alone=True)
             log.warning(
                 "the process of %s %s; %s", task.job.name, death, outcomes.describe(outcome)
@@ -175,3 +174,9 @@ class Attempts:
             log.error("cannot fork for %s, which goes back to its queue: %s", task.job.name, error)
             self.worker.wait(1)
             return outcomes.given_back(task.claim)
+
+
+def _exit_status(error: BaseException) -> int:
+    """As Python would end a program that raised this."""
+    status = error.code if isinstance(error, SystemExit) else 1
+    return status if isinstance(status, int) else int(status is not None)

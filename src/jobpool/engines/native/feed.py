@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 from jobpool.engines.native.ledger import DONE, WAITING, OwnLedger, worker_name
+from jobpool.pool.log import Outage
 from jobpool.pool.worker.worker import Dismissed, Worker
 from jobpool.queue import outcome as outcomes
 from jobpool.queue import scripts
@@ -13,7 +14,7 @@ from jobpool.queue.outcome import Claim, Outcome
 from jobpool.queue.store import Store, known_queues
 
 GLOB_REFRESH = 0.1
-RETRY = 0.1
+RETRY, PROBE_EVERY = 0.1, 10
 
 
 class Feed:
@@ -53,20 +54,15 @@ class Feed:
         for claim in claims:
             self.ledger.mark(claim.ticket, WAITING)
             self._outcomes.append(outcomes.given_back(claim))
+        if claims:
+            self._take_turn(claims[0].queue, 0)  # a job that did not run has not had its turn
 
     def claim(self, want: int) -> list[Claim]:
-        """One step, repeated through an outage. The housekeeper is the one to log that."""
-        stopping_since = None
-        while True:
-            try:
-                return self._step(want)
-            except RedisUnavailable:
-                if self.worker.stopping:
-                    stopping_since = stopping_since or time.monotonic()
-                    if not self._worth_staying(stopping_since):
-                        raise Dismissed from None
-                self.worker.wait(RETRY)
-                want = want if self.worker.may_take() else 0
+        """One step, repeated through an outage."""
+        try:
+            return self._step(want)
+        except RedisUnavailable:
+            return self._keep_trying(want)
 
     def flush(self) -> None:
         """Report all, and hold nothing new: a standing claim may have struck meanwhile."""
@@ -75,7 +71,8 @@ class Feed:
 
     def queues(self) -> list[str]:
         if self.worker.queue_list.has_globs and time.monotonic() > self._expanded_at + GLOB_REFRESH:
-            known = known_queues(self.link)
+            # A zero byte ends the queue's name in a held job.
+            known = {name for name in known_queues(self.link) if "\0" not in name}
             self._expanded_at = time.monotonic()
             if known != self._known:
                 self._known, self._queues = known, self.worker.queue_list.expand(known)
@@ -114,10 +111,44 @@ class Feed:
         if not payloads:
             return []
         self.now, name, queue = reply[1], self.name, reply[2].decode()
-        if self.worker.settings.order == "fair" and queue in self._queues:
-            turn = self._queues.index(queue) + 1
-            self._queues = self._queues[turn:] + self._queues[:turn]
+        self._take_turn(queue, 1)
         return [Claim(name, ticket, queue, raw) for ticket, raw in enumerate(payloads, first)]
+
+    def _take_turn(self, queue: str, after: int) -> None:
+        """In fair order, begin the next look at this queue, or so many places after it."""
+        if self.worker.settings.order == "fair" and queue in self._queues:
+            turn = self._queues.index(queue) + after
+            self._queues = self._queues[turn:] + self._queues[:turn]
+
+    def _keep_trying(self, want: int) -> list[Claim]:
+        """The first try comes at once, since the connection may only have been closed as idle.
+
+        The housekeeper logs an outage. The worker logs only what Redis refuses to it alone.
+        """
+        worker, refusal = self.worker, Outage("reporting and claiming jobs")
+        stopping_since, tries = 0.0, 0
+        while True:
+            if worker.stopping:
+                stopping_since = stopping_since or time.monotonic()
+                if not self._worth_staying(stopping_since):
+                    raise Dismissed
+            tries += 1
+            serves_others = tries % PROBE_EVERY == 0 and self._takes_a_beat()
+            try:
+                claims = self._step(want if worker.may_take() else 0)
+            except RedisUnavailable as error:
+                if serves_others:
+                    refusal.began(error)
+                worker.wait(RETRY)
+            else:
+                refusal.ended()
+                return claims
+
+    def _takes_a_beat(self) -> bool:
+        try:
+            return bool(self.link.run(scripts.BEAT, self._patience))
+        except RedisUnavailable:
+            return False
 
     def _worth_staying(self, since: float) -> bool:
         """The housekeeper can settle from the ledger all but results and failures."""

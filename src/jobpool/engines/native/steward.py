@@ -37,7 +37,7 @@ class NativeSteward(Steward):
         self.link = self.store.link()
         self._surveyor = Surveyor(self.store)
         self._next_beat = 0.0
-        self._last_beat = self._heard_since = -math.inf  # on Redis's clock
+        self._last_beat = self._steady_since = 0  # on Redis's clock
         self._warned = False
         self._recalled: dict[int, tuple[bytes, int]] = {}  # the last batch dealt with, by row
 
@@ -58,34 +58,36 @@ class NativeSteward(Steward):
 
     @as_store_trouble
     def settle(self, row: Row) -> None:
-        if Ledger(row).words[NEXT_TICKET] or row.ready_at or not row.trouble:
-            name, path = worker_name(row), self.desk.generation.board.run_dir.stack(row.index)
-            stack = path.read_text(errors="replace") if row.verdict and path.exists() else ""
-            self._apply(
-                name, "dead", fates.after_death(self._held(name), row, self.app.jobs, stack)
-            )
+        if row.trouble and not Ledger(row).words[NEXT_TICKET]:
+            return  # it never reached Redis
+        name, path = worker_name(row), self.desk.generation.board.run_dir.stack(row.index)
+        stack = path.read_text(errors="replace") if row.verdict and path.exists() else ""
+        forgotten = False
+        while not forgotten:  # a standing claim may strike until Redis sees its connection close
+            settled = fates.after_death(self._held(name), row, self.app.jobs, stack)
+            forgotten = self._apply(name, "dead", settled)
 
     def _beat(self, rows: list[Row]) -> None:
-        patience = self.desk.briefing.config.settings.recover_after
-        names = [worker_name(row) for row in rows]
+        recover_after = self.desk.briefing.config.settings.recover_after
+        patience = round(recover_after * 1e6)
         self.link.drop_if_stale()
-        micros, held, silent = self.link.run(scripts.BEAT, round(patience * 1e6), *names)
-        self._next_beat = time.monotonic() + min(1.0, patience / 5)
+        now, heard, held, silent = self.link.run(scripts.BEAT, patience, *map(worker_name, rows))
+        self._next_beat = time.monotonic() + min(1.0, recover_after / 5)
         if not self._warned:
-            self._warned = True
             for warning in self.store.check(self.link):
                 log.warning("%s", warning)
+            self._warned = True
 
         for row, tickets in zip(rows, held, strict=True):
             if tickets:
                 self._return_phantoms(row, set(map(int, tickets)))
 
-        # After an outage or a jump of the clock every heartbeat looks old. Give the living time.
-        now = micros / 1e6
-        if not 0 <= now - self._last_beat < patience / 2:
-            self._heard_since = now
+        # After an outage, a jump of Redis's clock or a restart from an old snapshot, every
+        # heartbeat looks old, as ours does. Give the living time.
+        if not 0 <= now - min(self._last_beat, heard) < patience / 2:
+            self._steady_since = now
         self._last_beat = now
-        if now - self._heard_since >= patience:
+        if now - self._steady_since >= patience:
             for name in silent:
                 self._recover(name.decode())
 

@@ -55,9 +55,7 @@ class Watch:
     def _watch(self, bells: tuple[int, ...]) -> list[Claim] | None:
         feed, worker = self.feed, self.worker
         queues = feed.queues()
-        self._watch_only(
-            queues[:MOST_WATCHED] if len(queues) <= MOST_WATCHED else self._first(queues)
-        )
+        self._watch_only(queues if len(queues) <= MOST_WATCHED else self._first(queues))
         while worker.may_take() and feed.queues() is queues:
             posted = self._post_lookouts()
             polling = feed.all_paused or len(posted) < len(queues)
@@ -96,7 +94,8 @@ class Watch:
 
     def _hear(self, lookout: Lookout) -> list[Claim] | None:
         ticket, lookout.ticket = lookout.ticket, 0
-        if isinstance(lookout.link.read(refusable=True), Exception):
-            lookout.refused_at = time.monotonic()  # as a full Redis does; poll for a while
-        reply = lookout.link.read(refusable=True)
+        look, reply = lookout.link.read(refusable=True), lookout.link.read(refusable=True)
+        if isinstance(look, Exception):  # from a full Redis, or one that is master no more
+            lookout.refused_at = time.monotonic()  # poll for a while
+            lookout.link.close()
         return self.feed.accept_standing(reply) if ticket == self.feed.ledger.next_ticket else []

@@ -11,6 +11,7 @@ local first_done = 9 + ARGV[7]
 local first_outcome = first_done + ARGV[8]
 local held = held_by(worker)
 local reply = {'ok', now}
+local BATCH_BYTES = 1024 * 1024 -- a batch ends with the payload that passes this
 
 local function paused()
   local flag = call('GET', prefix .. 'pause-all-workers')
@@ -23,15 +24,16 @@ local function claim()
     local key = prefix .. 'queue:' .. queue
     local payloads = redis.pcall('LRANGE', key, 0, want - 1) -- a broken key hides no other queue
     if payloads[1] then
-      local fields, label = {}, time[1] .. '\0' .. queue .. '\0'
+      local fields, label, bytes = {}, time[1] .. '\0' .. queue .. '\0', 0
       reply[3] = queue
       for n, payload in ipairs(payloads) do
         fields[2 * n - 1], fields[2 * n] = whole(ticket + n - 1), label .. payload
-        reply[3 + n] = payload
+        reply[3 + n], bytes = payload, bytes + #payload
+        if bytes > BATCH_BYTES then break end
       end
       call('HSET', held, unpack(fields))
-      call('LTRIM', key, #payloads, -1)
-      redis.pcall('HINCRBY', own .. 'taken', queue, #payloads)
+      call('LTRIM', key, #reply - 3, -1)
+      redis.pcall('HINCRBY', own .. 'taken', queue, #reply - 3)
       return
     end
   end

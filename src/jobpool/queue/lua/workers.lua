@@ -40,10 +40,12 @@ local function unwrap(entry)
   return queue, string.sub(entry, stop + 1), second
 end
 
+-- Resque's record, and then `worker` as host:pid, by which node-resque files it.
 local function show_working(worker, queue, payload, second)
   if not string.find(payload, '^%s*{') then payload = '{"class":"?","args":[]}' end
   call('SET', prefix .. 'worker:' .. worker, '{"queue":' .. cjson.encode(queue) .. ',"run_at":"'
-    .. utc(ISO .. 'Z', second) .. '","payload":' .. payload .. '}')
+    .. utc(ISO .. 'Z', second) .. '","payload":' .. payload
+    .. ',"worker":' .. cjson.encode(string.match(worker, '^[^:]*:?[^:]*')) .. '}')
 end
 
 -- Make Resque's "working on" record agree with what the worker holds.

@@ -1,0 +1,183 @@
+"""Tiny jobs are claimed several at a time, and that must never show."""
+
+import os
+import signal
+
+import pytest
+from native.rig import await_calm, await_failures, held, job, kill_host, push_all, stat
+
+from jobpool.engines.native.loop import LARGEST_BATCH, TINY, next_batch_size
+from support import holds_for, until
+
+COUNT = 2000
+APP = """
+    import ctypes, signal
+    from jobpool.engines.native.ledger import DONE, WAITING, Ledger
+
+    @app.after_fork
+    def find_ledger(worker):
+        global ledger
+        ledger = Ledger(worker.row)
+
+    def marks():
+        return list(ledger.snapshot()[1].values())
+
+    @app.job
+    def tiny(number, trap):
+        '''The first to find itself in the middle of a batch springs the trap.'''
+        record("tiny", number)
+        if not (SITE / "sprung").exists():
+            before, behind = marks().count(DONE), marks().count(WAITING)
+            if before >= 2 and behind >= 3:
+                (SITE / "sprung").touch()
+                record("sprung", number, behind=behind)
+                TRAPS[trap]()
+
+    def hold_the_gil():
+        ctypes.PyDLL(None).system(b"until [ -e gate-long ]; do sleep 0.05; done")
+
+    def ask(*command):
+        app.store().call(*command)
+
+    TRAPS = {
+        "long": lambda: hold("long"),
+        "gil": hold_the_gil,
+        "kill": lambda: os.kill(os.getpid(), 9),
+        "fail": lambda: fail("no"),
+        "urgent": lambda: ask("RPUSH", "resque:queue:high", '{"class": "jobs.note"}'),
+        "pause key": lambda: ask("SET", "resque:pause-all-workers", "true"),
+        "pause": lambda: os.kill(os.getpid(), signal.SIGUSR2),
+        "stop": lambda: os.kill(os.getpid(), signal.SIGQUIT),
+    }
+
+    @app.job
+    def measure(seconds):
+        time.sleep(seconds)
+        record("held", len(marks()))
+
+    @app.job
+    def bulky(text):
+        record("held", len(marks()))
+"""
+
+
+def spring(site, trap, config='"high,default": 1'):
+    """Returns the pool, the job that sprang the trap, and how many of its batch were to come."""
+    site.config(config)
+    site.app(APP)
+    push_all(site, [job("tiny", number, trap) for number in range(COUNT)])
+    pool = site.start()
+    sprung = site.await_event("sprung")
+    return pool, sprung["value"], sprung["behind"]
+
+
+def waiting_numbers(site):
+    return [waiting["args"][0] for waiting in site.waiting()]
+
+
+def test_a_batch_grows_by_doubling_to_a_few_milliseconds_of_work():
+    assert next_batch_size(0, 0) == 1
+    assert next_batch_size(8, 8e-6) == 16
+    assert next_batch_size(8, 8e-3) == 4
+    assert next_batch_size(8, 8 * TINY * 1.01) == 1
+    assert next_batch_size(LARGEST_BATCH, 0) == LARGEST_BATCH
+
+
+def test_only_tiny_jobs_are_batched(site):
+    site.app(APP)
+    push_all(site, [job("measure", 0.003)] * 40 + [job("measure", 0)] * 500)
+    site.run("--burst")
+    assert set(site.values("held")[:40]) == {1}
+    assert max(site.values("held")[40:]) > 1
+
+
+def test_large_payloads_are_not_batched(site):
+    site.app(APP)
+    push_all(site, [job("note")] * 500 + [job("bulky", "x" * 2**20)] * 20)
+    site.run("--burst")
+    assert site.redis.llen("resque:failed") == 0
+    # The first may end a batch of small ones.
+    assert site.values("held")[1:] == [1] * 19
+
+
+@pytest.mark.parametrize("trap", ["long", "gil"])
+def test_the_rest_goes_back_in_order_when_a_job_turns_out_long(site, trap):
+    _, long, _ = spring(site, trap)
+    until(lambda: len(held(site)) == 1)
+    assert waiting_numbers(site) == list(range(long + 1, COUNT))
+    assert stat(site, "processed") == long
+    site.open("long")
+    await_calm(site)
+    assert site.values("tiny") == list(range(COUNT))
+    assert stat(site, "processed") == COUNT
+
+
+def test_a_free_worker_runs_the_rest_while_the_long_job_goes_on(site):
+    spring(site, "gil", "default: 2")
+    until(lambda: stat(site, "processed") == COUNT - 1)
+    site.open("long")
+    await_calm(site)
+    assert sorted(site.values("tiny")) == list(range(COUNT))
+
+
+def test_a_higher_priority_job_waits_for_one_batch_at_most(site):
+    _, number, behind = spring(site, "urgent")
+    site.await_event("note")
+    kinds = [event["kind"] for event in site.events()]
+    assert kinds[: kinds.index("note")].count("tiny") <= number + 1 + behind
+
+
+def test_resques_pause_key_waits_for_one_batch_at_most(site):
+    _, number, behind = spring(site, "pause key")
+    until(lambda: not held(site))
+    holds_for(0.3, lambda: len(site.events("tiny")) <= number + 1 + behind)
+    assert site.values("tiny") + waiting_numbers(site) == list(range(COUNT))
+
+
+def test_a_pause_gives_the_rest_back_at_once(site):
+    pool, number, _ = spring(site, "pause")
+    pool.await_workers(1, "Paused")
+    assert (waiting_numbers(site), held(site)) == (list(range(number + 1, COUNT)), [])
+
+
+def test_a_worker_that_is_told_to_stop_starts_no_more_of_its_batch(site):
+    _, number, _ = spring(site, "stop")
+    await_calm(site)
+    events = site.events("tiny")
+    assert [event["value"] for event in events] == list(range(COUNT))
+    assert events[number]["pid"] not in {event["pid"] for event in events[number + 1 :]}
+
+
+def test_a_killed_worker_repeats_only_the_job_it_was_running(site):
+    _, number, _ = spring(site, "kill")
+    await_calm(site)
+    assert sorted(site.values("tiny")) == sorted([*range(COUNT), number])
+    assert (stat(site, "processed"), site.failures()) == (COUNT, [])
+
+
+def test_a_failure_within_a_batch_touches_no_other_job(site):
+    _, number, _ = spring(site, "fail")
+    await_calm(site)
+    assert [failure["payload"]["args"][0] for failure in await_failures(site)] == [number]
+    assert site.values("tiny") == list(range(COUNT))
+
+
+def test_a_dead_host_repeats_one_batch_at_most_and_none_of_it_is_blamed(site, new_site):
+    config = "default: 1\nsettings: {recover_after: 1s}"
+    site.config(config)
+    site.app(APP)
+    pool = site.start()
+    os.kill(pool.housekeeper(), signal.SIGSTOP)  # or it would take the batch apart first
+    push_all(site, [job("tiny", number, "long") for number in range(COUNT)])
+    site.await_event("start", "long")
+    kill_host(site)
+    batch = len(held(site))
+    assert 6 <= batch <= LARGEST_BATCH
+
+    other = new_site(site.server, "other")
+    other.config(config.replace("default", "another"))
+    other.start()
+    until(lambda: not held(site))
+    assert waiting_numbers(site) == list(range(stat(site, "processed"), COUNT))
+    assert len(set(site.values("tiny")) & set(waiting_numbers(site))) < batch
+    assert not any("deaths" in waiting.get("jobpool", {}) for waiting in site.waiting())
