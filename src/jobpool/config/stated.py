@@ -7,6 +7,7 @@ from typing import Any
 
 from jobpool.config.errors import ConfigError, closest, located, quoted
 from jobpool.config.nodes import Entries, Node
+from jobpool.config.rq import RQ_OPTIONS
 from jobpool.config.settings import GROUP_SETTINGS, POOL_SETTINGS, SETTINGS, GroupSettings
 
 
@@ -82,18 +83,23 @@ def group_settings(blocks: list[Node], outside: dict[str, Stated]) -> GroupSetti
 
 
 def rq_options(blocks: Iterable[Node]) -> dict[str, object]:
-    """The `rq:` blocks merged option by option, with scalars left as text."""
-    options: Entries = {}
+    """The `rq:` blocks merged option by option. An empty value takes an inherited one back."""
+    entries: Entries = {}
     for block in blocks:
         if rq := block.get("rq"):
-            options |= rq.entries()
-    return {name: _plain(value) for name, (_, value) in options.items()}
-
-
-def _plain(node: Node) -> object:
-    if node.is_mapping:
-        return {name: _plain(value) for name, (_, value) in node.entries().items()}
-    return node.value() if node.items is None else [_plain(item) for item in node.items]
+            entries |= rq.entries()
+    options = {}
+    for name, (key, value) in entries.items():
+        if name not in RQ_OPTIONS:
+            if name in GROUP_SETTINGS:
+                raise key.error(f"{name} is a setting of the pool; move it out of `rq:`")
+            raise key.error(_unknown(name, RQ_OPTIONS))
+        is_list = name == "exception_handlers" and value.items is not None
+        items = (value.items or []) if is_list else [value]
+        if text := ",".join(item.value() for item in items).strip():
+            with located(f"{key.place}: {name}"):
+                options[name] = RQ_OPTIONS[name].parse(text)
+    return options
 
 
 def _unknown(name: str, known: Collection[str]) -> str:

@@ -15,6 +15,8 @@ from jobpool.pool.engine import Application, Engine
 from jobpool.pool.log import log
 from jobpool.queue.app import App
 
+PACKAGES = {"rq": ("rq", "jobpool[rq]"), "django-rq": ("django_rq", "django-rq")}
+
 
 def import_app(config: Config, given: App | None = None) -> App:
     """The App that the `app` setting leads to. Where there is none, an empty one."""
@@ -49,8 +51,9 @@ def preload(config: Config, given: App | None = None) -> tuple[App, Application]
 
 
 def engines_in_use(config: Config, app: App | None = None) -> list[str]:
+    """All that a reload could give a group, but for a native default with no job to run."""
     groups = [*map(config.group, config.counts), *config.groups.values()]
-    if not groups or (app and (app.loader or app.jobs)):
+    if not groups or config.defaults.engine != "native" or (app and app.jobs):
         groups.append(config.defaults)
     return list(dict.fromkeys(group.engine for group in groups))
 
@@ -61,7 +64,14 @@ def _engine(name: str, app: App, config: Config) -> Engine:
             modules = ", ".join(config.settings.app)
             raise ConfigError(f"{modules} registers no job; use @app.job there, or set `app`")
         return NativeEngine(app)
-    return CustomEngine(name)
+    if name not in PACKAGES:
+        return CustomEngine(name)
+    module, package = PACKAGES[name]
+    if not _exists(module):
+        raise ConfigError(f"engine {name} is not installed; run: pip install '{package}'")
+    from jobpool.engines.rq.engine import RqEngine
+
+    return RqEngine(name, config, app.redis)
 
 
 def _exists(module: str) -> bool:

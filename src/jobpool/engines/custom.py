@@ -12,14 +12,21 @@ from jobpool.pool.worker.worker import Worker
 
 class CustomEngine(Engine):
     def __init__(self, target: str) -> None:
+        self.target = target
         try:
             self.function = pkgutil.resolve_name(target)
-        except AttributeError as error:
+        except (AttributeError, ModuleNotFoundError, ValueError) as error:
             raise ConfigError(f"engine {target}: {error}") from None
+        try:
+            inspect.signature(self.function).bind("worker")
+        except TypeError:
+            raise ConfigError(f"engine {target} must be a function of one worker") from None
 
     def work(self, worker: Worker) -> None:
         if inspect.iscoroutine(loop := self.function(worker)):
             asyncio.run(loop)
-        while worker.burst and worker.row.ready_at and worker.proceed():
+        if not worker.row.ready_at and not worker.stopping:
+            raise ConfigError(f"engine {self.target} returned without calling worker.ready()")
+        while worker.burst and worker.proceed():
             worker.drained(time.monotonic())  # in a burst, returning says that the work is done
             worker.wait(0.02)

@@ -1,0 +1,112 @@
+"""One RQ job under the pool's eye: on the scoreboard, within its time, and open to interruption."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+from rq import Queue, Retry
+from rq.exceptions import DeserializationError
+from rq.timeouts import JobTimeoutException
+
+from jobpool.engines.rq.ledger import ENDING, age
+from jobpool.engines.rq.station import AWAY
+from jobpool.pool.processes import kill_group
+from jobpool.pool.row import Ending
+from jobpool.pool.worker.job_process import kill_subprocesses
+from jobpool.pool.worker.runs import JobAborted, JobTimeout, Shutdown, throw
+from jobpool.pool.worker.worker import Worker
+
+
+class WorkerLost(Exception):
+    """Each worker that the job was delivered to has died under it."""
+
+
+DOOMS: dict[str, type[BaseException]] = {
+    WorkerLost.__name__: WorkerLost,
+    JobAborted.__name__: JobAborted,
+    JobTimeout.__name__: JobTimeoutException,
+}
+
+
+class Attempt:
+    def __init__(self, worker: Worker, job: Any, queue: str, doom: str) -> None:
+        self.worker, self.job, self._doom = worker, job, doom
+        self.horse = 0
+        limit = worker.settings.timeout
+        if limit and job.timeout in (None, Queue.DEFAULT_TIMEOUT):  # RQ stamps that on every job
+            job.timeout = math.ceil(limit)
+        # Unnamed as yet: the name comes with unpickling, which belongs in the job's own process.
+        waited = age(job.enqueued_at) if job.enqueued_at else None
+        self.run = worker.runs.begin("", queue, None, waited)
+
+    def supervise(self, execute: Callable[[], object]) -> None:
+        """Around RQ's `execute_job`, in the worker."""
+        row, perform = self.worker.row, self.job.perform
+        self.job.perform = lambda: self._perform(perform)
+        try:
+            execute()
+        except BaseException as error:
+            self.record(Ending.INTERRUPTED if isinstance(error, AWAY) else Ending.FAILED)
+            raise
+        finally:
+            del self.job.perform
+            ending = Ending(row.memo[ENDING])
+            if ending and row.due_verdict(time.monotonic(), self.run.started, 0):
+                self._end_subprocesses()
+            self.worker.runs.end(self.run, ending)
+
+    def record(self, ending: Ending) -> None:
+        self.worker.row.memo[ENDING] = ending
+
+    def escape_if_shut_down(self) -> None:
+        """RQ takes whatever a job raises for its failure. This one is only to go back."""
+        if isinstance(self.run.cut_short, Shutdown):
+            self.record(Ending.INTERRUPTED)
+            raise self.run.cut_short
+
+    def _perform(self, perform: Callable[[], object]) -> object:
+        """Around the job's function, in whichever process runs it."""
+        job, run, row = self.job, self.run, self.worker.row
+        self._show_name()
+        if self._doom:
+            self._fail_as_doomed()
+        # RQ raises the timeout. The deadline is for the housekeeper, should that not end the job.
+        timeout = job.timeout or Queue.DEFAULT_TIMEOUT
+        row.deadline = time.monotonic() + timeout if timeout > 0 else 0
+        try:
+            run.interrupter = throw
+            self.worker.runs.interrupt_due()
+            result = perform()
+        except BaseException:
+            if isinstance(run.cut_short, Shutdown):
+                job._failure_callback = None
+            elif run.cut_short:
+                job.retries_left = 0
+            raise
+        finally:
+            run.interrupter, row.deadline = None, 0
+        if isinstance(result, Retry):
+            self.record(Ending.RETRIED)
+        return result
+
+    def _show_name(self) -> None:
+        try:
+            name = self.job.func_name
+        except DeserializationError:
+            name = "unreadable"
+        self.run.name = name
+        self.worker.runs._publish()
+
+    def _fail_as_doomed(self) -> None:
+        """From here, so that callbacks, handlers and dependents see a failure like any other."""
+        name, _, message = self._doom.partition(": ")
+        if name != JobTimeout.__name__:
+            self.job.retries_left = 0
+        raise DOOMS[name](message)
+
+    def _end_subprocesses(self) -> None:
+        if self.horse:
+            kill_group(self.horse)
+        else:
+            kill_subprocesses(self.worker, self.run)

@@ -1,0 +1,218 @@
+"""The methods that the pool puts in front of an RQ worker's class, and of its queue class.
+
+Signatures differ between RQ's versions, so what a hook does not need it passes on unseen.
+"""
+
+import contextlib
+import os
+import random
+import signal
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from rq.command import parse_payload
+
+from jobpool.engines.rq.attempt import Attempt
+from jobpool.engines.rq.feed import Dequeued, Feed
+from jobpool.engines.rq.station import AWAY
+from jobpool.pool import hygiene
+from jobpool.pool.log import flush_output
+from jobpool.pool.processes import SIGNALS
+from jobpool.pool.row import Ending
+from jobpool.pool.scoreboard import NUDGE
+from jobpool.pool.worker.life import enter_job_process, take_signals
+from jobpool.pool.worker.runs import Shutdown
+
+Theirs: Any = object  # the class that comes next, which is known only once the worker is built
+
+
+def harness(feed: Feed) -> Any:
+    """Fit the hooks to a worker that exists already, as one from a factory does."""
+    rq_worker = feed.rq_worker
+
+    def fitted(hooks: type, theirs: type) -> type:
+        return type(theirs.__name__, (hooks, theirs), {"_feed": feed})
+
+    rq_worker.__class__ = fitted(WorkerHooks, type(rq_worker))
+    rq_worker.queue_class = fitted(QueueHooks, rq_worker.queue_class)
+    rq_worker.name = feed.name
+    return rq_worker
+
+
+@contextlib.contextmanager
+def signals_blocked() -> Iterator[None]:
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {*SIGNALS, NUDGE} - {signal.SIGWINCH})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+class QueueHooks(Theirs):  # type: ignore[misc]
+    _feed: Feed
+
+    @classmethod
+    def dequeue_any(cls, queues: Any, timeout: int | None, *more: Any, **named: Any) -> Dequeued:
+        without_waiting = partial(super().dequeue_any, queues, None, *more, **named)
+        return cls._feed.next_job(without_waiting, timeout or 60)
+
+    @classmethod
+    def lpop(cls, queue_keys: list[str], *_: Any, **__: Any) -> tuple[str, str] | None:
+        return cls._feed.pop(queue_keys)
+
+    @classmethod
+    def lmove(cls, _connection: Any, queue_key: str, *_: Any, **__: Any) -> tuple[str, str] | None:
+        return cls._feed.pop([queue_key])
+
+
+class WorkerHooks(Theirs):  # type: ignore[misc]
+    _feed: Feed
+    _attempt: Attempt | None = None
+
+    # What the pool does in RQ's place.
+
+    def _install_signal_handlers(self) -> None:
+        """RQ's raise wherever the worker happens to be, which loses a job just popped."""
+
+    def _start_scheduler(self, *_: Any, **__: Any) -> None:
+        """The housekeeper's outlives every worker."""
+
+    def check_for_suspension(self, *_: Any, **__: Any) -> None:
+        """Each claim does."""
+
+    def procline(self, _message: str) -> None:
+        """Titles are the pool's."""
+
+    def unsubscribe(self) -> None:
+        """Exiting does, and RQ's way can take a minute."""
+
+    # The loop.
+
+    def dequeue_job_and_maintain_ttl(self, *more: Any, **named: Any) -> Any:
+        with self._noting_errors():
+            return super().dequeue_job_and_maintain_ttl(*more, **named)
+
+    def reorder_queues(self, reference_queue: Any) -> None:
+        strategy, queues = self._feed.station.recipe.strategy, self._ordered_queues
+        if strategy == "random":
+            random.shuffle(queues)
+        elif strategy == "round_robin":
+            after = queues.index(reference_queue) + 1
+            queues[:] = queues[after:] + queues[:after]
+        else:
+            super().reorder_queues(reference_queue)
+
+    def execute_job(self, job: Any, queue: Any) -> None:
+        feed = self._feed
+        with self._noting_errors():
+            if not feed.claim or feed.claim.job_id != job.id:
+                feed.refuse_stray((job, queue))
+            self._attempt = Attempt(feed.worker, job, queue.name, feed.claim.doom)
+            self._attempt.supervise(partial(super().execute_job, job, queue))
+            self._attempt = None
+            feed.done()
+
+    def perform_job(self, *more: Any, **named: Any) -> Any:
+        try:
+            return super().perform_job(*more, **named)
+        except Shutdown:
+            return False
+        finally:
+            if self.is_horse:
+                flush_output()  # RQ ends it with os._exit
+
+    def handle_exception(self, *more: Any, **named: Any) -> Any:
+        if self._attempt:
+            self._attempt.escape_if_shut_down()
+        return super().handle_exception(*more, **named)
+
+    def handle_job_failure(self, job: Any, *more: Any, **named: Any) -> Any:
+        if self._attempt:
+            self._attempt.escape_if_shut_down()
+            retries = job.retries_left and self._stopped_job_id != job.id
+            self._attempt.record(Ending.RETRIED if retries else Ending.FAILED)
+        return super().handle_job_failure(job, *more, **named)
+
+    # The work horse.
+
+    def fork_work_horse(self, *more: Any, **named: Any) -> None:
+        hygiene.before_fork()
+        flush_output()
+        with signals_blocked():  # until the horse has handlers, for TERM may go to every process
+            super().fork_work_horse(*more, **named)
+        if self._attempt:
+            self._attempt.horse = self.horse_pid
+        worker = self._feed.worker
+        worker.show(f"Forked {self.horse_pid} at {int(time.time())}")
+        worker.runs.title_was_changed()
+
+    def main_work_horse(self, *more: Any, **named: Any) -> None:
+        enter_job_process(self._feed.worker)
+        hygiene.after_fork()
+        super().main_work_horse(*more, **named)
+
+    def setup_work_horse_signals(self) -> None:
+        super().setup_work_horse_signals()
+        take_signals(self._feed.worker)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {NUDGE})
+
+    # RQ's commands, which arrive in a thread of their own.
+
+    def subscribe(self) -> None:
+        with signals_blocked():  # a signal that went to that thread would wake nobody
+            super().subscribe()
+
+    def handle_payload(self, message: Any) -> None:
+        if parse_payload(message).get("command") == "shutdown":
+            self._feed.worker.row.dismiss()
+            self._nudge()
+        else:
+            super().handle_payload(message)
+
+    def kill_horse(self, *more: Any, **named: Any) -> None:
+        """Without a horse, RQ would do nothing, or kill the worker's own process group."""
+        attempt = self._attempt
+        if self.horse_pid:
+            super().kill_horse(*more, **named)
+        elif attempt and attempt.job.id == self._stopped_job_id:
+            self._feed.worker.row.abort_at = time.monotonic()
+            self._nudge()
+
+    # Bookkeeping that can wait out an outage. In RQ it ends the worker, or sleeps through orders.
+
+    def heartbeat(self, *more: Any, **named: Any) -> None:
+        with contextlib.suppress(*AWAY):
+            super().heartbeat(*more, **named)
+
+    def set_state(self, *more: Any, **named: Any) -> None:
+        with contextlib.suppress(*AWAY):
+            super().set_state(*more, **named)
+
+    def set_current_job_working_time(self, *more: Any, **named: Any) -> None:
+        with contextlib.suppress(*AWAY):
+            super().set_current_job_working_time(*more, **named)
+
+    def maintain_heartbeats(self, *more: Any, **named: Any) -> None:
+        with contextlib.suppress(*AWAY):
+            super().maintain_heartbeats(*more, **named)
+
+    def run_maintenance_tasks(self) -> None:
+        with contextlib.suppress(*AWAY):
+            super().run_maintenance_tasks()
+
+    def register_death(self) -> None:
+        with contextlib.suppress(*AWAY):
+            super().register_death()
+
+    def _nudge(self) -> None:
+        os.kill(os.getpid(), NUDGE)
+
+    @contextlib.contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._feed.error = error
+            raise

@@ -1,0 +1,83 @@
+"""One group's RQ worker, with its server and its queues."""
+
+import inspect
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from redis import RedisError
+from rq.scheduler import RQScheduler
+
+from jobpool.config import QueueList, redact
+from jobpool.engines.rq.ledger import BRISK, Ledger
+from jobpool.engines.rq.recipe import Recipe
+from jobpool.pool.engine import StoreAway, StoreUnusable
+from jobpool.queue.errors import RedisUnavailable, RedisUnusable
+from jobpool.queue.link import LASTING
+
+AWAY = (RedisError, RedisUnavailable)
+SCHEDULER_LEASE = 10
+
+
+@contextmanager
+def store_trouble() -> Iterator[None]:
+    try:
+        yield
+    except AWAY as error:
+        kind = StoreUnusable if isinstance(error, (RedisUnusable, *LASTING)) else StoreAway
+        raise kind(redact(str(error))) from None
+
+
+class Station:
+    """The housekeeper has its own, never set to work: only the worker knows server and classes."""
+
+    def __init__(self, recipe: Recipe, queue_list: QueueList) -> None:
+        self.recipe, self.queue_list = recipe, queue_list
+        self.follows_globs = recipe.follows_globs(queue_list)
+        with store_trouble():
+            self.rq_worker = recipe.build(queue_list)
+            self.rq_worker.get_redis_server_version()  # RQ would ask between a pop and its job
+            self.ledger = Ledger(self.rq_worker)
+            self.ledger.link.call("PING")
+
+    def shorten_timeouts(self) -> None:
+        """RQ allows a silent server seven minutes."""
+        pool = self.rq_worker.connection.connection_pool
+        pool.connection_kwargs.update(BRISK)
+        pool.disconnect()
+        pool.reset()
+
+    def queue_names(self) -> list[str]:
+        if self.follows_globs:
+            return self.queue_list.expand(self.ledger.known_queues())
+        return list(self.rq_worker.queue_names())
+
+    def enqueue_due(self) -> bool:
+        """A round of RQ's scheduler. False if some jobs are due under another scheduler's lock.
+
+        The lock is held for the round alone, so no death or swap leaves it with an orphan.
+        """
+        if not self.recipe.options.scheduler:
+            return True
+        tallies = self.ledger.survey(self.queue_names())
+        rounds = [self._schedule(name) for name, tally in tallies.items() if tally.due]
+        return all(rounds)
+
+    def _schedule(self, queue: str) -> bool:
+        worker = self.rq_worker
+        key = RQScheduler.get_locking_key(queue)
+        lock = worker.connection.lock(key, timeout=SCHEDULER_LEASE)
+        if not lock.acquire(blocking=False, token=str(secrets.randbits(48))):  # RQ 1 reads a number
+            return False
+        try:
+            known = inspect.signature(RQScheduler).parameters
+            names = [name for name in ("serializer", "job_class", "queue_class") if name in known]
+            classes: dict[str, Any] = {name: getattr(worker, name) for name in names}
+            scheduler = RQScheduler([queue], worker.connection, **classes)
+            scheduler._connection = worker.connection  # its own copy would lose Sentinel
+            scheduler.prepare_registries([queue])
+            scheduler.enqueue_scheduled_jobs()
+        finally:
+            lock.release()
+        return True

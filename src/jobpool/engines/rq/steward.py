@@ -1,0 +1,151 @@
+"""The housekeeper's side of RQ: leases, dead workers' jobs, the scheduler and the figures."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from jobpool.config import GroupSettings, QueueList
+from jobpool.engines.rq.ledger import ENDING, ENROLLED, Ledger, Tally, worker_name
+from jobpool.engines.rq.recipe import Recipe
+from jobpool.engines.rq.station import Station, store_trouble
+from jobpool.pool.engine import Chore, Figures, QueueFigures, Steward, StoreAway
+from jobpool.pool.housekeeper.desk import Desk
+from jobpool.pool.log import log
+from jobpool.pool.row import Ending, Row, Verdict
+from jobpool.pool.worker.runs import interrupt_for
+
+T = TypeVar("T")
+
+
+@dataclass
+class Hearing:
+    """Since when a server has been heard without a gap, on its own clock."""
+
+    since: float = -math.inf
+    last: float = -math.inf
+
+    def has_lasted(self, now: float, patience: float) -> bool:
+        """After an outage every lease has lapsed, and the living need time to renew theirs."""
+        if not 0 <= now - self.last < patience / 2:
+            self.since = now
+        self.last = now
+        return now - self.since >= patience
+
+
+class RqSteward(Steward):
+    def __init__(self, engine: str, recipe: Callable[[GroupSettings], Recipe], desk: Desk) -> None:
+        self._engine, self._recipe, self._desk = engine, recipe, desk
+        self._mine = threading.local()
+        self._homes: dict[str, Ledger] = {}  # by worker; a reload may move its group meanwhile
+        self._hearings: dict[Ledger, Hearing] = {}
+        self._next_beat = 0.0
+
+    def tend(self, rows: Sequence[Row]) -> float:
+        if time.monotonic() >= self._next_beat:
+            patience = self._desk.briefing.config.settings.recover_after
+            living: dict[Ledger, list[str]] = {}
+
+            def enlist(row: Row) -> None:
+                living.setdefault(self._home(row), []).append(worker_name(row))
+
+            def watch_over(group: str) -> None:
+                living.setdefault(self._station(group).ledger, [])
+
+            self._next_beat = time.monotonic() + min(1.0, patience / 5)
+            try:
+                each(enlist, [row for row in rows if row.memo[ENROLLED]])
+                each(watch_over, self._groups())
+            finally:
+                each(partial(self._beat, living, patience), list(living))
+        return max(0.0, self._next_beat - time.monotonic())
+
+    def settle(self, row: Row) -> None:
+        if not row.memo[ENROLLED]:
+            return
+        name = worker_name(row)
+        try:
+            with store_trouble():
+                self._home(row).settle(name, "dead", *blame(row))
+        except StoreAway:
+            raise
+        except Exception as error:  # a worker of an earlier release, whose group this one lacks
+            log.warning("the job of %s, if any, waits for its lease to lapse: %s", name, error)
+        self._homes.pop(name, None)
+
+    def chores(self) -> Sequence[Chore]:
+        return [self.scheduling_rq_jobs]
+
+    def scheduling_rq_jobs(self, desk: Desk) -> None:
+        desk.wait_for(lambda briefing: briefing.current and not briefing.leaving)
+        try:
+            each(lambda group: self._station(group).enqueue_due(), self._groups())
+        finally:
+            time.sleep(1.005 - time.time() % 1)  # RQ schedules to the whole second
+
+    def figures(self, groups: Sequence[str]) -> Figures:
+        found: dict[tuple[str, str], Tally] = {}
+        with store_trouble():
+            for station in map(self._station, groups):
+                ledger = station.ledger
+                known = {*station.queue_names(), *ledger.known_queues()}
+                fresh = [name for name in known if (name, ledger.address) not in found]
+                found |= {(n, ledger.address): t for n, t in ledger.survey(fresh).items()}
+        return Figures(
+            [QueueFigures(name, t.waiting, t.oldest) for (name, _), t in sorted(found.items())],
+            delayed=sum(tally.scheduled for tally in found.values()),
+            failed=sum(tally.failed for tally in found.values()),
+        )
+
+    def _beat(self, living: dict[Ledger, list[str]], patience: float, ledger: Ledger) -> None:
+        now, silent = ledger.beat(living[ledger], patience)
+        if self._hearings.setdefault(ledger, Hearing()).has_lasted(now, patience):
+            for name in silent:
+                ledger.settle(name, "silent", "went silent with its host")
+
+    def _groups(self) -> list[str]:
+        return self._desk.groups_of(self._engine)
+
+    def _home(self, row: Row) -> Ledger:
+        if (name := worker_name(row)) not in self._homes:
+            self._homes[name] = self._station(row.text("group")).ledger
+        return self._homes[name]
+
+    def _station(self, group: str) -> Station:
+        """Each thread has its own."""
+        settings = self._desk.briefing.config.group(group)
+        stations: dict[str, tuple[object, Station]] = vars(self._mine)
+        if group not in stations or stations[group][0] != settings.rq:
+            # Only the options: the group's other settings may by now be another engine's.
+            station = Station(self._recipe(GroupSettings(rq=settings.rq)), QueueList.parse(group))
+            station.shorten_timeouts()
+            stations[group] = settings.rq, station
+        return stations[group][1]
+
+
+def blame(row: Row) -> tuple[str, str]:
+    """How a worker died, if that counts against its job; and the failure, if one is due."""
+    verdict = row.killed_for
+    left_in_order = row.stop and not row.running and not row.trouble
+    if verdict is Verdict.SHUTDOWN or left_in_order or row.memo[ENDING] == Ending.INTERRUPTED:
+        return "", ""
+    if not verdict:
+        return row.how_it_died, ""
+    interrupt = interrupt_for(verdict, round(row.deadline - row.started))
+    return row.how_it_died, f"{type(interrupt).__name__}: {interrupt}, did not end, and was killed"
+
+
+def each(step: Callable[[T], object], items: Iterable[T]) -> None:
+    """Groups may use different servers, and one that is down must not hold up the others."""
+    failure = None
+    for item in items:
+        try:
+            with store_trouble():
+                step(item)
+        except Exception as error:
+            failure = error
+    if failure:
+        raise failure

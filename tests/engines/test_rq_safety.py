@@ -1,0 +1,169 @@
+"""No signal, death or outage loses an RQ job."""
+
+import os
+import signal
+from collections import Counter
+
+import pytest
+
+from support import Pool, alive, holds_for, until
+
+# Stops in the gap where stock RQ has the job in no queue and no registry.
+DAWDLER = """
+    class Dawdler(rq.Worker):
+        def execute_job(self, job, queue):
+            hold("gap")
+            super().execute_job(job, queue)
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_between_the_pop_and_the_bookkeeping(rq, site, number):
+    rq.tasks(DAWDLER)
+    rq.config('"high,default": 1', rq="worker_class: tasks.Dawdler")
+    rq.start()
+    job = rq.enqueue("note, 1")
+    os.kill(site.await_event("start", "gap")["pid"], number)
+    site.open("gap")
+    rq.await_status(job, "finished")
+    assert site.values("note") == [1]
+
+
+def test_term_to_every_process_lets_the_job_finish(rq, site, worker_class):
+    pool = rq.start()
+    job, started = rq.hold("a")
+    later = rq.enqueue("note")
+    for pid in {pool.pid, pool.housekeeper(), started["pid"], *pool.workers()}:
+        os.kill(pid, signal.SIGTERM)
+    site.await_log("stopping")
+    site.open("a")
+    assert pool.wait() == 0
+    assert (rq.status(job), rq.waiting(), site.values("start")) == ("finished", [later], ["a"])
+
+
+def test_the_deadline_of_term_puts_the_job_back_and_counts_nothing(rq, site, worker_class):
+    rq.config(
+        settings="shutdown_timeout: 0.1",
+        rq=f"worker_class: {worker_class}, exception_handlers: [tasks.handler]",
+    )
+    pool = rq.start()
+    job, started = rq.hold("a", "True, on_failure=tasks.on_failure, retry=rq.Retry(max=1)")
+    later = rq.enqueue("note")
+    pool.signal(signal.SIGTERM)
+    assert pool.wait() == 0
+    assert (rq.waiting(), rq.status(job), rq.loose_ends()) == ([job, later], "queued", [])
+    assert [event["kind"] for event in site.events()] == ["start", "unwound"]
+    assert site.redis.hmget(f"rq:job:{job}", "retries_left", "jobpool_deaths") == [b"1", b"0"]
+    until(lambda: not alive(started["child"]))
+
+
+def test_a_killed_worker_takes_its_horse_along_and_the_job_runs_again(rq, site):
+    rq.start()
+    job, first = rq.hold("a", "True")
+    os.kill(first["parent"], signal.SIGKILL)
+    second = site.await_event("start", "a", count=2)
+    assert not alive(first["pid"])
+    until(lambda: not alive(first["child"]))
+    site.open("a")
+    rq.await_status(job, "finished")
+    until(lambda: not rq.loose_ends())
+    assert rq.ask("[w.pid for w in rq.Worker.all(connection=connection)]") == [second["parent"]]
+
+
+def test_a_job_that_kills_its_worker_is_delivered_three_times(rq, site, worker_class):
+    rq.start()
+    job = rq.enqueue("kill_worker, on_failure=tasks.on_failure, retry=rq.Retry(max=5)")
+    assert "delivered 3 times, and the last worker was killed by SIGKILL" in rq.failure(job)
+    assert (site.values("start"), site.values("failed")) == (["killer"] * 3, ["WorkerLost"])
+
+
+def test_a_job_that_no_worker_can_even_load_ends_as_failed(current_rq, site):
+    job = current_rq.enqueue("note")
+    site.redis.hset(f"rq:job:{job}", "created_at", "no date")
+    after = current_rq.enqueue("note, 'after'")
+    current_rq.start()
+    current_rq.await_status(after, "finished")
+    assert site.redis.zrange("rq:failed:default", 0, -1) == [job.encode()]
+
+
+def test_usr1_aborts_and_usr2_pauses(rq, site, worker_class):
+    pool = rq.start()
+    workers = pool.workers()
+    job, _ = rq.hold("a", "retry=rq.Retry(max=3)")
+    pool.signal(signal.SIGUSR1)
+    assert "JobAborted" in rq.failure(job)
+
+    pool.signal(signal.SIGUSR2)
+    pool.await_workers(1, "Paused")
+    later = rq.enqueue("note")
+    holds_for(0.2, lambda: rq.waiting() == [later])
+    pool.signal(signal.SIGCONT)
+    rq.await_status(later, "finished")
+    assert pool.workers() == workers
+
+
+def test_a_job_that_swallows_its_timeout_is_killed_and_fails(rq, site):
+    rq.start()
+    job = rq.enqueue("stubborn, 'a', job_timeout=1")
+    assert "timeout of 1 s, did not end, and was killed" in rq.failure(job)
+    (started,) = site.events("start")
+    assert not alive(started["pid"])
+
+
+def test_another_pool_takes_back_the_job_of_a_dead_host_only(rq, site):
+    rq.config(settings="recover_after: 2s")
+    first = rq.start("--appname", "first")
+    job, started = rq.hold("a")
+    site.pidfile = site.path / "second.pid"
+    rq.start("--appname", "second")
+    holds_for(3, lambda: site.values("start") == ["a"])
+    doomed = [first.pid, first.housekeeper(), started["parent"], started["pid"]]
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in doomed:
+            if alive(pid):
+                os.kill(pid, number)
+    site.await_event("start", "a", count=2)
+    site.open("a")
+    rq.await_status(job, "finished")
+
+
+def test_workers_and_a_running_job_outlast_a_restart_of_redis(rq, site, server):
+    rq.config("default: 2", rq="job_monitoring_interval: 1")
+    pool = rq.start()
+    workers = pool.await_workers(2)
+    job, _ = rq.hold("a")
+    site.redis.save()
+    server.stop()
+    site.await_log("is held up")
+    holds_for(1.2, lambda: pool.workers() == workers)
+    server.start()
+    rq.await_status(rq.enqueue("note"), "finished")
+    site.open("a")
+    rq.await_status(job, "finished")
+    assert (pool.workers(), site.values("start")) == (workers, ["a"])
+
+    server.stop()
+    pool.signal(signal.SIGQUIT)
+    until(lambda: not any(map(alive, workers)))
+
+
+@pytest.mark.parametrize(
+    "deploys", [4, pytest.param(200, marks=[pytest.mark.full, pytest.mark.timeout(1800)])]
+)
+def test_reloads_and_swaps_in_a_backlog_run_each_job_once(rq, site, deploys):
+    rq.config(
+        '"a,b,c": 2\nc: 1',
+        "groups: {c: {rq: {worker_class: rq.SimpleWorker}}}",
+        "logging_level: warning",
+    )
+    rq.start()
+    total = 0
+    for deploy in range(deploys):
+        while sum(len(rq.waiting(name)) for name in "abc") < 150:
+            numbers = range(total, total := total + 60)
+            rq.ask(f"[queue('abc'[n % 3]).enqueue(tasks.note, n).id for n in {numbers}]")
+        rq.run("swap" if deploy % 4 == 3 else "reload")
+    until(lambda: not any(map(rq.waiting, "abc")))
+    Pool(site.pid()).signal(signal.SIGQUIT)
+    until(lambda: not rq.loose_ends())
+    assert Counter(site.values("note")) == Counter(range(total))
