@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -15,7 +16,7 @@ COLUMNS = 3
 COLOURS = {OURS: "#0969da", LIMIT: "#d8dee4"}
 PEER_COLOUR = "#8c959f"
 # Text stays text, and the same results give the same file.
-STYLE = {"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "bench"}
+STYLE: dict[Any, object] = {"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "bench"}
 
 
 def draw(results: Results, path: Path) -> None:

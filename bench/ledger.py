@@ -10,6 +10,7 @@ from pathlib import Path
 
 CAPACITY = 2_000_000
 DIRECTORY = Path(os.environ["BENCH_DIRECTORY"])
+GATE = DIRECTORY / "gate"  # closed while the trial has it locked
 
 
 def _column(name: str, size: int) -> mmap.mmap:
@@ -24,7 +25,6 @@ ended = memoryview(_column("ended", 8 * CAPACITY)).cast("d")
 pid = memoryview(_column("pid", 4 * CAPACITY)).cast("i")
 attempts = _column("attempts", CAPACITY)
 completions = _column("completions", CAPACITY)
-gate = _column("gate", 1)
 
 _issued = 0
 

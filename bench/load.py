@@ -1,5 +1,6 @@
 """Ways to send jobs, and the figures that follow from what they wrote in the ledger."""
 
+import os
 import random
 import threading
 import time
@@ -87,11 +88,27 @@ def idle_waits(contender: Contender, count: int = 100) -> list[float]:
     return waits(sent)[warm_up:]
 
 
+def _redis_pid() -> int:
+    return int(redis.Redis.from_url(REDIS_URL).info("server")["process_id"])
+
+
+@contextmanager
+def redis_on_its_own_core() -> Iterator[None]:
+    """For round trips, whose time otherwise depends on whether both ends land on one core."""
+    server, cores = _redis_pid(), os.sched_getaffinity(0)
+    os.sched_setaffinity(server, {max(cores)})
+    os.sched_setaffinity(0, cores - {max(cores)} or cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(server, cores)
+        os.sched_setaffinity(0, cores)
+
+
 def idle_cpu(seconds: float = 2) -> float:
     """Percent of a core that the pool and Redis use together."""
     time.sleep(0.5)
-    pids = [process.pid for process in descendants()]
-    pids.append(redis.Redis.from_url(REDIS_URL).info("server")["process_id"])
+    pids = [_redis_pid(), *(process.pid for process in descendants())]
     before = sum(map(cpu_seconds, pids))
     time.sleep(seconds)
     return (sum(map(cpu_seconds, pids)) - before) / seconds * 100

@@ -1,5 +1,6 @@
 """A contender's running workers."""
 
+import fcntl
 import os
 import signal
 import subprocess
@@ -23,7 +24,8 @@ class Pool:
         self.workers = workers
         self.app = app
         self.processes: list[subprocess.Popen[bytes]] = []
-        ledger.gate[0] = False
+        self._gate = ledger.GATE.open("w")
+        fcntl.flock(self._gate, fcntl.LOCK_EX)
         self._holds = ledger.issue(workers * contender.prefetch)
         contender.send_bulk("hold", [(number, bool(app)) for number in self._holds])
 
@@ -41,7 +43,7 @@ class Pool:
 
     def release(self) -> None:
         """Let the workers go on; those of a heavy app first run a full collection."""
-        ledger.gate[0] = True
+        self._gate.close()
         wait_until("the workers are free", lambda: ledger.all_done(self._holds))
 
     def spawn(self, command: list[str]) -> subprocess.Popen[bytes]:

@@ -50,6 +50,7 @@ def attempt(results: Results, url: str, measure: str, subject: str) -> bool:
         output = Path(directory, "output.log")
         began = time.monotonic()
         with output.open("wb") as log:
+            # Not `run`, which on Ctrl-C kills the trial before that has ended its workers.
             status = subprocess.Popen(
                 [sys.executable, "-m", "bench.trial", results.suite, measure, subject],
                 cwd=directory,
@@ -66,7 +67,7 @@ def attempt(results: Results, url: str, measure: str, subject: str) -> bool:
         figures = json.loads(Path(directory, "figures.json").read_text())
     for label, unit, value in figures:
         results.add(subject, label, unit, value)
-    print(*(f"{number(value)} {unit}," for _, unit, value in figures), f"in {seconds:.1f} s")
+    print(*(f"{number(value)} ({unit})," for _, unit, value in figures), f"in {seconds:.1f} s")
     is_peer = subject in CONTENDERS and subject != OURS
     return not is_peer or seconds <= SUITES[results.suite].measures[measure].patience
 
@@ -116,6 +117,8 @@ def versions(url: str, subjects: list[str]) -> dict[str, str]:
     }
     for name in [name for name in subjects if name in CONTENDERS] or [OURS]:
         package = CONTENDERS[name].distribution
-        for installed in distributions(name=package, path=[str(own_packages(name)), *sys.path]):
-            found.setdefault("redis-py" if package == "redis" else package, installed.version)
+        installed = list(distributions(name=package, path=[str(own_packages(name)), *sys.path]))
+        if not installed:
+            sys.exit(f"{package} is not installed: see bench/requirements*.txt, or use --only")
+        found["redis-py" if package == "redis" else package] = installed[0].version
     return found

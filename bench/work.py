@@ -1,5 +1,6 @@
 """The jobs that every contender runs."""
 
+import fcntl
 import gc
 import os
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from functools import cache
 from importlib import import_module
 from time import monotonic, sleep
 
-from bench.ledger import attempts, completions, ended, gate, pid, started
+from bench.ledger import GATE, attempts, completions, ended, pid, started
 
 REDIS_URL = os.environ["BENCH_REDIS"]
 
@@ -37,8 +38,8 @@ def nap(number: int, seconds: float) -> None:
 def hold(number: int, collect: bool) -> None:
     """Occupy a worker until the gate opens, so that every worker has to take one of these."""
     begin(number)
-    while not gate[0]:
-        sleep(0.02)
+    with GATE.open() as gate:
+        fcntl.flock(gate, fcntl.LOCK_SH)
     if collect:
         _collect_once()
     end(number)

@@ -48,7 +48,7 @@ SUITES = {
     ),
     "wide": Suite(
         "each feature of jobpool, small and ten times as large (about 3 minutes)",
-        rounds=1,
+        rounds=2,
         measures=dict.fromkeys(FEATURES, Measure(["small", "large"])),
     ),
     "deploy": Suite(

@@ -24,6 +24,7 @@ def throughput(name: str) -> Figures:
         return {("No-op jobs, 2 workers", "jobs/s"): load.drain(pool, backlog)}
 
 
+@load.redis_on_its_own_core()
 def pickup(name: str, workers: int = 2) -> Figures:
     with Pool(contenders.load(name, "pickup"), workers) as pool:
         pool.release()
@@ -35,6 +36,7 @@ def pickup32(name: str) -> Figures:
     return pickup(name, 32)
 
 
+@load.redis_on_its_own_core()
 def enqueue(name: str) -> Figures:
     contender = contenders.load(name)
     contender.send("noop", load.rows(ledger.issue(100)))

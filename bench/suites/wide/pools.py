@@ -19,20 +19,31 @@ from bench.suites import Figures
 from bench.suites.wide.sizes import sized
 
 
-def _pace(contender: Contender, workers: int, count: int, job: str, *arguments: object) -> float:
-    """Jobs a second through a backlog of `count`."""
+def _pace(contender: Contender, workers: int, count: int) -> float:
+    """No-ops a second through a backlog of `count`."""
     pool = Pool(contender, workers)
     backlog = ledger.issue(count)
-    contender.send_bulk(job, load.rows(backlog, *arguments))
+    contender.send_bulk("noop", load.rows(backlog))
     with pool:
         return load.drain(pool, backlog)
 
 
 def _naps(workers: int, label: str, seconds: float) -> Figures:
-    rate = _pace(Jobpool(), workers, round(workers / seconds), "nap", seconds)
-    backlog = range(workers, ledger.issued())
-    inside = mean(ledger.ended[n] - ledger.started[n] for n in backlog if ledger.completions[n])
-    return {(label, "jobs/s"): rate, (f"{label}: time in jobs", "%"): rate * inside / workers * 100}
+    pool = Pool(Jobpool(), workers)
+    backlog = ledger.issue(round(workers / seconds))
+    pool.contender.send_bulk("nap", load.rows(backlog, seconds))
+    with pool:
+        pool.release()
+        load.finish(backlog)
+    # These jobs start in waves, so counting starts would mislead: add up their time in a window.
+    spans = [(ledger.started[n], ledger.ended[n]) for n in backlog]
+    opens, closes = (load.percentile((start for start, _ in spans), rank) for rank in (10, 90))
+    inside = sum(max(0, min(end, closes) - max(start, opens)) for start, end in spans)
+    busy_workers = inside / (closes - opens)
+    return {
+        (label, "jobs/s"): busy_workers / mean(end - start for start, end in spans),
+        (f"{label}: time in jobs", "%"): busy_workers / workers * 100,
+    }
 
 
 def jobs_1ms(size: str) -> Figures:
@@ -128,7 +139,7 @@ def _at_rest(pool: Pool, label: str) -> Figures:
 
 def fork_per_job(size: str) -> Figures:
     count, label = sized(size, 2, "fork_per_job, {} workers")
-    return {(label, "jobs/s"): _pace(Jobpool(fork_per_job=True), count, 2000, "noop")}
+    return {(label, "jobs/s"): _pace(Jobpool(fork_per_job=True), count, 2000)}
 
 
 class StockRq(WorkerPool):
@@ -143,7 +154,7 @@ class RqEngine(StockRq):
 def rq(size: str) -> Figures:
     """Both run RQ's default worker, which forks for each job."""
     count, label = sized(size, 2, "RQ no-ops, {} workers")
-    engine = _pace(RqEngine(), count, 1000, "noop")
+    engine = _pace(RqEngine(), count, 1000)
     redis.Redis.from_url(work.REDIS_URL).flushall()
-    stock = _pace(StockRq(), count, 1000, "noop")
+    stock = _pace(StockRq(), count, 1000)
     return {(f"{label}: jobpool", "jobs/s"): engine, (f"{label}: rq worker-pool", "jobs/s"): stock}
