@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import time
+from typing import Any
 
 import click
 import psutil
@@ -17,14 +18,14 @@ from jobpool.pool.control import Refused
 @selects_pool
 def reload(selection: Selection) -> None:
     """Read the config again and replace the workers; the code stays."""
-    click.echo(f"reloaded ({ask(find_pool(selection), 'reload', None)['summary']})")
+    click.echo(f"reloaded ({_see_through(selection, 'reload')['summary']})")
 
 
 @click.command()
 @selects_pool
 def swap(selection: Selection) -> None:
     """Deploy the code that is on disk now, without a pause."""
-    click.echo(ask(find_pool(selection), "swap", None)["message"])
+    click.echo(_see_through(selection, "swap")["message"])
 
 
 @click.command()
@@ -45,3 +46,10 @@ def stop(selection: Selection) -> None:
         while stopped and stopped.is_running() and stopped.status() != psutil.STATUS_ZOMBIE:
             time.sleep(0.005)
     click.echo("stopped")
+
+
+def _see_through(selection: Selection, command: str) -> dict[str, Any]:
+    """The manager bounds the wait for the outcome, provided that it answers at all."""
+    run_dir = find_pool(selection)
+    ask(run_dir, "describe")
+    return ask(run_dir, command, None)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TextIO
 
 from jobpool.config.places import embedded_socket, private_dir
-from jobpool.daemon.presence import Presence, try_flock
+from jobpool.daemon.presence import Presence, touched, try_flock
 from jobpool.pool.control import Refused
 from jobpool.pool.housekeeper.desk import Desk
 from jobpool.pool.log import log
@@ -18,32 +18,35 @@ from jobpool.queue.errors import RedisUnavailable
 from jobpool.queue.store import Store
 
 PROGRAMS = ("redis-server", "valkey-server")
+SETTINGS = {
+    "port": "0",
+    "unixsocketperm": "600",
+    "appendonly": "yes",
+    "appendfsync": "always",
+    "save": "",
+}
+POLL = 0.005
 STOP_PATIENCE = 10.0
 
 
 class EmbeddedServer:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        self._presence = Presence(lambda: private_dir(directory))
+        self._presence = Presence(lambda: touched(private_dir(directory) / "users.lock"))
         self._store = Store(f"embedded:{directory}", "")
         self._log = directory / "redis.log"
         self._leaving = threading.Lock()
 
     def start(self) -> None:
         """Start it, or adopt the one that runs. The caller bounds the wait."""
-        process = None
-        while not self._answers():
-            if process and process.poll() is not None:
-                last_words = "\n".join(self._log.read_text(errors="replace").splitlines()[-5:])
-                raise Refused(f"the embedded server did not start; {self._log} ends:\n{last_words}")
-            process = process or self._spawn_if_absent()
-            time.sleep(0.005)
+        while not (self._start_if_absent() or self._answers()):
+            time.sleep(POLL)
 
     def keeping_the_embedded_server_up(self, desk: Desk) -> None:
         time.sleep(0.5)
         with self._leaving:
-            if self._spawn_if_absent():
-                log.warning("the embedded server had ended, and is started again")
+            if self._start_if_absent():
+                log.warning("the embedded server had ended, and was started again")
 
     def leave(self) -> None:
         self._leaving.acquire()  # for good, so that the chore starts no other
@@ -58,28 +61,38 @@ class EmbeddedServer:
         """The server holds it, so that two never write the same files."""
         return (self.directory / "server.lock").open("w")
 
-    def _spawn_if_absent(self) -> subprocess.Popen[bytes] | None:
+    def _start_if_absent(self) -> bool:
         with self._life_lock() as lock:
             if not try_flock(lock.fileno(), fcntl.LOCK_EX):
-                return None
-            program = next(filter(None, map(shutil.which, PROGRAMS)), None)
-            if program is None:
-                raise Refused(f"`redis: embedded` needs {' or '.join(PROGRAMS)} on PATH")
-            socket = embedded_socket(self.directory)
-            private_dir(socket.parent)
-            settings = {"port": "0", "unixsocket": str(socket), "unixsocketperm": "600"}
-            settings |= {"appendonly": "yes", "appendfsync": "always", "save": ""}
-            arguments = [part for name, value in settings.items() for part in (f"--{name}", value)]
-            with self._log.open("w") as output:
-                return subprocess.Popen(
-                    [program, *arguments],
-                    cwd=self.directory,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    pass_fds=[lock.fileno()],
-                    start_new_session=True,
-                )
+                return False
+            server = self._spawn(lock)
+        while not self._answers():
+            if server.poll() is not None:
+                last_words = "\n".join(self._log.read_text(errors="replace").splitlines()[-5:])
+                raise Refused(f"the embedded server did not start; {self._log} ends:\n{last_words}")
+            time.sleep(POLL)
+        return True
+
+    def _spawn(self, life_lock: TextIO) -> subprocess.Popen[bytes]:
+        program = next(filter(None, map(shutil.which, PROGRAMS)), None)
+        if program is None:
+            raise Refused(f"`redis: embedded` needs {' or '.join(PROGRAMS)} on PATH")
+        socket = embedded_socket(self.directory)
+        private_dir(socket.parent)
+        settings = SETTINGS | {"unixsocket": str(socket)}
+        arguments = [part for name, value in settings.items() for part in (f"--{name}", value)]
+        with contextlib.suppress(FileNotFoundError):
+            self._log.replace(self._log.with_suffix(".log.1"))  # it may say why the last one ended
+        with self._log.open("w") as output:
+            return subprocess.Popen(
+                [program, *arguments],
+                cwd=self.directory,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[life_lock.fileno()],
+                start_new_session=True,
+            )
 
     def _stop(self) -> None:
         deadline = time.monotonic() + STOP_PATIENCE
@@ -87,4 +100,4 @@ class EmbeddedServer:
             while not try_flock(lock.fileno(), fcntl.LOCK_EX) and time.monotonic() < deadline:
                 with contextlib.suppress(RedisUnavailable):  # it hangs up instead of answering
                     self._store.call("SHUTDOWN")
-                time.sleep(0.005)
+                time.sleep(POLL)

@@ -1,4 +1,8 @@
-"""systemd's notification protocol: readiness, a status line, and the watchdog."""
+"""systemd's notification protocol: readiness, a status line, and the watchdog.
+
+STOPPING=1 is never sent: it would start systemd's stop timeout, which QUIT promises not to have.
+Nor is RELOADING=1, for ExecReload waits for the swap and so tells systemd its outcome.
+"""
 
 import contextlib
 import os
@@ -6,6 +10,8 @@ import socket
 import time
 
 from jobpool.pool.processes import printable
+
+WATCHDOG_PERIOD = 0.5  # at the least; the manager's loop comes round once a second or sooner
 
 
 class Notifier:
@@ -25,6 +31,6 @@ class Notifier:
                 s.sendto("\n".join(lines).encode(), socket.MSG_DONTWAIT, address)
 
     def report(self, status: str) -> None:
-        if status != self._status or time.monotonic() > self._fed_at + 0.5:
+        if status != self._status or time.monotonic() > self._fed_at + WATCHDOG_PERIOD:
             self._status, self._fed_at = status, time.monotonic()
             self.send("WATCHDOG=1", f"STATUS={printable(status)[:1000]}")

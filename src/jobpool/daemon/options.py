@@ -1,10 +1,12 @@
 """How a pool is asked for, from the command line or by `jobpool.run`."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
-from jobpool.config import Config, load
-from jobpool.pool.generation import TermMode
+from jobpool.config import Config, ConfigError, load
+from jobpool.pool.generation import Behaviour, TermMode
+
+LogFormat = Literal["text", "json"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +40,21 @@ class Options(Selection):
     term: TermMode = "timed"
     spawn_delay: float = 0  # milliseconds
     burst: bool = False
-    log_format: Literal["text", "json"] = "text"
+    log_format: LogFormat = "text"
+
+    def __post_init__(self) -> None:
+        for name, kind in (("term", TermMode), ("log_format", LogFormat)):
+            if getattr(self, name) not in get_args(kind):
+                raise ConfigError(f"{name} must be one of {', '.join(get_args(kind))}")
+
+    def behaviour(self) -> Behaviour:
+        return Behaviour(
+            term=self.term,
+            single_process_group=self.single_process_group,
+            spawn_delay=self.spawn_delay / 1000,
+            burst=self.burst,
+            daemon=self.daemon,
+        )
 
     def with_implied(self) -> Self:
         options = self

@@ -7,15 +7,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from jobpool.daemon.presence import try_flock
+from jobpool.daemon.presence import is_at, try_flock
 from jobpool.pool.control import Refused
 from jobpool.pool.processes import private
 
 
 class Pidfile:
     def __init__(self, path: str) -> None:
-        self.path = Path(path).absolute()
+        self.path = Path(path).resolve()  # a symlink on the way may point elsewhere by the end
         self.path.parent.mkdir(parents=True, exist_ok=True)
+        if self.path.exists() and not self.path.is_file():
+            raise Refused(f"the pidfile {path} is not a regular file; try --no-pidfile", status=2)
+        if not os.access(self.path.parent, os.W_OK):
+            raise Refused(f"the pidfile cannot be written, for {self.path.parent} is read-only")
         self._file: TextIO | None = None
 
     def refuse_if_taken(self, *, unless_by: int | None) -> None:
@@ -35,10 +39,10 @@ class Pidfile:
             draft.replace(self.path)
 
     def remove(self) -> None:
-        """Unless it is a successor's by now."""
+        """Unless it is a successor's by now. In a fork, whose copy is closed, it does nothing."""
         if self._file and not self._file.closed:
-            with contextlib.suppress(FileNotFoundError), self._file, self._exclusively():
-                if os.path.samestat(os.fstat(self._file.fileno()), self.path.stat()):
+            with contextlib.suppress(OSError), self._file, self._exclusively():
+                if is_at(self._file.fileno(), self.path):
                     self.path.unlink()
 
     @contextlib.contextmanager
@@ -48,7 +52,7 @@ class Pidfile:
         while True:
             with guard.open("w") as file:
                 fcntl.flock(file, fcntl.LOCK_EX)
-                if os.fstat(file.fileno()).st_nlink:
+                if is_at(file.fileno(), guard):
                     try:
                         yield
                     finally:

@@ -1,14 +1,14 @@
 """Which run directory is whose. A pool is found by its directory, never by scanning processes."""
 
 import contextlib
-import json
 import os
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, fields
+from dataclasses import replace
 from pathlib import Path
 
-from jobpool.config import ConfigError
+from jobpool.config import Config, ConfigError
 from jobpool.config.places import digest, private_dir, state_homes
+from jobpool.daemon.identity import Identity
 from jobpool.daemon.options import Selection
 from jobpool.daemon.release import typed_directory
 from jobpool.pool.control import Refused
@@ -16,50 +16,6 @@ from jobpool.pool.locks import LockFile
 from jobpool.pool.run_dir import CURRENT, RunDir
 
 NOT_RUNNING = 3
-
-
-@dataclass(frozen=True)
-class Identity:
-    """What a pool was started with. Paths are absolute."""
-
-    appname: str
-    environment: str | None
-    directory: str  # as typed
-    release: str  # the same, resolved
-    config: str | None
-    pidfile: str | None
-    lock: str | None
-    embedded: str | None
-
-    def write(self, run_dir: RunDir) -> None:
-        draft = run_dir.identity.with_suffix(f".{os.getpid()}")
-        draft.write_text(json.dumps(asdict(self)))
-        draft.replace(run_dir.identity)
-
-    @classmethod
-    def read(cls, run_dir: RunDir) -> "Identity":
-        stored = json.loads(run_dir.identity.read_text())
-        return cls(*(stored.get(field.name) for field in fields(cls)))
-
-    def fits(self, wish: Selection) -> bool:
-        names = ((wish.appname, self.appname), (wish.environment, self.environment))
-        return all(given in (None, own) for given, own in names)
-
-    def is_named_by(self, wish: Selection) -> bool:
-        return self._same(wish.pidfile, self.pidfile) or self._same(wish.lock, self.lock)
-
-    def has_config(self, path: str | None) -> bool:
-        return self._same(path, self.config)
-
-    def is_here(self) -> bool:
-        return os.getcwd() in (self.release, os.path.realpath(self.directory))
-
-    def _same(self, given: str | None, own: str | None) -> bool:
-        """A file in the pool's release also goes by its name in the release that is now current."""
-        if given is None or own is None:
-            return False
-        moved = os.path.join(self.directory, os.path.relpath(own, self.release))
-        return os.path.realpath(given) in map(os.path.realpath, (own, moved))
 
 
 def manager_of(run_dir: RunDir) -> int | None:
@@ -86,13 +42,15 @@ def running_pools() -> Iterator[tuple[RunDir, Identity]]:
                             yield run_dir, Identity.read(run_dir)
 
 
-def run_dir_for_start(wish: Selection, stated: str | None, environment: str | None) -> RunDir:
-    if stated:
-        return RunDir(Path(stated).expanduser().resolve())
+def run_dir_for(wish: Selection, config: Config) -> RunDir:
+    """Where a pool that is started like this belongs."""
+    if stated := config.settings.run_dir:
+        return _stated(stated)
+    wish = replace(wish, environment=config.environment)
     for run_dir, identity in running_pools():
         if identity.is_named_by(wish) and identity.fits(wish):
             return run_dir
-    name = digest(os.uname().nodename, environment, wish.appname or typed_directory())
+    name = digest(os.uname().nodename, wish.environment, wish.appname or typed_directory())
     return RunDir(_home().resolve() / name)
 
 
@@ -100,23 +58,20 @@ def find_pool(wish: Selection) -> RunDir:
     """The one running pool that fits what a command was given."""
     try:
         config = wish.read_config()
-        stated, has_config = config.settings.run_dir, config.path is not None
+        stated, in_an_app = config.settings.run_dir, config.path is not None
+        environment = config.environment
     except ConfigError:  # a pool must be within reach while its file is broken
-        stated, has_config = wish.run_dir or os.environ.get("JOBPOOL_RUN_DIR"), True
+        stated, in_an_app = wish.run_dir or os.getenv("JOBPOOL_RUN_DIR"), True
+        environment = wish.environment or os.getenv("JOBPOOL_ENV")
     if stated:
-        run_dir = RunDir(Path(stated).expanduser().resolve())
+        run_dir = _stated(stated)
         if manager_of(run_dir) is None:
             raise Refused(f"no pool is running in {run_dir.path}", NOT_RUNNING)
         return run_dir
 
     everyone = dict(running_pools())
-    pools = {run_dir: pool for run_dir, pool in everyone.items() if pool.fits(wish)}
-    if wish.pidfile or wish.lock:
-        pools = {run_dir: pool for run_dir, pool in pools.items() if pool.is_named_by(wish)}
-    elif path := wish.config or os.environ.get("JOBPOOL_CONFIG"):
-        pools = {run_dir: pool for run_dir, pool in pools.items() if pool.has_config(path)}
-    elif has_config and not wish.appname:  # in one app's folder, never another app's pool
-        pools = {run_dir: pool for run_dir, pool in pools.items() if pool.is_here()}
+    wish = replace(wish, environment=environment, config=wish.config or os.getenv("JOBPOOL_CONFIG"))
+    pools = {run_dir: pool for run_dir, pool in everyone.items() if _meant(pool, wish, in_an_app)}
     pools = {run_dir: pool for run_dir, pool in pools.items() if pool.is_here()} or pools
     if len(pools) == 1:
         return next(iter(pools))
@@ -140,6 +95,21 @@ def dissolve(run_dir: RunDir) -> None:
     if _is_in_a_home(run_dir):
         with contextlib.suppress(OSError):
             run_dir.path.rmdir()
+
+
+def _meant(pool: Identity, wish: Selection, in_an_app: bool) -> bool:
+    if not pool.fits(wish):
+        return False
+    if wish.pidfile or wish.lock:
+        return pool.is_named_by(wish)
+    if wish.config:
+        return pool.has_config(wish.config)
+    # In one app's folder, never another app's pool.
+    return bool(wish.appname) or not in_an_app or pool.is_here()
+
+
+def _stated(path: str) -> RunDir:
+    return RunDir(Path(path).expanduser().resolve())
 
 
 def _home() -> Path:

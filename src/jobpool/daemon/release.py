@@ -17,7 +17,12 @@ class Invocation:
 
     @classmethod
     def of_this_process(cls) -> "Invocation":
-        return cls(_typed_command(), typed_directory(), dict(os.environ))
+        directory = typed_directory()
+        program, *arguments = _typed_command()
+        # An activated virtual environment puts its own release on PATH, not `current`.
+        return cls(
+            [rebased(program, os.getcwd(), directory), *arguments], directory, {**os.environ}
+        )
 
 
 def typed_directory() -> str:
@@ -25,13 +30,22 @@ def typed_directory() -> str:
 
     A shell says so in $PWD. Init systems do not, so the link is looked for where deploys put it.
     """
-    real = Path.cwd()
-    beside = [parent / "current" for parent in real.parents[:2]]
-    for candidate in (Path(os.environ.get("PWD", "")), *Path(sys.argv[0]).parents, *beside):
-        with contextlib.suppress(OSError):
-            if candidate.is_absolute() and candidate.samefile(real):
-                return str(candidate)
+    real, typed = Path.cwd(), Path(os.environ.get("PWD", ""))
+    with contextlib.suppress(OSError):
+        if typed.is_absolute() and typed != real and typed.samefile(real):
+            return str(typed)
+    owners = (0, os.geteuid(), real.stat().st_uid)  # not a link that a stranger left in /tmp
+    for link in (*(parent / "current" for parent in real.parents), *Path(sys.argv[0]).parents):
+        with contextlib.suppress(OSError, ValueError):
+            if link.is_absolute() and link.is_symlink() and link.lstat().st_uid in owners:
+                return str(link / real.relative_to(os.path.realpath(link)))
     return str(real)
+
+
+def rebased(path: str, release: str, link: str) -> str:
+    """A path inside a release, by way of the link to it. Any other is returned as it is."""
+    inside = Path(path).is_relative_to(release)
+    return str(link / Path(path).relative_to(release)) if inside else path
 
 
 def pin_release() -> None:
@@ -41,19 +55,17 @@ def pin_release() -> None:
         path = getattr(module, "__dict__", {}).get("__path__")
         if isinstance(path, list):
             path[:] = map(os.path.realpath, path)
+    sys.prefix, sys.exec_prefix = map(os.path.realpath, (sys.prefix, sys.exec_prefix))
     folder, name = os.path.split(sys.executable)
     sys.executable = os.path.join(os.path.realpath(folder), name)  # the last link makes it a venv
 
 
 def _typed_command() -> list[str]:
     """A script's `#!` line names its own release's Python, so the script must be run afresh."""
-    with contextlib.suppress(OSError), open(sys.argv[0], "rb") as script:
-        head = script.read(1024)
-        by_its_first_line = head.startswith(b"#!") and os.fsencode(sys.orig_argv[0]) in head
-        if (
-            by_its_first_line
-            and os.path.isabs(sys.orig_argv[0])
-            and os.access(script.name, os.X_OK)
-        ):
-            return list(sys.argv)
+    python, script = sys.orig_argv[0], sys.argv[0]
+    with contextlib.suppress(OSError), open(script, "rb") as file:
+        head = file.read(1024)  # pip puts a long path on the second line
+        names_this_python = head.startswith(b"#!") and os.fsencode(python) in head
+        if names_this_python and os.path.isabs(python) and os.access(script, os.X_OK):
+            return [script if os.sep in script else f"./{script}", *sys.argv[1:]]
     return list(sys.orig_argv)

@@ -1,8 +1,8 @@
 """The process that an init system watches, once a swap has passed the pool to another.
 
-All later managers share a channel to it. They write "pid N" on taking over and "exit N" when the
-pool ends. It passes signals on, and ends when the channel does. After the old workers have gone
-it runs alone in a fresh interpreter, from source held in memory: import nothing of jobpool here.
+All later managers share a channel to it. Each writes "pid N" as it hands over to N, and the last
+"exit N". It passes signals on, and ends when the channel does. After the old workers have gone it
+runs alone in a fresh interpreter, from source held in memory: import nothing of jobpool here.
 """
 
 import contextlib
@@ -12,11 +12,16 @@ import signal
 import sys
 from typing import NoReturn
 
-PASSED_ON = (1, 2, 3, 15, 29, signal.SIGUSR1, signal.SIGUSR2, signal.SIGCONT, signal.SIGWINCH)
+LASTING = (signal.SIGTERM, signal.SIGQUIT)  # whoever takes over next must hear of these too
+STOPS = (*LASTING, signal.SIGINT)
+PASSED_ON = (
+    *STOPS,
+    *(signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGCONT, signal.SIGWINCH, 29),
+)
 
 
 class StandIn:
-    def __init__(self, channel: int, manager: int = 0, status: int = 1, stop: int = 0) -> None:
+    def __init__(self, channel: int, manager: int, status: int = 1, stop: int = 0) -> None:
         os.set_blocking(channel, False)
         self.channel, self.manager, self.status, self.stop = channel, manager, status, stop
 
@@ -38,7 +43,7 @@ class StandIn:
 
     def pass_on(self, number: int) -> None:
         if self.listen():
-            if number in (signal.SIGTERM, signal.SIGQUIT) and self.stop != signal.SIGTERM:
+            if number in LASTING and self.stop != signal.SIGTERM:
                 self.stop = number
             self._signal(number)
 
@@ -64,13 +69,14 @@ class StandIn:
                 while os.waitpid(-1, os.WNOHANG)[0]:
                     pass
             if signals in select.select([signals, self.channel], [], [])[0]:
-                for number in os.read(signals, 64):
+                # Stops first: systemd sends CONT behind its TERM, and CONT would end a pause.
+                for number in sorted(os.read(signals, 64), key=lambda n: n not in STOPS):
                     if number in PASSED_ON:
                         self.pass_on(number)
         os._exit(self.status)
 
     def _signal(self, number: int) -> None:
-        if self.manager and number:
+        if number:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.manager, number)
 

@@ -1,0 +1,57 @@
+"""Whoever waits to hear how a start went: the parent of `--daemon`, or `jobpool swap`."""
+
+import contextlib
+import os
+import socket
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from jobpool.config import redact
+from jobpool.pool import control
+from jobpool.pool.control import Refused
+from jobpool.pool.processes import private
+
+MOST_LAST_WORDS = 4000
+
+
+@dataclass(frozen=True)
+class LastWords:
+    """A nameless file, for what a manager says as it dies in a way that leaves it no answer."""
+
+    descriptor: int
+
+    @classmethod
+    def create(cls, directory: Path | None = None) -> Self:
+        descriptor, path = tempfile.mkstemp(dir=directory)
+        os.unlink(path)
+        return cls(descriptor)
+
+    def read(self) -> bytes:
+        start = max(0, os.fstat(self.descriptor).st_size - MOST_LAST_WORDS)
+        return os.pread(self.descriptor, MOST_LAST_WORDS, start)
+
+    def refusal(self, what_happened: str) -> Refused:
+        words = self.read().decode(errors="replace").strip()
+        return Refused(redact(f"{what_happened}:\n{words}") if words else what_happened)
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+
+class Caller:
+    """It is answered once; later answers go nowhere."""
+
+    def __init__(self, connection: socket.socket, last_words: LastWords) -> None:
+        self.connection, self.last_words = private(connection), last_words
+
+    def congratulate(self, message: str) -> None:
+        self._answer(message=message)
+
+    def refuse(self, refusal: Refused) -> None:
+        self._answer(error=str(refusal), status=refusal.status)
+
+    def _answer(self, **fields: object) -> None:
+        with self.connection, contextlib.suppress(OSError):
+            self.connection.sendall(control.line(fields))

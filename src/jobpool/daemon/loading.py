@@ -1,0 +1,77 @@
+"""Loading the app, and with it all that a generation of workers will share."""
+
+import os
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+
+from jobpool.config import Config, ConfigError, redact
+from jobpool.config.places import embedded_dir
+from jobpool.daemon.options import Options
+from jobpool.daemon.port import http_listener
+from jobpool.daemon.premises import Premises
+from jobpool.daemon.release import pin_release
+from jobpool.engines.application import preload
+from jobpool.pool.control import Refused
+from jobpool.pool.engine import Application, Chore
+from jobpool.pool.generation import Generation
+from jobpool.queue.app import App
+
+NOT_THE_APPS = (f"{Path(__file__).parents[1]}/", "<frozen")
+
+
+def load_generation(
+    options: Options, config: Config, premises: Premises, chores: Sequence[Chore], given: App | None
+) -> Generation:
+    settings = config.settings
+    pin_release()
+    _share_with_producers(options, config)
+    if settings.redis:
+        premises.use_redis(settings.redis)  # first, since an app may enqueue as it is imported
+    app, application = _import(config, given)
+    store = app.store()
+    premises.use_redis(store.url)
+    jobs = {name: {"queue": j.queue, "keep_result": j.keep_result} for name, j in app.jobs.items()}
+    premises.store = {
+        "redis": _from_anywhere(store.url),
+        "namespace": store.namespace,
+        "jobs": jobs,
+    }
+    if premises.embedded:
+        chores = [*chores, premises.embedded.keeping_the_embedded_server_up]
+    http = http_listener(settings.http, premises.run_dir) if settings.http else None
+    appname = premises.identity.appname
+    return Generation(appname, options.behaviour(), application, premises.board, chores, http)
+
+
+def traceback_of(error: BaseException) -> str:
+    """Without the frames that lead into the app, if it got that far."""
+    frames = traceback.extract_tb(error.__traceback__)
+    the_apps = [frame for frame in frames if not frame.filename.startswith(NOT_THE_APPS)]
+    lines = [*traceback.format_list(the_apps or frames), *traceback.format_exception_only(error)]
+    return redact("".join(lines).rstrip())
+
+
+def _import(config: Config, given: App | None) -> tuple[App, Application]:
+    try:
+        app, application = preload(config, given)
+    except ConfigError:
+        config.require_workers()  # the likelier cause, with no app to bring a loader
+        raise
+    except (Exception, SystemExit) as error:
+        raise Refused(f"the app did not load:\n{traceback_of(error)}") from None
+    if not app.loader:
+        config.require_workers()
+    return app, application
+
+
+def _share_with_producers(options: Options, config: Config) -> None:
+    """So that every App in the pool, or in a program that a job runs, finds the pool's Redis."""
+    redis = options.redis and _from_anywhere(options.redis)
+    shared = {"CONFIG": config.path, "ENV": config.environment, "REDIS": redis}
+    os.environ.update({f"JOBPOOL_{name}": str(value) for name, value in shared.items() if value})
+
+
+def _from_anywhere(url: str) -> str:
+    directory = embedded_dir(url)
+    return f"embedded:{directory}" if directory else url
