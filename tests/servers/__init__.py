@@ -1,0 +1,1 @@
+"""jobpool against the servers that people have: their logins, transports, topologies, versions."""
