@@ -20,7 +20,7 @@ APP = """
         ledger = Ledger(worker.row)
 
     def marks():
-        return list(ledger.snapshot()[1].values())
+        return list(ledger.marks().values())
 
     @app.job
     def tiny(number, trap):

@@ -5,7 +5,17 @@ import os
 import signal
 
 import pytest
-from native.rig import await_calm, await_failures, calls, held, job, kill_host, stat, worker_ids
+from native.rig import (
+    await_calm,
+    await_failures,
+    await_watcher,
+    calls,
+    held,
+    job,
+    kill_host,
+    stat,
+    worker_ids,
+)
 
 from support import alive, holds_for, until
 
@@ -190,3 +200,41 @@ def test_a_phantom_under_a_live_worker_is_put_back_and_its_real_job_left_alone(s
     await_beats(site, 2)
     assert [waiting["args"] for waiting in site.waiting()] == [["first"]]
     assert [json.loads(raw)["args"] for raw in held(site)] == [["second"]]
+
+
+def test_a_job_claimed_for_a_frozen_worker_is_put_back_and_runs_once(site):
+    site.config(quick_to_recover())
+    [worker] = site.start().workers()
+    await_watcher(site)
+    os.kill(worker, signal.SIGSTOP)
+    site.push("note")
+    until(lambda: held(site))
+    until(site.waiting)
+    os.kill(worker, signal.SIGCONT)  # the job lies in its socket, and it must not run that copy
+    await_calm(site)
+    assert (len(site.events("note")), stat(site, "processed")) == (1, 1)
+
+
+def test_another_worker_takes_over_the_watch_from_a_dead_one(site):
+    site.config("default: 2")
+    pool = site.start()
+    for number in range(4):
+        victim = min(pool.await_workers(2, "Waiting"))
+        os.kill(victim, signal.SIGKILL)
+        site.push("note", number)
+        site.await_event("note", number)
+        await_calm(site)
+        until(lambda victim=victim: victim not in pool.workers())
+    assert site.values("note") == [0, 1, 2, 3]
+
+
+def test_an_orphans_death_is_settled_though_no_manager_is_left(site):
+    site.app(SPAWNER)
+    pool = site.start()
+    site.push("spawn")
+    orphan = site.await_event("start")["pid"]
+    pool.signal(signal.SIGKILL)
+    pool.wait()
+    os.kill(orphan, signal.SIGKILL)
+    until(lambda: not site.processes())
+    assert ([waiting["class"] for waiting in site.waiting()], held(site)) == (["jobs.spawn"], [])

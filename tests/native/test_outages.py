@@ -81,6 +81,19 @@ def test_a_connection_that_goes_silent_is_given_up(remote, proxy):
     assert len(proxy.lost) == 2
 
 
+def test_a_job_behind_a_hanging_connection_goes_to_another_worker(site, remote, proxy):
+    remote.config("default: 1\nsettings: {recover_after: 1s}")
+    remote.start("--redis", f"{proxy.url}?socket_timeout=600")
+    remote.hold("gate")
+    proxy.lose_reply(b"stranded", silently=True)
+    remote.push("note", "stranded")
+    remote.open("gate")
+    until(lambda: proxy.lost)
+    site.start()
+    site.await_event("note", "stranded")
+    assert remote.values("note") == []
+
+
 def test_no_job_is_lost_or_repeated_while_connections_keep_dropping(remote, proxy):
     remote.config('"a,b": 3')
     remote.start()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from jobpool.engines.native.ledger import CUT_SHORT, DONE, RUNNING, Ledger
+from jobpool.engines.native.ledger import CUT_SHORT, DONE, UNDER_WAY, Ledger
 from jobpool.pool.log import log
 from jobpool.pool.row import Row, State, Verdict
 from jobpool.pool.worker.runs import interrupt_for
@@ -26,13 +26,12 @@ def after_death(
     claims: list[Claim], row: Row, jobs: Mapping[str, AnyJob], stack: str
 ) -> list[Outcome]:
     """The worker died on this host, so its ledger says which jobs it was running."""
-    _, marks = Ledger(row).snapshot()
-    running = {ticket for ticket, mark in marks.items() if mark in (RUNNING, CUT_SHORT)}
+    marks = Ledger(row).marks()
+    running = {ticket for ticket, mark in marks.items() if mark in UNDER_WAY}
     overdue = {ticket for ticket in running if marks[ticket] == CUT_SHORT or len(running) == 1}
     verdict = row.killed_for
-    if verdict is Verdict.SHUTDOWN or (
-        row.state == State.LEAVING and not row.running and not row.trouble
-    ):
+    left_in_peace = row.state == State.LEAVING and not row.running and not row.trouble
+    if verdict is Verdict.SHUTDOWN or left_in_peace:
         running = set()
     elif verdict and overdue:
         running = overdue

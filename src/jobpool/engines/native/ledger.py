@@ -11,8 +11,9 @@ from jobpool.pool.row import MEMO_WORDS, Row
 
 # A ticket's mark. A lane holds `ticket * 4 + mark`, or 0.
 WAITING, RUNNING, CUT_SHORT, DONE = range(4)
+UNDER_WAY = (RUNNING, CUT_SHORT)  # until Redis has its outcome, if that is no plain success
 
-NEXT_TICKET = 0  # every ticket below it is in a lane, or is no longer this worker's
+NEXT_TICKET = 0  # 0 until the worker has reached Redis
 BATCH_END = 1  # while a batch is under way: the first ticket beyond it
 BATCH_AT = 2  # when the last batch began, in nanoseconds
 RECALLED = 3  # the housekeeper's: no ticket below it may start
@@ -32,12 +33,9 @@ class Ledger:
     def __init__(self, row: Row) -> None:
         self.words = memoryview(row.memo).cast("B").cast("q")
 
-    def snapshot(self) -> tuple[int, dict[int, int]]:
-        """The next ticket, and the marks. Read in this order, the reverse of the writing."""
-        next_ticket = self.words[NEXT_TICKET]
-        return next_ticket, {
-            lane >> 2: lane & 3 for lane in self.words[FIRST_LANE:].tolist() if lane
-        }
+    def marks(self) -> dict[int, int]:
+        """By ticket."""
+        return {lane >> 2: lane & 3 for lane in self.words[FIRST_LANE:].tolist() if lane}
 
 
 class OwnLedger(Ledger):

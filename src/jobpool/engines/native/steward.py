@@ -2,17 +2,16 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from jobpool.engines.native import fates
 from jobpool.engines.native.figures import Surveyor
 from jobpool.engines.native.ledger import (
     BATCH_AT,
     BATCH_END,
-    DONE,
     NEXT_TICKET,
     RECALLED,
-    WAITING,
+    UNDER_WAY,
     Ledger,
     worker_name,
 )
@@ -40,6 +39,7 @@ class NativeSteward(Steward):
         self._last_beat = self._steady_since = 0  # on Redis's clock
         self._warned = False
         self._recalled: dict[int, tuple[bytes, int]] = {}  # the last batch dealt with, by row
+        self._idle_since: dict[tuple[bytes, int], float] = {}  # by worker's token and ticket
 
     def chores(self) -> Sequence[Chore]:
         return Upkeep(self.app).chores()
@@ -50,15 +50,15 @@ class NativeSteward(Steward):
 
     @as_store_trouble
     def tend(self, rows: Sequence[Row]) -> float:
-        ledgers = [(row, ledger) for row in rows if (ledger := Ledger(row)).words[NEXT_TICKET]]
-        pause = self._recall_overdue_batches(ledgers)
+        registered = [row for row in rows if row.memo[NEXT_TICKET]]
+        pause = self._recall_overdue_batches(registered)
         if time.monotonic() >= self._next_beat:
-            self._beat([row for row, _ in ledgers])
+            self._beat(registered)
         return min(pause, self._next_beat - time.monotonic())
 
     @as_store_trouble
     def settle(self, row: Row) -> None:
-        if row.trouble and not Ledger(row).words[NEXT_TICKET]:
+        if row.trouble and not row.memo[NEXT_TICKET]:
             return  # it never reached Redis
         name, path = worker_name(row), self.desk.generation.board.run_dir.stack(row.index)
         stack = path.read_text(errors="replace") if row.verdict and path.exists() else ""
@@ -78,9 +78,7 @@ class NativeSteward(Steward):
                 log.warning("%s", warning)
             self._warned = True
 
-        for row, tickets in zip(rows, held, strict=True):
-            if tickets:
-                self._return_phantoms(row, set(map(int, tickets)))
+        self._recall_phantoms(zip(rows, held, strict=True), recover_after / 2)
 
         # After an outage, a jump of Redis's clock or a restart from an old snapshot, every
         # heartbeat looks old, as ours does. Give the living time.
@@ -91,42 +89,60 @@ class NativeSteward(Steward):
             for name in silent:
                 self._recover(name.decode())
 
-    def _return_phantoms(self, row: Row, tickets: set[int]) -> None:
-        """Jobs that Redis has under a worker that has not, as after a failover that lost writes."""
-        next_ticket, marks = Ledger(row).snapshot()
-        if strays := {ticket for ticket in tickets if ticket < next_ticket and ticket not in marks}:
-            name = worker_name(row)
-            # Most were simply acknowledged a moment ago, and are no longer held.
-            if claims := [claim for claim in self._held(name) if claim.ticket in strays]:
-                log.warning("worker %d does not have %d job(s) in its name", row.pid, len(claims))
-                self._apply(name, "alive", [outcomes.given_back(claim) for claim in claims])
-
     def _recover(self, name: str) -> None:
         claims = self._held(name)
         if self._apply(name, "silent", fates.after_silence(claims)) and claims:
             log.warning("took back %d job(s) from %s, which has gone silent", len(claims), name)
 
-    def _recall_overdue_batches(self, ledgers: list[tuple[Row, Ledger]]) -> float:
+    def _recall_phantoms(self, held: Iterable[tuple[Row, list[bytes]]], patience: float) -> None:
+        """Jobs that stay in the name of a living worker that is not running them.
+
+        A failover has lost its acknowledgement, its connection hangs, or it has been frozen.
+        """
+        now, before = time.monotonic(), self._idle_since
+        self._idle_since, ends = {}, []
+        for row, tickets in held:
+            marks = Ledger(row).marks() if tickets else {}
+            overdue = []
+            for ticket in map(int, tickets):
+                if marks.get(ticket) not in UNDER_WAY:
+                    key = row.token, ticket
+                    self._idle_since[key] = since = before.get(key, now)
+                    if now - since > patience:
+                        overdue.append(ticket)
+            if overdue:
+                log.warning("worker %d is not running %d job(s) in its name", row.pid, len(overdue))
+                ends.append((row, max(overdue) + 1))
+        self._recall(ends)
+
+    def _recall_overdue_batches(self, rows: list[Row]) -> float:
         """A job in a batch has turned out long: the others must not wait for it."""
-        now, pause, overdue = time.monotonic_ns(), math.inf, []
-        for row, ledger in ledgers:
-            end, age = ledger.words[BATCH_END], (now - ledger.words[BATCH_AT]) / 1e9
+        now, pause, ends = time.monotonic_ns(), math.inf, []
+        for row in rows:
+            end, age = row.memo[BATCH_END], (now - row.memo[BATCH_AT]) / 1e9
             if age < BATCH_VIGIL:
                 pause = BATCH_TICK
             if end and age > OVERDUE_BATCH and self._recalled.get(row.index) != (row.token, end):
-                ledger.words[RECALLED] = end
-                overdue.append((row, ledger, end))
-        if overdue:
-            time.sleep(RECALL_SETTLES)
-        for row, ledger, end in overdue:
-            name, (_, marks) = worker_name(row), ledger.snapshot()
-            idle = {t: mark for t, mark in marks.items() if t < end and mark in (WAITING, DONE)}
-            claims = [claim for claim in self._held(name) if claim.ticket in idle]
-            self._apply(
-                name, "alive", [fates.of_unstarted_or_done(c, idle[c.ticket]) for c in claims]
-            )
-            self._recalled[row.index] = row.token, end
+                ends.append((row, end))
+        self._recall(ends)
         return pause
+
+    def _recall(self, ends: list[tuple[Row, int]]) -> None:
+        """Settle each worker's tickets below an end, but for those that it has under way."""
+        for row, end in ends:
+            row.memo[RECALLED] = max(row.memo[RECALLED], end)
+        if ends:
+            time.sleep(RECALL_SETTLES)
+        for row, end in ends:
+            # The marks first: a ticket that has left the ledger by now has left Redis before.
+            name, marks = worker_name(row), Ledger(row).marks()
+            settled = [
+                fates.of_unstarted_or_done(claim, marks.get(claim.ticket))
+                for claim in self._held(name)
+                if claim.ticket < end and marks.get(claim.ticket) not in UNDER_WAY
+            ]
+            self._apply(name, "alive", settled)
+            self._recalled[row.index] = row.token, end
 
     def _held(self, name: str) -> list[Claim]:
         self.link.drop_if_stale()
