@@ -1,6 +1,6 @@
 """Taskiq's stream broker, which acknowledges jobs, on uvloop and orjson; deployed by HUP.
 
-Arguments are not parsed by Pydantic, and ten jobs at once are a little faster than the default
+Arguments are not parsed by Pydantic, and ten jobs at once are at least as fast as the default
 hundred. A worker reads the default 100 jobs at a time; more gains nothing.
 """
 

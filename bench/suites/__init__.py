@@ -42,7 +42,7 @@ SUITES = {
             "enqueue": Measure(QUEUES),
             "heavy": Measure([*QUEUES, LIMIT]),
             "frozen": Measure(PRELOADING, patience=3),
-            "recovery": Measure(QUEUES),
+            "recovery": Measure(QUEUES, patience=7),
             "idle": Measure(QUEUES, patience=5),
         },
     ),

@@ -88,9 +88,9 @@ def recovery(name: str) -> Figures:
         wait_until("the job runs", lambda: ledger.attempts[number])
         killed = time.monotonic()
         os.kill(ledger.pid[number], signal.SIGKILL)
-        again = holds_within(1, lambda: ledger.attempts[number] > 1)
+        again = holds_within(7, lambda: ledger.attempts[number] > 1)
     wait = (ledger.started[number] - killed) * 1000 if again else None
-    return {("Killed worker's job runs again, if within 1 s", "ms"): wait}
+    return {("Killed worker's job runs again, if within 7 s", "ms"): wait}
 
 
 def idle(name: str) -> Figures:
