@@ -14,6 +14,7 @@ from jobpool.config import values
 from jobpool.daemon.options import Selection
 from jobpool.pool.control import Refused
 from jobpool.pool.processes import printable
+from jobpool.queue.app import App
 from jobpool.queue.enqueuer import Enqueuer
 from jobpool.queue.errors import JobFailed
 
@@ -22,6 +23,8 @@ def _json(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
+        if text.startswith("-"):
+            raise ValueError(f"no such option: {text[:50]}") from None
         raise ValueError(f"{text[:50]!r} is not JSON; text needs quotes, as in '\"a\"'") from None
 
 
@@ -32,7 +35,7 @@ def _keyword(text: str) -> tuple[str, Any]:
     return name, _json(value)
 
 
-# Unknown options are passed on, so that -1 is an argument; any other then fails as JSON.
+# Unknown options are passed on, so that -1 is an argument; `_json` refuses the rest.
 @click.command(context_settings={"ignore_unknown_options": True})
 @selects_pool
 @click.argument("name")
@@ -79,7 +82,13 @@ def enqueue(
 
 def _find(target: Target, name: str, queue: str | None) -> Enqueuer[..., Any]:
     """The job as the code here has it, else as the running pool does."""
-    app, pools_jobs = target.app, target.pool.get("jobs", {})
+    pools_jobs = target.pool.get("jobs", {})
+    try:
+        app = target.app
+    except Refused:
+        if name not in pools_jobs and not queue:
+            raise
+        app = App()
     job = replace(app.named(name), store=lambda: target.store)
     if name in app.jobs:
         return job

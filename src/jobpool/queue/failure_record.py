@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import re
 from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any
@@ -70,6 +71,7 @@ class Fields:
     def failed_by(self) -> float | None:
         """The latest moment that `failed_at` can mean: Ruby's zone names are ambiguous."""
         text = self.text("failed_at").partition(" (")[0]
+        text = re.sub(r" ([-+]\d\d)$", r" \g<1>00", text)  # %z wants the minutes
         with contextlib.suppress(ValueError):
             return datetime.strptime(text, UTC_TIME).replace(tzinfo=UTC).timestamp() + 1
         for pattern in OTHER_TIMES:

@@ -16,7 +16,7 @@ from jobpool.queue.failed import FailedList
 from jobpool.queue.sweep import Sweep
 
 MISDIRECTED = -1  # from promote.lua
-SWEEP_EVERY, LONGEST_REST = 5.0, 300.0
+SHORTEST_REST, LONGEST_REST = 5.0, 300.0
 SWEEP_SHARE = 0.02  # of the time, however many ids there are
 
 
@@ -66,14 +66,14 @@ class Upkeep:
 
     def sweeping(self, desk: Desk) -> None:
         desk.wait_for(_in_office)
-        time.sleep(SWEEP_EVERY)
         began = time.monotonic()
         self._sweep.forget_deleted_queues()
         self._sweep.forget_schedules({schedule.key for schedule in self.app.schedules})
         if freed := self._sweep.free_orphaned_ids():
             log.warning("freed %d unique id(s) whose jobs no longer exist", freed)
         else:
-            time.sleep(min((time.monotonic() - began) / SWEEP_SHARE, LONGEST_REST))
+            rest = (time.monotonic() - began) / SWEEP_SHARE
+            time.sleep(min(max(rest, SHORTEST_REST), LONGEST_REST))
 
     def _sleep_until_alarm(self, seconds: float) -> None:
         """Timed here, since Redis ends a blocked command only to a tenth of a second."""

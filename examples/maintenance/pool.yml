@@ -1,0 +1,1 @@
+maintenance: 1

@@ -1,0 +1,171 @@
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+from zoneinfo import ZoneInfo
+
+import pytest
+
+import jobpool
+from jobpool.queue import cron
+from support import until
+
+CRON = "resque:jobpool:cron"
+ZONES = ["Europe/Berlin", "America/New_York", "America/Havana", "Australia/Lord_Howe"]
+EACH_SECOND = """
+    @app.around_job
+    def recording(job):
+        record("run", job.name)
+        yield
+
+    @app.cron("* * * * * *")
+    def tick():
+        pass
+"""
+
+
+def schedule(expression, tz="UTC", app=None):
+    app = app or jobpool.App()
+    app.cron(expression, tz=tz, name="tick")(lambda: None)
+    return app.schedules[-1]
+
+
+def ticks(expression, tz, start, end):
+    """As a housekeeper meets them, asking each time from a little after the last."""
+    plan, found = schedule(expression, tz), []
+    tick = plan.next_tick(start.timestamp() - 0.5)
+    while tick < end.timestamp():
+        found.append(tick)
+        tick = plan.next_tick(tick + 0.01)
+    return found
+
+
+def year(tz):
+    return (datetime(y, 1, 1, tzinfo=ZoneInfo(tz)) for y in (2026, 2027))
+
+
+@pytest.mark.parametrize("tz", ZONES)
+@pytest.mark.parametrize("seconds", ["", "0 ", "59 "])
+def test_a_daily_job_fires_once_each_local_day(tz, seconds):
+    for time in ("0 0", "30 0", "45 1", "0 2", "30 2", "0 3"):
+        found = ticks(f"{seconds}{time} * * *", tz, *year(tz))
+        days = Counter(datetime.fromtimestamp(tick, ZoneInfo(tz)).date() for tick in found)
+        assert (len(days), set(days.values())) == (365, {1}), time
+
+
+@pytest.mark.parametrize("tz", ZONES[:3])
+@pytest.mark.parametrize("expression", ["0 * * * *", "15 30 * * * *", "30 0-23 * * *"])
+def test_an_hourly_job_fires_once_each_real_hour(tz, expression):
+    assert {b - a for a, b in pairwise(ticks(expression, tz, *year(tz)))} == {3600}
+
+
+def test_seconds_keep_their_pace_through_both_changes():
+    for day in (datetime(2026, 3, 29, tzinfo=UTC), datetime(2026, 10, 25, tzinfo=UTC)):
+        found = ticks("*/20 * * * * *", "Europe/Berlin", day, day + timedelta(hours=3))
+        assert found == [day.timestamp() + 20 * n for n in range(540)]
+
+
+def test_a_daily_job_that_ran_in_the_repeated_hour_does_not_run_again():
+    late = datetime(2026, 10, 25, 2, 10, fold=1, tzinfo=ZoneInfo("Europe/Berlin"))
+    for expression in ("30 2 * * *", "0 30 2 * * *"):
+        tick = schedule(expression, "Europe/Berlin").next_tick(late.timestamp())
+        assert tick == datetime(2026, 10, 26, 1, 30, tzinfo=UTC).timestamp()
+
+
+def test_a_schedule_that_cannot_work_is_refused_at_import():
+    for expression in ("* * *", "61 * * * *", "0 0 30 2 *"):
+        with pytest.raises(ValueError, match=r"tick: .* is no cron expression"):
+            schedule(expression)
+    for tz in ("Berlin", "Europe", ""):
+        with pytest.raises(ValueError, match="no time zone"):
+            schedule("* * * * *", tz)
+    app = jobpool.App()
+    with pytest.raises(TypeError, match="missing a required argument"):
+        app.cron("* * * * *")(lambda account: None)
+    with pytest.raises(TypeError, match="needs a schedule"):
+        app.cron(print)
+    with pytest.raises(TypeError, match="can only add queue="):
+        app.cron("* * * * *", retries=1)(app.job(name="set")(lambda: None))
+
+
+def test_a_new_schedule_waits_and_missed_ticks_make_one_run(app, site):
+    plan, store = schedule("0 0 1 1 *", app=app), app.store()
+    cron.fire_due(store, [plan])
+    assert not site.waiting()
+
+    site.redis.hset(CRON, plan.key, int((store.now() - 3 * 366 * 86400) * 1e6))
+    seen_by_all = site.redis.hget(CRON, plan.key)
+    for _ in range(3):
+        cron.fire_due(store, [plan])
+    assert [job["class"] for job in site.waiting()] == ["tick"]
+
+    site.redis.delete("resque:queue:default", "resque:jobpool:unique")  # it has ended already
+    plan.fire(store, seen_by_all)  # a slower housekeeper
+    assert not site.waiting()
+
+
+def test_a_job_can_have_several_schedules(app):
+    job = app.cron("0 9 * * *", queue="day")(app.cron("0 21 * * *", name="both")(lambda: None))
+    assert [plan.job.queue for plan in app.schedules] == ["default", "day"]
+    assert app.jobs == {"both": job}
+
+
+def test_three_pools_fire_each_tick_once(site):
+    site.app(EACH_SECOND)
+    with site.redis.monitor() as monitor:
+        for name in ("one", "two", "three"):
+            site.run("--daemon", "-a", name, "--no-pidfile")
+        site.await_event("run", count=len(site.events("run")) + 3)
+        site.redis.echo("enough")
+        seconds = []
+        while (command := monitor.next_command()["command"]) != "ECHO enough":
+            if command.startswith("RPUSH resque:queue:default"):
+                seconds.append(int(command.rpartition(":")[2].rstrip("}")) // 1_000_000)
+    assert len(seconds) == len(set(seconds)) >= 3
+
+
+def test_a_tick_that_falls_into_a_swap_is_fired_by_one_of_the_two(site, define):
+    jobs = define("""
+        @app.cron("0 0 1 1 *")
+        def yearly():
+            record("yearly")
+
+        @app.after_fork
+        def slow_to_start(worker):
+            if is_open("swapping"):
+                hold("ready")
+    """)
+    old = site.start()
+    until(lambda: site.redis.exists(CRON))
+    site.open("swapping")
+    swap = site.spawn("swap")
+    site.await_event("start", "ready")
+    site.redis.hset(CRON, jobs.app.schedules[0].key, 1)  # the tick is due now
+    site.open("ready")
+    assert swap.wait() == 0 and site.pid() != old.pid
+    site.await_event("yearly")
+    site.push("note")
+    site.await_event("note")
+    assert len(site.events("yearly")) == 1
+
+
+def test_a_tick_lapses_while_the_last_run_goes_on(site):
+    site.app("""
+        @app.cron("* * * * * *")
+        def slow():
+            hold("slow")
+    """)
+    site.config("default: 2")
+    site.start()
+    site.await_event("start")
+    site.await_log("a tick of jobs.slow lapses")
+    assert len(site.events("start")) == 1
+    site.open("slow")
+    site.await_event("start", count=2)
+
+
+def test_a_burst_fires_no_cron(site, define):
+    [plan] = define(EACH_SECOND).app.schedules
+    site.redis.hset(CRON, plan.key, 1)
+    site.push("note")
+    site.run("--burst")
+    assert site.values("run") == ["jobs.note"]

@@ -1,0 +1,125 @@
+import asyncio
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import jobpool
+from support import until
+
+JOBS = """
+    @app.job(keep_result=600)
+    def echo(value, gate=None):
+        if gate:
+            hold(gate)
+        return value
+
+    @app.job(keep_result=600, retries=1)
+    def broken():
+        record("try")
+        if len((SITE / "events.jsonl").read_text().splitlines()) == 1:
+            raise jobpool.Retry(delay=0)
+        raise KeyError("missing")
+
+    @app.job(keep_result=600)
+    def odd():
+        return {1}
+
+    @app.job(keep_result=0.2)
+    def brief():
+        return 1
+"""
+
+
+@pytest.fixture(params=["result", "aresult"])
+def wait(request):
+    if request.param == "result":
+        return lambda handle, timeout=30: handle.result(timeout)
+    return lambda handle, timeout=30: asyncio.run(handle.aresult(timeout))
+
+
+def calls(site, command):
+    stats = site.redis.info("commandstats").get(f"cmdstat_{command}", {})
+    return stats.get("calls", 0) + stats.get("rejected_calls", 0)
+
+
+def test_a_result_is_the_value_or_the_last_failure(site, define, wait):
+    jobs = define(JOBS)
+    site.start()
+    with pytest.raises(jobpool.JobFailed, match="KeyError: 'missing'") as raised:
+        wait(jobs.broken.enqueue())
+    assert raised.value.backtrace[0].endswith("in broken")
+    with pytest.raises(jobpool.JobFailed, match="result holds a set"):
+        wait(jobs.odd.enqueue())
+    for value in (None, 0, {"failure": [2**70, "é"]}, "x" * 3_000_000):
+        handle = jobs.echo.enqueue(value)
+        assert wait(handle) == value
+        assert wait(jobs.echo.handle(handle.run), 0) == value
+
+
+def test_every_waiter_blocks_without_polling_and_the_result_still_expires(site, define, wait):
+    handle = define(JOBS).echo.enqueue("late")
+    with ThreadPoolExecutor() as threads:
+        waiters = [threads.submit(wait, handle) for _ in range(3)]
+        until(lambda: site.redis.info("clients")["blocked_clients"] == 3)
+        with pytest.raises(TimeoutError, match="has not finished"):
+            wait(handle, 0.3)
+        assert calls(site, "blmove") <= 5
+        site.start()
+        assert [waiter.result() for waiter in waiters] == ["late"] * 3
+    assert 0 < site.redis.ttl(f"resque:jobpool:result:{handle.run}") <= 600
+
+
+def test_a_result_expires(site, define):
+    handle = define(JOBS).brief.enqueue()
+    site.run("--burst")
+    assert site.redis.get("resque:stat:processed") == b"1"
+    until(lambda: not site.redis.keys("*result*"))
+    with pytest.raises(TimeoutError, match="expired"):
+        handle.result(0)
+
+
+def test_a_wait_outlasts_a_restart_of_redis(site, define, wait):
+    handle = define(JOBS).echo.enqueue("back")
+    site.redis.save()
+    with ThreadPoolExecutor() as threads:
+        waiter = threads.submit(wait, handle)
+        until(lambda: site.redis.info("clients")["blocked_clients"])
+        site.server.stop()
+        with pytest.raises(TimeoutError, match=r"no word of job .* Redis at"):
+            wait(handle, 0.2)
+        site.server.start()
+        site.start()
+        assert waiter.result() == "back"
+
+
+def test_a_wait_on_a_silent_redis_ends(site, define, wait):
+    handle = define(JOBS).echo.enqueue(1)
+    with ThreadPoolExecutor() as threads:
+        waiter = threads.submit(wait, handle, 0.5)
+        until(lambda: site.redis.info("clients")["blocked_clients"] or waiter.done())
+        site.server.process.send_signal(signal.SIGSTOP)
+        assert isinstance(waiter.exception(), TimeoutError)
+
+
+def test_a_result_arrives_through_a_full_redis(site, define, wait):
+    handle = define(JOBS).echo.enqueue("full")
+    site.redis.config_set("maxmemory", 1)
+    with ThreadPoolExecutor() as threads:
+        waiter = threads.submit(wait, handle)
+        until(lambda: calls(site, "blmove"))
+        site.start()
+        assert waiter.result() == "full"
+
+
+def test_more_coroutines_can_wait_than_there_are_threads(site, define):
+    echo = define(JOBS).echo
+
+    async def gather():
+        handles = [await echo.aenqueue(n) for n in range(60)]
+        results = asyncio.gather(*(handle.aresult(30) for handle in handles))
+        await asyncio.to_thread(until, lambda: site.redis.info()["blocked_clients"] == 60)
+        site.start()
+        return await results
+
+    assert asyncio.run(gather()) == list(range(60))

@@ -1,0 +1,171 @@
+"""Unique ids, and the sweep that frees those whose job is gone."""
+
+import json
+import signal
+
+import pytest
+
+from jobpool.queue import scripts
+from jobpool.queue.sweep import PAGE, Sweep
+from support import Pool, until
+
+UNIQUE = "resque:jobpool:unique"
+JOBS = """
+    @app.job(keep_result=600, timeout=0.3)
+    def end(how):
+        if how == "raises":
+            raise ValueError
+        if how == "crashes":
+            os._exit(1)
+        if how == "times out":
+            time.sleep(60)
+
+    @app.job(retries=1)
+    def postpone():
+        raise jobpool.Retry(delay=3600)
+"""
+
+
+def test_an_id_is_held_while_its_job_waits_runs_or_is_delayed(site, define):
+    jobs = define(JOBS)
+    hold, later = jobs.hold.options(id="a"), jobs.note.options(id="b", delay=3600)
+    first, second = hold.enqueue("a"), hold.enqueue("a")
+    assert (first.enqueued, second.enqueued, second.id, second.run) == (True, False, "a", first.run)
+    assert later.enqueue() and not later.enqueue()
+    assert jobs.postpone.options(id="c").enqueue()
+
+    site.start()
+    site.await_event("start", "a")
+    assert not hold.enqueue("a")
+    site.open("a")
+    until(lambda: site.redis.zcard("resque:jobpool:delayed") == 2)
+    assert not jobs.postpone.options(id="c").enqueue()
+    assert hold.enqueue("a")
+
+
+@pytest.mark.parametrize(
+    ("how", "exceptions"),
+    [
+        ("returns", []),
+        ("raises", ["ValueError"]),
+        ("crashes", ["WorkerDied"]),
+        ("times out", ["JobTimeout"]),
+    ],
+)
+def test_every_ending_frees_the_id_though_the_result_is_kept(site, define, how, exceptions):
+    end = define(JOBS).end.options(id="a")
+    first = end.enqueue(how)
+    site.start()
+    until(lambda: site.redis.exists(f"resque:jobpool:result:{first.run}"))
+    assert [failure["exception"] for failure in site.failures()] == exceptions
+    second = end.enqueue("returns")
+    assert second.enqueued and second.result(30) is None
+
+
+def test_a_job_that_is_put_back_keeps_its_id_and_an_aborted_one_does_not(site, define):
+    hold = define().hold.options(id="a")
+    hold.enqueue("a")
+    pool = site.start("--term-immediate")
+    site.await_event("start", "a")
+    pool.signal(signal.SIGTERM)
+    pool.wait()
+    assert not hold.enqueue("a")
+
+    site.start()
+    Pool(site.await_event("start", "a", 2)["pid"]).signal(signal.SIGUSR1)
+    until(site.failures)
+    assert hold.enqueue("a")
+
+
+def age(site):
+    """As if every job had been enqueued a minute earlier."""
+    for id, entry in site.redis.hgetall(UNIQUE).items():
+        rest, _, due = entry.rpartition(b"\0")
+        site.redis.hset(UNIQUE, id, b"%s\0%d" % (rest, int(due) - 60_000_000))
+
+
+def test_a_pool_frees_the_id_of_a_job_whose_queue_was_deleted(site, define):
+    note = define().note.options(id="a", queue="doomed")
+    note.enqueue()
+    age(site)
+    site.redis.delete("resque:queue:doomed")
+    site.start()
+    site.await_log("freed 1 unique id")
+    assert note.enqueue()
+
+
+def test_the_sweep_frees_only_ids_whose_job_is_nowhere(site, define):
+    jobs = define()
+    jobs.hold.options(id="running").enqueue("a")
+    pool = site.start()
+    site.await_event("start", "a")
+    Pool(pool.housekeeper()).signal(signal.SIGSTOP)  # so that the sweep below is the only one
+
+    jobs.note.options(id="delayed", delay=3600).enqueue()
+    jobs.note.options(id="at a node worker", queue="node").enqueue()
+    jobs.note.options(id="run by a node worker", queue="node").enqueue()
+    working, _ = map(json.loads, site.redis.lpop("resque:queue:node", 2))
+    site.redis.sadd("resque:workers", "host:1:node")
+    site.redis.set("resque:worker:host:1:node", json.dumps({"payload": working}))
+    site.push("note")  # a first job without a time, so that the whole queue must be searched
+    jobs.note.enqueue_many(((n,) for n in range(2 * PAGE + 1)), id=str)
+    site.redis.lrem("resque:queue:default", 1, site.redis.lindex("resque:queue:default", 701))
+    age(site)
+
+    before = set(site.redis.hkeys(UNIQUE))
+    assert Sweep(jobs.app.store()).free_orphaned_ids() == 2
+    assert before - set(site.redis.hkeys(UNIQUE)) == {b"run by a node worker", b"700"}
+
+
+@pytest.mark.parametrize("postponed", [False, True])
+def test_the_sweep_spares_a_due_job_that_has_not_reached_its_queue(site, define, postponed):
+    jobs, delayed = define(), "resque:jobpool:delayed"
+    site.redis.set("resque:queue:default", "not a list")
+    jobs.note.options(id="a", delay=30).enqueue()
+    age(site)
+    site.redis.zincrby(delayed, -60_000_000, site.redis.zrange(delayed, 0, 0)[0])
+    if postponed:
+        jobs.app.store().run(scripts.PROMOTE)
+    assert Sweep(jobs.app.store()).free_orphaned_ids() == 0
+
+
+def test_the_sweep_frees_nothing_while_jobs_move_about(site, define):
+    jobs = define("""
+        seen = set()
+
+        @app.job(retries=9)
+        def twice(n):
+            if n not in seen:
+                seen.add(n)
+                raise jobpool.Retry(delay=0)
+    """)
+    site.config("default: 2")
+    jobs.twice.enqueue_many(((n,) for n in range(2000)), id=str)
+    age(site)
+    site.start()
+    sweep = Sweep(jobs.app.store())
+    while site.redis.hlen(UNIQUE):
+        assert sweep.free_orphaned_ids() == 0
+    assert "freed" not in site.log()
+
+
+def test_the_sweep_reads_no_queue_whose_jobs_simply_wait(site, define):
+    jobs = define()
+    jobs.note.enqueue_many(((n,) for n in range(5000)), id=str)
+    store = jobs.app.store()
+    old_enough = store.now() + 1
+    until(lambda: store.now() > old_enough)
+    assert Sweep(store).free_orphaned_ids() == 0
+    assert "cmdstat_lrange" not in site.redis.info("commandstats")
+
+
+def test_the_sweep_forgets_deleted_queues_and_schedules_long_unused(app, server):
+    redis, sweep, now = server.client, Sweep(app.store()), int(app.store().now() * 1e6)
+    redis.hset("resque:jobpool:taken", mapping={"listed": 1, "unlisted": 1, "deleted": 1})
+    redis.sadd("resque:queues", "listed")
+    redis.rpush("resque:queue:unlisted", "{}")
+    redis.hset("resque:jobpool:cron", mapping={"ours": 1, "another app's": now, "removed": 1})
+    sweep.forget_deleted_queues()
+    sweep.forget_schedules({"ours"})
+    assert set(redis.hkeys("resque:jobpool:taken")) == {b"listed", b"unlisted"}
+    assert set(redis.hkeys("resque:jobpool:cron")) == {b"ours", b"another app's"}
