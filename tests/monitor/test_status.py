@@ -150,6 +150,8 @@ def test_no_password_and_no_argument_is_shown(new_server, new_site):
     pool = site.start("--log-format", "json")
     site.push("crash", "swordfish")
     site.push("unknown", "swordfish")
+    site.redis.rpush("resque:queue:default", '{"class": "jobs.note", "args": "swordfish"}')
+    site.push("note", "swordfish", "one too many")
     site.hold("swordfish")
     shown = [*pool.children("").values(), site.run("status").stdout, site.run("stacks").stdout]
     server.stop()

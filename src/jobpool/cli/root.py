@@ -84,7 +84,9 @@ _LOG = click.Path(dir_okay=False, readable=False)
     "-s", "--spawn-delay", type=click.IntRange(0), metavar="MS", help="Wait between forks."
 )
 @click.option("--burst", is_flag=True, help="Exit once the queues are empty.")
-@click.option("--log-format", type=click.Choice(["text", "json"]), help="[default: text]")
+@click.option(
+    "--log-format", type=click.Choice(["text", "json"]), help="One line an event.  [default: text]"
+)
 @click.version_option(__version__, "-v", "--version", message="jobpool %(version)s")
 def main(**options: Any) -> None:
     """Run a pool of workers for the queues in pool.yml, or steer one that runs.

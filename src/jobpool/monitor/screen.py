@@ -1,5 +1,6 @@
 """One screen of `jobpool top`, fitted to the terminal: what matters most comes first."""
 
+import textwrap
 from collections import Counter, deque
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +18,7 @@ BARS = "▁▂▃▄▅▆▇█"
 ASCII_BARS = "_.-~=+*#"
 COLOURS = {"busy": "green", "paused": "yellow", "starting": "yellow", "no group": "red"}
 LABELS = 34  # columns beside a graph
-MOST_REMARKS = 3
+REMARK_LINES = 4
 
 
 class History:
@@ -45,16 +46,21 @@ def screen(
 ) -> RenderableType:
     bars, span = ASCII_BARS if ascii_only else BARS, max(width - LABELS, 1)
     rates, waits = list(history.rates)[-span:] or [0], list(history.waits)[-span:] or [0]
-    remarks = [(p, "red") for p in status["problems"]] + [(n, "yellow") for n in status["notes"]]
+    remarks = [
+        _line(line, colour)
+        for kind, colour in (("problems", "red"), ("notes", "yellow"))
+        for remark in status[kind]
+        for line in textwrap.wrap(printable(remark), max(width, 20), max_lines=2)
+    ]
     head = [
         _line(tables.headline(status), "bold" if status["healthy"] else "bold red"),
-        *(_line(printable(text), colour) for text, colour in remarks[:MOST_REMARKS]),
+        *remarks[:REMARK_LINES],
         _line(tables.totals(status)),
         _graph("jobs/s", rates, f"{rates[-1]:,.0f}", f"{max(rates):,.0f}", span, bars),
         _graph("wait", waits, tables.duration(waits[-1]), tables.duration(max(waits)), span, bars),
     ]
     groups = sorted(status["groups"], key=lambda g: (g["ready"] >= g["wanted"], -g["busy"]))
-    queues = sorted(status["queues"], key=lambda q: (-(q["oldest"] or 0), -q["waiting"]))
+    queues = sorted(status["queues"], key=lambda q: (not q["groups"], -(q["oldest"] or 0)))
     workers = sorted(status["workers"], key=_urgency)
     lists = {"groups": groups, "queues": queues, "workers": workers}
     # Each table has a blank line and a heading, and the last line is the footer.
@@ -113,6 +119,8 @@ def _footer(status: Status, shown: dict[str, int]) -> Text:
     states = Counter(worker["state"] for worker in status["workers"])
     parts = [", ".join(f"{count} {state}" for state, count in sorted(states.items()))]
     hidden = {name: len(status[name]) - count for name, count in shown.items()}
-    if left_out := [f"{count} {name}" for name, count in hidden.items() if count]:
+    if left_out := [
+        f"{count} {name[:-1] if count == 1 else name}" for name, count in hidden.items() if count
+    ]:
         parts.append(f"not shown: {', '.join(left_out)}")
     return _line("; ".join(filter(None, ["q quits", *parts])), "dim")

@@ -10,7 +10,7 @@ import time
 import tty
 from collections.abc import Callable, Iterator
 
-from rich.console import Console, RenderableType
+from rich.console import Console
 from rich.live import Live
 
 from jobpool.monitor.screen import History, screen
@@ -28,14 +28,11 @@ def watch(observe: Callable[[], Status], interval: float) -> None:
         while True:
             due = time.monotonic() + interval
             history.add(status := observe(), time.monotonic())
-            live.update(_fitted(status, history, console), refresh=True)
+            drawn = screen(status, history, *console.size, ascii_only=console.options.ascii_only)
+            live.update(drawn, refresh=True)
             while select.select([keyboard], [], [], max(due - time.monotonic(), 0))[0]:
                 if os.read(keyboard, 1) in (b"q", b"Q", b""):
                     return
-
-
-def _fitted(status: Status, history: History, console: Console) -> RenderableType:
-    return screen(status, history, *console.size, ascii_only=console.options.ascii_only)
 
 
 @contextlib.contextmanager
