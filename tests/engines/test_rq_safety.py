@@ -147,6 +147,50 @@ def test_workers_and_a_running_job_outlast_a_restart_of_redis(rq, site, server):
     until(lambda: not any(map(alive, workers)))
 
 
+def test_a_job_that_ends_in_an_outage_runs_again(rq, site, server, worker_class):
+    pool = rq.start()
+    (worker,) = pool.workers()
+    job, _ = rq.hold("a")
+    site.redis.save()
+    server.stop()
+    site.open("a")
+    until(lambda: not alive(worker))
+    server.start()
+    rq.await_status(job, "finished")
+    assert site.values("end") == ["a", "a"]
+
+
+def test_a_full_redis_loses_no_job(rq, site):
+    pool = rq.start()
+    pool.signal(signal.SIGUSR2)
+    (worker,) = pool.await_workers(1, "Paused")
+    job = rq.enqueue("note")
+    site.redis.config_set("maxmemory", 1)
+    pool.signal(signal.SIGCONT)
+    until(lambda: not alive(worker) and rq.waiting() == [job])
+    assert site.redis.hget(f"rq:job:{job}", "jobpool_deaths") == b"0"
+    site.redis.config_set("maxmemory", 0)
+    rq.await_status(job, "finished")
+
+
+def test_a_horse_has_none_of_the_workers_connections(rq, site):
+    rq.tasks(f"""
+        import socket, jobpool
+        app, sockets = jobpool.App(), []
+
+        @app.after_fork
+        def connect(worker):
+            sockets.append(socket.create_connection(("127.0.0.1", {site.server.port})))
+
+        def peek():
+            sockets[0].setblocking(False)
+            record("read", sockets[0].recv(1).decode())  # a live one would raise
+    """)
+    rq.ask("queue().enqueue('tasks.peek').id")
+    rq.run("--burst")
+    assert site.values("read") == [""]
+
+
 @pytest.mark.parametrize(
     "deploys", [4, pytest.param(200, marks=[pytest.mark.full, pytest.mark.timeout(1800)])]
 )

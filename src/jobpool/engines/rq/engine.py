@@ -16,11 +16,12 @@ class RqEngine(Engine):
     def __init__(self, name: str, config: Config, pool_redis: str | None) -> None:
         self.name, self._pool_redis = name, pool_redis
         # Now, so that workers share what this imports, and a mistake stops the start.
-        for group in dict.fromkeys([*config.counts, *config.groups]):
-            if (settings := config.group(group)).engine == name:
-                with located(f"group {group}"):
-                    recipe = self.recipe(settings)
-                    recipe.names(QueueList.parse(group))
+        groups = [g for g in {**config.counts, **config.groups} if config.group(g).engine == name]
+        for group in groups:
+            with located(f"group {group}"):
+                self.recipe(config.group(group)).names(QueueList.parse(group))
+        if not groups:  # a config loader or a reload will bring them
+            self.recipe(config.defaults)
 
     def recipe(self, settings: GroupSettings) -> Recipe:
         return (DjangoRecipe if self.name == "django-rq" else Recipe)(settings, self._pool_redis)

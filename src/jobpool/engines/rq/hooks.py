@@ -151,12 +151,12 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
     def main_work_horse(self, *more: Any, **named: Any) -> None:
         enter_job_process(self._feed.worker)
         hygiene.after_fork()
+        take_signals(self._feed.worker)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {NUDGE})
         super().main_work_horse(*more, **named)
 
     def setup_work_horse_signals(self) -> None:
-        super().setup_work_horse_signals()
-        take_signals(self._feed.worker)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, {NUDGE})
+        """RQ's would let TERM kill the job."""
 
     # RQ's commands, which arrive in a thread of their own.
 

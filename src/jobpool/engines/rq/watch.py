@@ -36,6 +36,7 @@ class Watch:
 
     def _look(self, longest: float) -> None:
         for key in self._links.keys() - self._looking_since.keys():
+            self._links[key].drop_if_stale()
             self._links[key].send(("BLMOVE", key, key, "LEFT", "LEFT", LOOK))
             self._looking_since[key] = time.monotonic()
         keys = {link.fileno(): key for key, link in self._links.items()}
