@@ -47,8 +47,9 @@ def await_failures(site, count=1):
 
 
 def await_calm(site):
-    """Until no job waits in a queue or is held."""
-    until(lambda: not site.redis.keys("resque:queue:*") and not held(site))
+    """Until no job waits in a queue or is held. In one look, for jobs move between the two."""
+    places = (b"resque:queue:", b"resque:jobpool:held:")
+    until(lambda: not any(key.startswith(places) for key in site.redis.keys("*")))
 
 
 def await_watcher(site):

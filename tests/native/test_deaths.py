@@ -20,14 +20,16 @@ from native.rig import (
 from support import alive, holds_for, until
 
 SPAWNER = """
-    import subprocess
+    import psutil, subprocess
 
     @app.job
     def spawn():
         earlier = SITE / "child"
         if earlier.exists():
-            state = subprocess.run(["ps", "-ostat=", earlier.read_text()], capture_output=True)
-            return record("again", state.stdout.decode()[:1])
+            try:
+                return record("again", psutil.Process(int(earlier.read_text())).status())
+            except psutil.NoSuchProcess:
+                return record("again", "gone")
         earlier.write_text(str(subprocess.Popen(["sleep", "600"]).pid))
         hold("never")
 """
@@ -68,7 +70,7 @@ def test_a_dead_workers_processes_are_gone_before_its_job_runs_again(site, fork_
     site.push("spawn")
     runner = site.await_event("start")["pid"]
     os.kill(os.getpgid(runner), signal.SIGKILL)
-    assert site.await_event("again")["value"] in ("", "Z")
+    assert site.await_event("again")["value"] in ("gone", "zombie")
     assert not alive(runner)
     pool.await_workers(2, "Waiting")
 

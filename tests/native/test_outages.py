@@ -68,6 +68,7 @@ def test_a_failure_is_recorded_once_whether_its_report_or_the_reply_is_lost(remo
     assert (len(proxy.lost), stat(remote, "failed"), remote.values("note")) == (2, 2, ["next"])
 
 
+@pytest.mark.full
 def test_a_connection_that_goes_silent_is_given_up(remote, proxy):
     remote.config("idle: 1\nbusy: 1")
     remote.start()

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from jobpool.queue import outcome, payload
-from jobpool.queue.errors import BadPayload
+from jobpool.queue.errors import BadPayload, seconds
 from jobpool.queue.payload import KEYWORDS, MAX_DEPTH, Meta
 
 seeded = settings(
@@ -121,3 +121,12 @@ def test_any_bytes_either_run_or_fail_with_a_record_that_is_json(raw):
         assert record["payload"] == json.loads(raw)
         again = payload.read(outcome.died(claim, meta, "died", alone=True).data)
         assert (again.args, again.meta.deaths) == (payload.read(raw).args, 1)
+
+
+@pytest.mark.parametrize(
+    ("keep", "written"), [(0.0, b""), (60.0, b'"keep":60,'), (0.5, b'"keep":0.5,')]
+)
+def test_durations_are_written_as_javascript_would_write_them_again(keep, written):
+    raw = payload.write("name", [], {}, Meta(keep=seconds(keep, "keep"), at=0)) + b"1}}"
+    assert raw == b'{"class":"name","args":[],"jobpool":{%s"at":1}}' % written
+    assert payload.rewrite(raw, payload.read(raw).meta) == raw

@@ -82,7 +82,7 @@ def test_idle_workers_block_and_a_job_wakes_only_one(site):
     site.start().await_workers(12, "Waiting")
     site.redis.config_resetstat()
     # A worker that polled would run scripts all the time. Beats and renewed waits are a few.
-    until(lambda: calls(site, "zrangebyscore") >= 3)
+    until(lambda: calls(site, "hkeys") >= 2 * 12)
     assert site.redis.info("clients")["blocked_clients"] <= 2
     assert calls(site, "lrange") < 12 + 5
 

@@ -13,7 +13,8 @@ def seconds(duration: Duration, name: str) -> float:
         raise TypeError(f"{name} must be seconds or a timedelta, not {duration!r}")
     if not 0 <= value <= LONGEST_DURATION:
         raise ValueError(f"{name} must be between 0 and 100 years, not {duration!r}")
-    return float(value)
+    # Whole seconds stay whole: node-resque finds a record by its bytes, and writes 60.0 as 60.
+    return int(value) if value == int(value) else float(value)
 
 
 class RedisUnavailable(ConnectionError):

@@ -15,6 +15,7 @@ MAX_DEPTH = 100
 # Other tools keep only `class` and `args`, so keyword arguments travel as a last argument.
 KEYWORDS = "_kwargs"
 
+_SECONDS = msgspec.Meta(ge=0, le=LONGEST_DURATION)
 _SCALARS = frozenset({str, int, bool, type(None)})
 _encode = msgspec.json.Encoder().encode
 
@@ -22,7 +23,7 @@ _encode = msgspec.json.Encoder().encode
 class Meta(msgspec.Struct, omit_defaults=True, frozen=True, gc=False):
     run: str = ""  # names this enqueue, and its result
     id: str = ""  # the unique id, if one was given
-    keep: Annotated[float, msgspec.Meta(ge=0, le=LONGEST_DURATION)] = 0  # the result, in seconds
+    keep: Annotated[int, _SECONDS] | Annotated[float, _SECONDS] = 0  # the result
     tries: Annotated[int, msgspec.Meta(ge=0)] = 0  # attempts that failed
     deaths: int = 0  # deliveries that ended with their worker
     put_off: int = 0  # deliveries to a worker that did not know the name

@@ -24,6 +24,7 @@ from jobpool.pool.row import Row
 from jobpool.queue import outcome as outcomes
 from jobpool.queue import scripts
 from jobpool.queue.app import App
+from jobpool.queue.errors import RedisUnavailable
 from jobpool.queue.outcome import Claim, Outcome
 
 BATCH_TICK, OVERDUE_BATCH, BATCH_VIGIL = 0.01, 0.015, 1.0
@@ -58,8 +59,13 @@ class NativeSteward(Steward):
 
     @as_store_trouble
     def settle(self, row: Row) -> None:
-        if row.trouble and not row.memo[NEXT_TICKET]:
-            return  # it never reached Redis
+        try:
+            self._forget(row)
+        except RedisUnavailable:
+            if row.memo[NEXT_TICKET]:  # else it held no job, and at worst leaves a beat to expire
+                raise
+
+    def _forget(self, row: Row) -> None:
         name, path = worker_name(row), self.desk.generation.board.run_dir.stack(row.index)
         stack = path.read_text(errors="replace") if row.verdict and path.exists() else ""
         forgotten = False
