@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jobpool.config import Config, ConfigError, redact
 from jobpool.config.places import embedded_dir
-from jobpool.daemon.options import Options
+from jobpool.daemon.options import Options, Selection
 from jobpool.daemon.port import http_listener
 from jobpool.daemon.premises import Premises
 from jobpool.daemon.release import pin_release
@@ -25,10 +25,10 @@ def load_generation(
 ) -> Generation:
     settings = config.settings
     pin_release()
-    _share_with_producers(options, config)
+    share_with_producers(options, config)
     if settings.redis:
         premises.use_redis(settings.redis)  # first, since an app may enqueue as it is imported
-    app, application = _import(config, given)
+    app, application = load_app(config, given)
     store = app.store()
     premises.use_redis(store.url)
     jobs = {name: {"queue": j.queue, "keep_result": j.keep_result} for name, j in app.jobs.items()}
@@ -52,7 +52,7 @@ def traceback_of(error: BaseException) -> str:
     return redact("".join(lines).rstrip())
 
 
-def _import(config: Config, given: App | None) -> tuple[App, Application]:
+def load_app(config: Config, given: App | None = None) -> tuple[App, Application]:
     try:
         app, application = preload(config, given)
     except ConfigError:
@@ -65,9 +65,9 @@ def _import(config: Config, given: App | None) -> tuple[App, Application]:
     return app, application
 
 
-def _share_with_producers(options: Options, config: Config) -> None:
+def share_with_producers(selection: Selection, config: Config) -> None:
     """So that every App in the pool, or in a program that a job runs, finds the pool's Redis."""
-    redis = options.redis and _from_anywhere(options.redis)
+    redis = selection.redis and _from_anywhere(selection.redis)
     shared = {"CONFIG": config.path, "ENV": config.environment, "REDIS": redis}
     os.environ.update({f"JOBPOOL_{name}": str(value) for name, value in shared.items() if value})
 

@@ -6,6 +6,7 @@ import math
 import os
 import socket
 import subprocess
+import sys
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -58,6 +59,8 @@ class Commission:
         last_words = LastWords(os.dup(2))
         os.dup2(self.stderr, 2)
         os.close(self.stderr)
+        if sys.stderr is sys.__stderr__:  # which believes for good that it can seek
+            sys.stderr = open(2, "w", closefd=False)  # noqa: SIM115
         if said_so_far := last_words.read():
             os.write(2, said_so_far)
         os.set_blocking(self.connection, True)

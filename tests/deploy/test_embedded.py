@@ -1,0 +1,131 @@
+"""`redis: embedded`."""
+
+import signal
+
+import psutil
+import pytest
+
+from support import Pool, alive, holds_for, until
+
+
+@pytest.fixture(autouse=True)
+def embedded(site):
+    site.config("default: 1\nidle: 0\nsettings: {redis: embedded}")
+
+
+def servers(site):
+    def is_server(process):
+        try:
+            return process.name().endswith("-server")
+        except psutil.NoSuchProcess:
+            return False
+
+    return [process.pid for process in site.processes() if is_server(process)]
+
+
+def hold(site, gate):
+    site.python(f"jobs.hold.enqueue({gate!r})")
+    site.await_event("start", gate)
+
+
+def test_producers_find_it_and_it_has_no_port(site):
+    site.start()
+    site.python("jobs.note.enqueue('found')")
+    site.await_event("note", "found")
+    [server] = servers(site)
+    assert not psutil.Process(server).net_connections("inet")
+    assert not site.redis.dbsize()
+
+
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+def test_it_keeps_waiting_jobs_for_the_next_start(site, ending):
+    site.start()
+    site.python("jobs.note.options(queue='idle').enqueue('kept')")
+    if ending == "stop":
+        site.run("stop")
+        assert not servers(site)
+    else:
+        site.close()
+    site.config("idle: 1\nsettings: {redis: embedded}")
+    site.start()
+    site.await_event("note", "kept")
+
+
+def test_it_passes_to_the_next_manager(site, deploy):
+    command = deploy()
+    old, before = Pool(site.pid()), servers(site)
+    site.run(*command)
+    old.wait()
+    site.python("jobs.note.enqueue('after')")
+    site.await_event("note", "after")
+    assert servers(site) == before
+    site.run("stop")
+    until(lambda: not site.processes())
+
+
+def test_it_is_adopted_after_the_manager_was_killed(site):
+    killed = site.start()
+    hold(site, "orphan")
+    before = servers(site)
+    killed.signal(signal.SIGKILL)
+    killed.wait()
+    site.start()
+    site.open("orphan")
+    site.python("jobs.note.enqueue('after')")
+    site.await_event("note", "after")
+    assert servers(site) == before
+    assert site.values("start") == ["orphan"]
+
+
+@pytest.mark.parametrize("arguments", [[], ["--run-dir", ".jobpool"]], ids=["apart", "one folder"])
+def test_it_stops_after_the_last_worker(site, arguments):
+    pool = site.start(*arguments)
+    hold(site, "last")
+    pool.signal(signal.SIGINT)
+    pool.wait()
+    holds_for(0.2, lambda: servers(site))
+    site.open("last")
+    until(lambda: not site.processes())
+    site.run("--burst")
+    assert site.values("start") == ["last"]
+
+
+def test_term_to_every_process_at_once_neither_loses_nor_repeats_a_job(site):
+    pool = site.start()
+    hold(site, "running")
+    site.python("jobs.note.enqueue('waiting')")
+    [server] = servers(site)
+    for process in site.processes():
+        process.terminate()
+    until(lambda: not alive(server))
+    site.open("running")
+    assert pool.wait() == 0
+    until(lambda: not site.processes())
+    assert not site.events("note")
+
+    site.run("--burst")
+    assert (site.values("start"), site.values("note")) == (["running"], ["waiting"])
+
+
+def test_a_swap_that_would_leave_its_data_behind_is_refused(site, releases):
+    config = "default: 1\nsettings: {redis: embedded}"
+    releases.link("1", config=config)
+    pool = site.start(program=releases.jobpool, cwd="current")
+    releases.link("2", config=config)
+    assert "leave them behind" in site.run("swap", status=1).stderr
+    assert (site.pid(), len(servers(site))) == (pool.pid, 1)
+
+
+def test_a_server_that_is_missing_or_does_not_start_is_named(site):
+    path = {"PATH": str(site.path / "bin")}
+    assert "needs redis-server or valkey-server" in site.run(env=path, status=1).stderr
+    site.write("bin/valkey-server", "#!/bin/sh\necho bad append-only file").chmod(0o755)
+    assert "bad append-only file" in site.run(env=path, status=1).stderr
+
+
+def test_it_works_in_a_deep_folder(site):
+    site.config(f"default: 1\nsettings: {{redis: 'embedded:{'deep/' * 40}data'}}")
+    site.start()
+    site.python("jobs.note.enqueue('deep')")
+    site.await_event("note", "deep")
+    site.run("stop")

@@ -1,0 +1,92 @@
+"""The run directory, and how commands find a pool by it."""
+
+import json
+import os
+import stat
+import sys
+
+import pytest
+
+
+def found(site, *arguments, **options):
+    return json.loads(site.run("status", "--json", *arguments, **options).stdout)["pid"]
+
+
+def test_it_is_private_and_nothing_is_written_to_the_apps_folder(site):
+    site.app(name="app/jobs.py")
+    folder = site.write("app/pool.yml", "default: 1").parent
+    folder.chmod(0o555)
+    site.start(cwd="app", env={"PYTHONDONTWRITEBYTECODE": "1"}, umask=0)
+    [run_dir] = site.path.glob("state/jobpool/*")
+    assert stat.S_IMODE(run_dir.stat().st_mode) == 0o700
+    assert sorted(os.listdir(folder)) == ["jobs.py", "pool.yml"]
+    folder.chmod(0o755)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+def test_somebody_elses_is_refused(site):
+    (site.path / "theirs").mkdir()
+    os.chown(site.path / "theirs", 12345, 12345)
+    assert "belongs to another user" in site.run("--run-dir", "theirs", status=1).stderr
+    assert not os.listdir(site.path / "theirs")
+
+
+def test_with_no_writable_home_it_lies_in_the_fallback(site):
+    # Moved, for in the real one every other test's commands would see this pool.
+    script = f"""
+        import pathlib
+        from jobpool.config import places
+        places.fallback_home = lambda uid: pathlib.Path("{site.path}/fallback")
+        from jobpool.cli import main
+        main()
+    """
+    command = site.write("command.py", script)
+    site.env["XDG_STATE_HOME"] = str(command / "is no folder")
+    site.run(command, "--daemon", program=sys.executable)
+    assert list(site.path.glob("fallback/*/pool.json"))
+    site.run(command, "stop", program=sys.executable)
+
+
+def test_a_deep_one_with_other_files_in_it_works_and_keeps_those(site, swap):
+    run_dir = site.write(f"{'deep/' * 40}notes.txt", "").parent
+    site.start("--run-dir", run_dir)
+    assert swap().pid == found(site, "--run-dir", run_dir)
+    site.run("stop")
+    assert os.listdir(run_dir) == ["notes.txt"]
+
+
+@pytest.mark.parametrize("command", ["reload", "swap", "stop"])
+def test_with_no_pool_the_status_is_3(site, command):
+    assert "no pool is running" in site.run(command, status=3).stderr
+
+
+def test_a_command_finds_the_one_pool_that_fits_or_lists_the_candidates(site):
+    site.config("default: 1\nstaging: {default: 1}\nproduction: {default: 1}")
+    staging = site.start("-E", "staging")
+    (site.path / "elsewhere").mkdir()
+    assert found(site, cwd="elsewhere") == staging.pid
+    said = site.run("stop", env={"JOBPOOL_ENV": "production"}, status=3).stderr
+    assert "shop, staging" in said
+
+    site.run("--daemon", "-E", "production", "--appname", "till")
+    production = site.pid("tmp/pids/jobpool.pid")
+    said = site.run("stop", status=2).stderr
+    assert "shop, staging" in said
+    assert "till, production" in said
+    assert found(site, "-E", "production") == found(site, "-a", "till") == production
+    assert found(site, "-p", site.pidfile) == staging.pid
+
+
+def test_in_one_apps_folder_anothers_pool_is_never_taken(site):
+    pool = site.start()
+    site.write("blog/pool.yml", "default: 1")
+    site.run("stop", cwd="blog", env={"PWD": str(site.path)}, status=3)
+    assert found(site, "-c", site.path / "pool.yml", cwd="blog") == pool.pid
+
+
+def test_a_pool_can_be_stopped_while_the_file_that_names_its_run_directory_is_broken(site):
+    site.config("default: 1\nsettings: {run_dir: run}")
+    pool = site.start()
+    site.config("default: [")
+    site.run("stop")
+    assert pool.wait() == 0
