@@ -58,8 +58,7 @@ def run(path, *, seed, jobs, faults, recovery=True, patience=45, progress=lambda
 def _gather(world, jobs, struck, surprises):
     for host in world.hosts:
         surprises += host.surprises
-        if "Traceback" in host.site.log():
-            surprises.append(f"the log of {host.name} has a traceback")
+        surprises += [line for line in host.site.log().splitlines() if "Traceback" in line]
     return Evidence(
         jobs,
         journal.read(world.journal),

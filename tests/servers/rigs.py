@@ -71,4 +71,4 @@ class Replicated:
         self.master.stop()
 
     def has_failed_over(self):
-        return self.sentinel.client.sentinel_master("main")["config-epoch"] > 0
+        return self.sentinel.client.sentinel_masters()["main"]["config-epoch"] > 0

@@ -96,7 +96,9 @@ class Store:
 
     def link(self) -> Link:
         """A connection for the caller alone. It opens on first use, and again after a failure."""
-        connection = self._pool.connection_class(**self._pool.connection_kwargs)
+        options = self._pool.connection_kwargs
+        connection = self._pool.connection_class(**options)
+        connection.socket_timeout = options["socket_timeout"]  # redis-py 5.0 drops a unix socket's
         return Link(connection, self.url, self.prefix)
 
     def call(self, *command: Argument) -> Any:
