@@ -1,8 +1,9 @@
 """A job every minute that takes a bounded batch, however many pools run it. In this folder:
 
 python jobs.py    # makes accounts.db
-jobpool --redis embedded --appname one &
-jobpool --redis embedded --appname two &
+export JOBPOOL_REDIS=embedded
+jobpool --appname one &
+jobpool --appname two &
 """
 
 import sqlite3

@@ -1,7 +1,8 @@
 """A weekly job that fans out into a small async job for each account. In this folder:
 
 seq 200000 > accounts.txt
-jobpool --redis embedded &
+export JOBPOOL_REDIS=embedded
+jobpool &
 jobpool enqueue jobs.refresh_all    # or wait for Sunday
 jobpool top
 """

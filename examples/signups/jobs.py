@@ -1,6 +1,7 @@
 """One-second jobs beside jobs that take minutes. In this folder:
 
-jobpool --redis embedded &
+export JOBPOOL_REDIS=embedded
+jobpool &
 for n in 1 2 3 4; do jobpool enqueue jobs.build_report $n; done
 jobpool enqueue jobs.sign_up '"ada@example.org"'    # starts at once
 """

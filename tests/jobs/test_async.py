@@ -6,7 +6,7 @@ import signal
 import pytest
 
 import jobpool
-from support import Pool, holds_for, until
+from support import Pool, alive, holds_for, until
 
 JOBS = """
     import asyncio
@@ -36,6 +36,12 @@ JOBS = """
             except asyncio.CancelledError:
                 pass
         await until_open("never")
+
+    @app.job(timeout=2)
+    async def spawn(gate):
+        shell = await asyncio.create_subprocess_shell("sleep 60 & echo $!; wait", stdout=-1)
+        record("child", gate, child=int(await shell.stdout.readline()))
+        await until_open(gate)
 
     @app.job
     async def crash():
@@ -119,6 +125,15 @@ def test_a_timeout_ends_one_job_and_not_its_neighbour(site, jobs, how):
     site.open("a")
     assert neighbour.result(30) == "a"
     assert site.values("start").count("a") == 1
+
+
+def test_a_timeout_kills_the_jobs_own_subprocesses_and_no_others(site, jobs):
+    site.open("ends")
+    jobs.spawn.enqueue_many([("overruns",), ("ends",)])
+    start_waiting(site, jobs, "a")
+    doomed, spared = (site.await_event("child", gate)["child"] for gate in ("overruns", "ends"))
+    until(lambda: not alive(doomed))
+    assert len(until(site.failures)) == 1 and alive(spared)
 
 
 @pytest.mark.parametrize("settings", ["concurrency: 1", "fork_per_job: true"])

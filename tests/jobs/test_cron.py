@@ -148,6 +148,20 @@ def test_a_tick_that_falls_into_a_swap_is_fired_by_one_of_the_two(site, define):
     assert len(site.events("yearly")) == 1
 
 
+def test_a_release_that_never_takes_over_fires_nothing_and_drops_no_failure(site):
+    site.redis.rpush("resque:failed", '{"failed_at": "2001/01/01 00:00:00 UTC"}')
+    site.start()
+    site.app(f"""{EACH_SECOND}
+    @app.after_fork
+    def broken(worker):
+        time.sleep(0.3)
+        raise OSError
+    """)
+    site.config("default: 1\nsettings: {keep_failed: 1s}")
+    site.run("swap", status=1)
+    assert not site.redis.exists(CRON) and site.failures()
+
+
 def test_a_tick_lapses_while_the_last_run_goes_on(site):
     site.app("""
         @app.cron("* * * * * *")

@@ -15,6 +15,7 @@ from jobpool.cli.common import ask
 from jobpool.config import DEFAULT_NAMESPACE, ConfigError, Settings, default_redis, redact
 from jobpool.config.places import embedded_dir
 from jobpool.daemon.embedded import EmbeddedServer
+from jobpool.daemon.loading import share_with_producers
 from jobpool.daemon.options import Selection
 from jobpool.daemon.registry import NOT_RUNNING, find_pool
 from jobpool.engines.application import engines_in_use, import_app
@@ -39,8 +40,7 @@ class Target:
         config, settings = self.config, self.config.settings
         if self.pool:
             settings = replace(settings, redis=self.pool["redis"], namespace=self.pool["namespace"])
-        shared = {"CONFIG": config.path, "ENV": config.environment, "REDIS": settings.redis}
-        os.environ.update({f"JOBPOOL_{k}": str(value) for k, value in shared.items() if value})
+        share_with_producers(Selection(redis=settings.redis), config)
         try:
             with contextlib.redirect_stdout(sys.stderr):  # what it prints is not our output
                 return import_app(replace(config, settings=settings), _stand_in(settings))
@@ -83,6 +83,7 @@ class Target:
 
 
 def _stand_in(settings: Settings) -> App | None:
+    """Given to `import_app`, it spares the import of a default module that is not there."""
     sys.path.insert(0, os.getcwd())
     unnamed = settings.app == Settings().app
     return App() if unnamed and not importlib.util.find_spec(settings.app[0]) else None

@@ -9,6 +9,7 @@ from functools import cached_property
 from importlib import import_module
 
 from jobpool.engines.native.attempt import Attempts, Task
+from jobpool.engines.native.event_loop import EventLoop, kill_noted_subprocesses, note_subprocesses
 from jobpool.engines.native.ledger import CUT_SHORT, DONE
 from jobpool.engines.native.watch import POLL, Watch
 from jobpool.pool.worker.runs import Interrupt, Run
@@ -37,7 +38,7 @@ class Coroutines:
 
     @cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
-        return asyncio.new_event_loop()
+        return EventLoop()
 
     @cached_property
     def _thread(self) -> ThreadPoolExecutor:
@@ -92,7 +93,10 @@ class Coroutines:
         run = self.attempts.begin(task)
 
         async def attempt() -> None:
+            note_subprocesses()
             outcome = await self._attempt(task, run)
+            if run.cut_short:
+                kill_noted_subprocesses()
             self.attempts.end(run, outcome)
             if outcome is None or outcome.follows_from_success:
                 self.feed.ledger.mark(task.claim.ticket, DONE)  # the next job may kill the worker

@@ -16,12 +16,16 @@ from jobpool.queue.failed import FailedList
 from jobpool.queue.sweep import Sweep
 
 MISDIRECTED = -1  # from promote.lua
-SHORTEST_REST, LONGEST_REST = 5.0, 300.0
-SWEEP_SHARE = 0.02  # of the time, however many ids there are
+SEARCH_SHARE, LONGEST_REST = 0.02, 300.0
 
 
 def _in_office(briefing: Briefing) -> bool:
     return briefing.current and not briefing.leaving
+
+
+def _rest(began: float, at_least: float) -> None:
+    """So long that a search which finds nothing takes a small share of the time, at any size."""
+    time.sleep(min(max((time.monotonic() - began) / SEARCH_SHARE, at_least), LONGEST_REST))
 
 
 class Upkeep:
@@ -60,9 +64,9 @@ class Upkeep:
         desk.wait_for(
             lambda briefing: _in_office(briefing) and briefing.config.settings.keep_failed
         )
-        age = desk.briefing.config.settings.keep_failed
+        age, began = desk.briefing.config.settings.keep_failed, time.monotonic()
         if age and not self._failed.expire(age):
-            time.sleep(1)
+            _rest(began, at_least=1)
 
     def sweeping(self, desk: Desk) -> None:
         desk.wait_for(_in_office)
@@ -72,8 +76,7 @@ class Upkeep:
         if freed := self._sweep.free_orphaned_ids():
             log.warning("freed %d unique id(s) whose jobs no longer exist", freed)
         else:
-            rest = (time.monotonic() - began) / SWEEP_SHARE
-            time.sleep(min(max(rest, SHORTEST_REST), LONGEST_REST))
+            _rest(began, at_least=5)
 
     def _sleep_until_alarm(self, seconds: float) -> None:
         """Timed here, since Redis ends a blocked command only to a tenth of a second."""
