@@ -1,7 +1,6 @@
 """`check --load`: the app and its stores as a pool would meet them, but with no worker forked."""
 
 import contextlib
-import os
 import sys
 import tempfile
 from collections import defaultdict
@@ -11,12 +10,11 @@ from typing import Any
 
 import click
 
-from jobpool.config import Config, ConfigError, parse_counts
+from jobpool.config import Config, parse_counts
 from jobpool.config.places import embedded_dir
 from jobpool.daemon.embedded import EmbeddedServer
-from jobpool.daemon.loading import traceback_of
+from jobpool.daemon.loading import load_app, share_with_producers, traceback_of
 from jobpool.daemon.options import Selection
-from jobpool.engines.application import preload
 from jobpool.monitor.status import served_by
 from jobpool.pool.control import Refused
 from jobpool.pool.engine import Application, QueueFigures, StoreAway
@@ -30,28 +28,24 @@ from jobpool.queue.app import App
 
 def rehearse(selection: Selection, config: Config) -> tuple[Config, dict[str, Any]]:
     """Returns the config with a config loader's counts, and what was found."""
+    share_with_producers(selection, config)
     _start_if_embedded(config.settings.redis)  # first, since an app may enqueue as it is imported
     with contextlib.redirect_stdout(sys.stderr):  # what the app prints is not our output
-        app, application, config = _load(selection, config)
+        app, application = load_app(config)
+        config = _with_loaded_counts(config, app)
     if not config.settings.redis:
         _start_if_embedded(app.store().url)
     return config, {"jobs": sorted(app.jobs), "unserved": _unserved(app, application, config)}
 
 
-def _load(selection: Selection, config: Config) -> tuple[App, Application, Config]:
-    shared = {"CONFIG": config.path, "ENV": config.environment, "REDIS": selection.redis}
-    os.environ.update({f"JOBPOOL_{name}": str(value) for name, value in shared.items() if value})
+def _with_loaded_counts(config: Config, app: App) -> Config:
+    if not app.loader:
+        return config
     try:
-        app, application = preload(config)
-        if app.loader:
-            config = replace(config, counts=parse_counts(app.loader[0](config.environment)))
-        else:
-            config.require_workers()
-    except ConfigError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise Refused(f"the app did not load:\n{traceback_of(error)}") from None
-    return app, application, config
+        counts = app.loader[0](config.environment)
+    except Exception as error:
+        raise Refused(f"the config loader fails:\n{traceback_of(error)}") from None
+    return replace(config, counts=parse_counts(counts))
 
 
 def _start_if_embedded(url: str | None) -> None:

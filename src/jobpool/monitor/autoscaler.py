@@ -48,8 +48,11 @@ class Autoscaler:
 
 
 def _load(busy: int, group: str, figures: Figures, concurrency: int) -> Load:
-    queue_list = QueueList.parse(group)
-    queues = [queue for queue in figures.queues if queue.waiting and queue_list.serves(queue.name)]
+    backed_up = [queue for queue in figures.queues if queue.waiting]
+    served = set(
+        QueueList.parse(group).expand(q.name for q in backed_up if getattr(q, "listed", True))
+    )
+    queues = [queue for queue in backed_up if queue.name in served]
     waiting = sum(queue.waiting for queue in queues)
     oldest = max((math.inf if q.oldest is None else q.oldest for q in queues), default=0)
     return Load(busy, math.ceil(waiting / concurrency), oldest)

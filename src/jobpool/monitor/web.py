@@ -15,7 +15,6 @@ from jobpool.monitor.memory import Meter
 from jobpool.monitor.status import status_of
 from jobpool.pool.control import Refused
 from jobpool.pool.housekeeper.desk import Desk
-from jobpool.pool.messages import Briefing
 from jobpool.pool.processes import printable
 
 MOST_CLIENTS = 64
@@ -38,9 +37,9 @@ class Server:
         self._listener.setblocking(False)
         poller = select.poll()
         poller.register(self._listener, select.POLLIN)
-        self._desk.wait_for(lambda briefing: _on_duty(briefing) or briefing.leaving)
-        while _on_duty(self._desk.briefing):
-            if poller.poll(250) and _on_duty(self._desk.briefing):
+        self._desk.wait_for(lambda briefing: briefing.current or briefing.leaving)
+        while self._desk.briefing.current:
+            if poller.poll(250) and self._desk.briefing.current:
                 with contextlib.suppress(BlockingIOError, ConnectionError):
                     self._admit(self._listener.accept()[0])
 
@@ -68,7 +67,8 @@ class Server:
         for oldest in list(self._clients)[:-MOST_CLIENTS]:
             with contextlib.suppress(OSError):
                 oldest.shutdown(socket.SHUT_RDWR)
-        threading.Thread(target=self._attend, args=(connection,), daemon=True).start()
+        # No daemon thread: a housekeeper that leaves in a swap should finish its answers.
+        threading.Thread(target=self._attend, args=(connection,), daemon=False).start()
 
     def _attend(self, connection: socket.socket) -> None:
         try:
@@ -96,10 +96,6 @@ class _Exchange(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         """Probes would drown the pool's log."""
-
-
-def _on_duty(briefing: Briefing) -> bool:
-    return briefing.current
 
 
 def _text(status: HTTPStatus, *lines: str) -> Reply:
