@@ -22,14 +22,20 @@ APP = """
     def marks():
         return list(ledger.marks().values())
 
+    def is_first():
+        try:
+            (SITE / "sprung").touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        return True
+
     @app.job
     def tiny(number, trap):
         '''The first to find itself in the middle of a batch springs the trap.'''
         record("tiny", number)
         if not (SITE / "sprung").exists():
             before, behind = marks().count(DONE), marks().count(WAITING)
-            if before >= 2 and behind >= 3:
-                (SITE / "sprung").touch()
+            if before >= 2 and behind >= 3 and is_first():
                 record("sprung", number, behind=behind)
                 TRAPS[trap]()
 

@@ -22,7 +22,8 @@ class Proxy:
         self._clients = set()
         self._connected, self._closed = True, False
         self._lock = threading.Lock()
-        threading.Thread(target=self._accept, daemon=True).start()
+        self._acceptor = threading.Thread(target=self._accept, daemon=True)
+        self._acceptor.start()
 
     def __enter__(self):
         return self
@@ -30,7 +31,7 @@ class Proxy:
     def __exit__(self, *_):
         self.disconnect()
         self._closed = True
-        socket.create_connection(("127.0.0.1", self.port)).close()  # wakes the accepting thread
+        self._acceptor.join()
 
     def lose_request(self, marker):
         """Drop the next request that holds these bytes, and hang up on its sender."""
@@ -56,11 +57,11 @@ class Proxy:
 
     def _accept(self):
         with self._listener:
-            while True:
-                near, _ = self._listener.accept()
-                if self._closed:
-                    return near.close()
-                threading.Thread(target=self._serve, args=(near,), daemon=True).start()
+            self._listener.settimeout(0.05)
+            while not self._closed:
+                with contextlib.suppress(TimeoutError):
+                    near, _ = self._listener.accept()
+                    threading.Thread(target=self._serve, args=(near,), daemon=True).start()
 
     def _serve(self, near):
         with near, socket.socket() as far:
