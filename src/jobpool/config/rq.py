@@ -102,9 +102,6 @@ class RqOptions:
     job_monitoring_interval: int | None = _option(
         _seconds(1), "--job-monitoring-interval", "Time between a running job's heartbeats."
     )
-    log_job_description: bool | None = _option(
-        values.boolean, "--disable-job-desc-logging", "`false` keeps arguments out of RQ's log."
-    )
     factory: str | None = _option(
         _name, "", "A function from queue names to a worker, in place of all the options above."
     )
@@ -124,8 +121,16 @@ class RqOptions:
         "--logging_level",
         "Of RQ's log, from `debug` to `critical`.",
     )
-    log_format: str | None = _option(str, "--log-format", "Of RQ's log lines.")
-    date_format: str | None = _option(str, "--date-format", "Of the time in RQ's log lines.")
+    log_job_description: bool = _option(
+        values.boolean,
+        "--disable-job-desc-logging",
+        "Log each job's call, arguments and all. Off unless `true`.",
+        default=False,
+    )
+    log_format: str | None = _option(
+        str, "--log-format", "For RQ's lines, in place of the pool's format."
+    )
+    date_format: str | None = _option(str, "--date-format", "For the time in RQ's lines, likewise.")
 
 
 RQ_OPTIONS: dict[str, Option] = {each.name: each.metadata["row"] for each in fields(RqOptions)}

@@ -1,13 +1,82 @@
 """`engine: module:function`: any loop, under the pool."""
 
 import asyncio
+import contextlib
 import inspect
 import pkgutil
 import time
+from collections.abc import Callable, Iterator, Sequence
 
 from jobpool.config import ConfigError
 from jobpool.pool.engine import Engine
-from jobpool.pool.worker.worker import Worker
+from jobpool.pool.row import Ending
+from jobpool.pool.worker import worker as pool
+from jobpool.pool.worker.runs import Interrupt, JobAborted, JobTimeout, Shutdown, throw
+
+__all__ = ["CustomEngine", "Interrupt", "JobAborted", "JobTimeout", "Shutdown", "Worker"]
+
+
+class Worker:
+    """All that a custom loop sees of the pool."""
+
+    def __init__(self, worker: pool.Worker) -> None:
+        self._worker = worker
+        self.queues, self.group = worker.queues, worker.group
+        self.settings, self.burst = worker.settings, worker.burst
+
+    @property
+    def stopping(self) -> bool:
+        return self._worker.stopping
+
+    @property
+    def paused(self) -> bool:
+        return self._worker.paused
+
+    def ready(self) -> None:
+        """Say that connections are made. Returns once this worker has one of its group's slots."""
+        if not self._worker.row.ready_at:
+            self._worker.ready()
+            self.wait(0)  # which sets the title
+
+    def proceed(self) -> bool:
+        """Between jobs: waits out a pause, then says whether to take another."""
+        self.ready()
+        return self._worker.proceed()
+
+    def may_take(self) -> bool:
+        """As `proceed`, without waiting."""
+        return self._worker.may_take()
+
+    @contextlib.contextmanager
+    def busy(
+        self, job: str, queue: str = "", *, interrupt: Callable[[Interrupt], None] = throw
+    ) -> Iterator[None]:
+        """Mark a job as running. A timeout, USR1 or TERM's deadline raises an Interrupt in it.
+
+        Where jobs overlap, pass an `interrupt` that ends this one. A signal handler calls it.
+        """
+        self.ready()  # no job runs without a slot
+        runs, ending = self._worker.runs, Ending.FAILED
+        run = runs.begin(job, queue or self.group, self.settings.timeout, None)
+        try:
+            run.interrupter = interrupt
+            yield
+            ending = Ending.SUCCEEDED
+        except Shutdown:
+            ending = Ending.INTERRUPTED
+            raise
+        finally:
+            run.interrupter = None
+            runs.end(run, ending)
+            self.wait(0)
+
+    def wait(self, seconds: float, descriptors: Sequence[int] = ()) -> list[int]:
+        """Sleep until there is an order, or something to read. Returns the readable descriptors."""
+        return self._worker.wait(seconds, descriptors)
+
+    def on_stop(self, callback: Callable[[], object]) -> None:
+        """Have `callback` called once, from a signal handler, when this worker is asked to stop."""
+        self._worker.on_stop(callback)
 
 
 class CustomEngine(Engine):
@@ -22,8 +91,8 @@ class CustomEngine(Engine):
         except TypeError:
             raise ConfigError(f"engine {target} must be a function of one worker") from None
 
-    def work(self, worker: Worker) -> None:
-        if inspect.iscoroutine(loop := self.function(worker)):
+    def work(self, worker: pool.Worker) -> None:
+        if inspect.iscoroutine(loop := self.function(Worker(worker))):
             asyncio.run(loop)
         if not worker.row.ready_at and not worker.stopping:
             raise ConfigError(f"engine {self.target} returned without calling worker.ready()")

@@ -5,6 +5,7 @@ import inspect
 import logging.config
 import os
 import pkgutil
+import sys
 from typing import Any
 
 import redis
@@ -17,6 +18,7 @@ from jobpool.config.errors import located
 from jobpool.config.rq import BUILDING, RQ_OPTIONS, RqOptions
 from jobpool.engines.rq import connection
 from jobpool.engines.rq.fitness import require_hookable
+from jobpool.pool.log import log
 
 SERIALIZERS = {
     "json": "rq.serializers.JSONSerializer",
@@ -75,6 +77,13 @@ class Recipe:
     def configure_logging(self) -> None:
         if config := self._module.get("DICT_CONFIG"):
             logging.config.dictConfig(config)
+        theirs, has_format = (
+            logging.getLogger("rq"),
+            self.options.log_format or self.options.date_format,
+        )
+        # On a terminal RQ colours its messages, and the pool's log would spell the codes out.
+        if not (theirs.hasHandlers() or has_format or sys.stdout.isatty()):
+            theirs.handlers, theirs.propagate = log.handlers[:], False
 
     def follows_globs(self, queues: QueueList) -> bool:
         """Whether the queues depend on which ones the server knows."""
@@ -89,17 +98,14 @@ class Recipe:
         names = self.names(queues)
         worker = self._factory(names) if self._factory else self._construct(names)
         self._check(type(worker), getattr(worker, "queue_class", rq.Queue))
+        worker.log_job_description = self.options.log_job_description
         return worker
 
     def _construct(self, names: list[str]) -> Any:
-        shared = {**self._classes, "connection": self._connect()}
-        worker_class = shared.pop("worker_class")
-        shared["queue_class"] = shared.get("queue_class", worker_class.queue_class)
-        shared["job_class"] = shared.get("job_class", worker_class.job_class)
-        of_queue = {name: value for name, value in shared.items() if name != "queue_class"}
-        queues = [shared["queue_class"](name, **of_queue) for name in names]
+        arguments = self._classes | self._arguments
+        worker_class, handlers = arguments.pop("worker_class"), self._handlers or None
         return worker_class(
-            queues, exception_handlers=self._handlers or None, **shared, **self._arguments
+            names, connection=self._connect(), exception_handlers=handlers, **arguments
         )
 
     def _connect(self) -> redis.Redis:
@@ -112,7 +118,7 @@ class Recipe:
         return connection(url or default_redis(), self._client)
 
     def _inherited(self) -> dict[str, Any]:
-        """RQ's variables. They name the server only where nothing of ours does."""
+        """RQ's variables. Its URL counts only where nothing of ours names a server."""
         has_server = self._pool_redis or self._stated.keys() & {"url", "config"}
         found = {}
         for name, option in RQ_OPTIONS.items():
@@ -133,7 +139,6 @@ class Recipe:
             "maintenance_interval": "maintenance_interval",
             "job_monitoring_interval": "job_monitoring_interval",
             "disable_default_exception_handler": "disable_default_exception_handler",
-            "log_job_description": "log_job_description",
         }
         lacking = tuple(name for name, theirs in spellings.items() if theirs not in known)
         self._refuse(lacking, f"RQ {VERSION} does not have it")
