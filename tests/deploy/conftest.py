@@ -1,6 +1,7 @@
 import os
 import shutil
 import sysconfig
+import tempfile
 import textwrap
 import venv
 from pathlib import Path
@@ -93,6 +94,13 @@ def deploy(request, site):
         return ("swap",) if request.param == "swap" else start
 
     return begin
+
+
+@pytest.fixture
+def short_path():
+    """For sockets, whose paths are limited."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as path:
+        yield Path(path)
 
 
 @pytest.fixture

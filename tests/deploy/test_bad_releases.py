@@ -53,8 +53,8 @@ def test_a_release_that_hangs(site, code, cause):
     refused(site, ["swap"], cause, breaking=lambda: (site.app(code), site.config(IMPATIENT)))
 
 
-def test_a_release_that_cannot_reach_redis(site, deploy):
-    config = f"default: 1\nsettings: {{redis: 'unix://{site.path}/nobody.sock'}}"
+def test_a_release_that_cannot_reach_redis(site, deploy, short_path):
+    config = f"default: 1\nsettings: {{redis: 'unix://{short_path}/nobody.sock'}}"
     refused(site, deploy(), "cannot reach", breaking=lambda: site.config(config))
 
 

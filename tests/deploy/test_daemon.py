@@ -162,6 +162,15 @@ def test_the_lock_is_shared_and_held_until_the_last_worker_has_gone(site):
     assert site.values("end") == ["last"]
 
 
+def test_a_start_waits_for_whoever_holds_the_lock_exclusively(site):
+    with (site.path / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        pool = site.spawn("--lock", "lock", "--pidfile", site.pidfile)
+        until(lambda: list(site.path.glob("state/jobpool/*/pool.json")))
+        holds_for(0.3, lambda: not site.pid())
+    until(lambda: site.pid() == pool.pid)
+
+
 SWALLOWING = "try:\n    hold('import')\nexcept BaseException:\n    pass"
 
 

@@ -7,7 +7,6 @@ import pwd
 import re
 import signal
 import sys
-import tempfile
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -38,7 +37,7 @@ def shipped(name):
 
 def install(site, name):
     text = shipped(name).replace("su shop shop", f"su {USER} {GROUP}")
-    text = re.sub("(?im)^(user=)shop$", rf"\g<1>{USER}", text).replace("/srv/shop", str(site.path))
+    text = text.replace("user=shop", f"user={USER}").replace("/srv/shop", str(site.path))
     path = site.write(f"etc/{name}", text)
     path.chmod(0o644)
     return path
@@ -80,25 +79,24 @@ def test_the_units_commands_start_and_deploy(site, releases):
 
 
 @pytest.fixture
-def supervisorctl(site, releases):
+def supervisorctl(site, releases, short_path):
     releases.link("1", config=PRODUCTION)
-    with tempfile.TemporaryDirectory() as short:
-        main = f"""
-            [supervisord]
-            nodaemon=true
-            childlogdir={site.path}
-            [unix_http_server]
-            file={short}/socket
-            [rpcinterface:supervisor]
-            supervisor.rpcinterface_factory=supervisor.rpcinterface:make_main_rpcinterface
-            [supervisorctl]
-            serverurl=unix://{short}/socket
-            [include]
-            files={install(site, "supervisor/jobpool.conf")}
-        """
-        config = site.write("supervisord.conf", main)
-        site.spawn("-m", "supervisor.supervisord", "-c", config, program=sys.executable)
-        yield lambda verb: site.run(*SUPERVISORCTL, verb, "jobpool", program=sys.executable).stdout
+    main = f"""
+        [supervisord]
+        nodaemon=true
+        childlogdir={site.path}
+        [unix_http_server]
+        file={short_path}/socket
+        [rpcinterface:supervisor]
+        supervisor.rpcinterface_factory=supervisor.rpcinterface:make_main_rpcinterface
+        [supervisorctl]
+        serverurl=unix://{short_path}/socket
+        [include]
+        files={install(site, "supervisor/jobpool.conf")}
+    """
+    config = site.write("supervisord.conf", main)
+    site.spawn("-m", "supervisor.supervisord", "-c", config, program=sys.executable)
+    return lambda verb: site.run(*SUPERVISORCTL, verb, "jobpool", program=sys.executable).stdout
 
 
 def test_under_supervisor_a_pool_deploys_refuses_restarts_and_stops(site, releases, supervisorctl):

@@ -31,19 +31,19 @@ def test_somebody_elses_is_refused(site):
     assert not os.listdir(site.path / "theirs")
 
 
-def test_with_no_writable_home_it_lies_in_the_fallback(site):
+def test_with_no_writable_home_it_lies_in_the_fallback(site, short_path):
     # Moved, for in the real one every other test's commands would see this pool.
     script = f"""
         import pathlib
         from jobpool.config import places
-        places.fallback_home = lambda uid: pathlib.Path("{site.path}/fallback")
+        places.fallback_home = lambda uid: pathlib.Path("{short_path}")
         from jobpool.cli import main
         main()
     """
     command = site.write("command.py", script)
     site.env["XDG_STATE_HOME"] = str(command / "is no folder")
     site.run(command, "--daemon", program=sys.executable)
-    assert list(site.path.glob("fallback/*/pool.json"))
+    assert list(short_path.glob("*/pool.json"))
     site.run(command, "stop", program=sys.executable)
 
 

@@ -2,7 +2,6 @@
 
 import signal
 import socket
-import tempfile
 
 import psutil
 import pytest
@@ -116,13 +115,10 @@ def test_a_paused_pool_starts_no_job_on_systemds_term_and_cont(site, swap):
     assert len(site.waiting()) == 1
 
 
-def test_systemd_hears_of_readiness_once_and_from_every_manager_after(site, swap):
+def test_systemd_hears_of_readiness_once_and_from_every_manager_after(site, swap, short_path):
     site.app("record('environment', os.environ.get('NOTIFY_SOCKET'))")
-    with (
-        tempfile.TemporaryDirectory() as short,
-        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd,
-    ):
-        systemd.bind(f"{short}/notify")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(f"{short_path}/notify")
         systemd.settimeout(30)
         heard = []
 
@@ -130,7 +126,7 @@ def test_systemd_hears_of_readiness_once_and_from_every_manager_after(site, swap
             heard.append(systemd.recv(4096).decode())
             return text in heard[-1]
 
-        first = site.spawn(env={"NOTIFY_SOCKET": f"{short}/notify"})
+        first = site.spawn(env={"NOTIFY_SOCKET": f"{short_path}/notify"})
         until(lambda: hear("READY=1"))
         assert len(first.workers()) == 1
         current = swap()

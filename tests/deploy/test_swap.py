@@ -177,6 +177,21 @@ def test_the_new_workers_take_no_job_until_all_are_ready(site, deploy):
     site.await_event("note", "next")
 
 
+def test_a_release_fires_no_cron_before_it_has_taken_over(site):
+    site.start()
+    site.app("""
+        app.after_fork(lambda worker: hold("hook"))
+
+        @app.cron("* * * * * *", queue="unserved")
+        def every_second(): ...
+    """)
+    site.spawn("swap")
+    site.await_event("start", "hook")
+    holds_for(1.2, lambda: not site.waiting("unserved"))
+    site.open("hook")
+    until(lambda: site.waiting("unserved"))
+
+
 def test_hot_swap_with_no_pool_starts_one_and_says_so(site):
     assert "no pool was running" in site.run("--daemon", "--hot-swap").stdout
     assert "has taken over" in site.run("--daemon", "--hot-swap").stdout
@@ -242,6 +257,14 @@ def test_a_swap_that_waits_behind_a_hot_swap_leaves_that_pool_alone(site):
     assert "has taken over meanwhile" in site.log()
     site.push("note", "after")
     assert site.await_event("note", "after")["pid"] in hot.workers()
+
+
+def test_hot_swap_does_not_wait_for_ever_behind_a_start_that_hangs(site):
+    site.app(GATED_IMPORT)
+    hanging = site.spawn()
+    site.await_event("importing")
+    said = site.run("--hot-swap", env={"JOBPOOL_BOOT_TIMEOUT": "0.2"}, status=1).stderr
+    assert f"(pid {hanging.pid}) is still starting" in said
 
 
 def test_a_stop_during_a_swap_stops_both(site, deploy):

@@ -1,5 +1,6 @@
 """Loading the app, and with it all that a generation of workers will share."""
 
+import importlib
 import os
 import traceback
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from jobpool.pool.engine import Application, Chore
 from jobpool.pool.generation import Generation
 from jobpool.queue.app import App
 
-NOT_THE_APPS = (f"{Path(__file__).parents[1]}/", "<frozen")
+NOT_THE_APPS = (f"{Path(__file__).parents[1]}/", "<frozen", str(importlib.__file__))
 
 
 def load_generation(

@@ -74,6 +74,7 @@ class Office:
         self.successors.dismiss()
 
     def depart(self) -> None:
+        port.finish_answering()
         self.premises.leave()
 
     def inform(self, manager: Manager) -> None:

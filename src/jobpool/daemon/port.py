@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import socket
+import threading
 import time
 
 from jobpool.pool import control
@@ -13,6 +14,7 @@ from jobpool.pool.run_dir import RunDir
 Address = tuple[str, int]
 
 PATIENCE = 2.0  # a killed pool's housekeeper needs a moment to let go of the port
+LAST_ANSWERS = 2.0
 
 
 def http_listener(address: Address, run_dir: RunDir) -> socket.socket:
@@ -21,6 +23,16 @@ def http_listener(address: Address, run_dir: RunDir) -> socket.socket:
 
 def lend(listener: socket.socket, connection: socket.socket) -> None:
     socket.send_fds(connection, [b"\n"], [listener.fileno()])
+
+
+def finish_answering() -> None:
+    """In a housekeeper that is leaving: requests have the only threads that are not daemons."""
+    deadline = time.monotonic() + LAST_ANSWERS
+    while time.monotonic() < deadline and any(
+        not thread.daemon and thread is not threading.current_thread()
+        for thread in threading.enumerate()
+    ):
+        time.sleep(0.005)
 
 
 def _borrow(address: Address, run_dir: RunDir) -> socket.socket | None:
