@@ -1,6 +1,7 @@
 """Where on this host a pool's private files go, as managers, commands and producers all see it."""
 
 import os
+import stat
 from hashlib import sha256
 from pathlib import Path
 
@@ -16,9 +17,14 @@ def digest(*parts: object) -> str:
 def private_dir(path: Path) -> Path:
     """Make a directory that only this user can enter, or refuse one that is somebody else's."""
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if path.stat().st_uid != os.geteuid() or path.lstat().st_uid not in (0, os.geteuid()):
+    status = path.stat()
+    if status.st_uid != os.geteuid() or path.lstat().st_uid not in (0, os.geteuid()):
         raise PermissionError(f"{path} belongs to another user; run as its owner or use another")
-    path.chmod(0o700)
+    if status.st_mode & 0o077:
+        # Closing /tmp or /var/lib would lock everybody else out.
+        if status.st_mode & stat.S_ISVTX or any(map(Path.is_dir, path.iterdir())):
+            raise PermissionError(f"{path} is open to others and in use; name a folder of its own")
+        path.chmod(0o700)
     return path
 
 

@@ -42,6 +42,8 @@ def read_answer(connection: socket.socket) -> dict[str, Any]:
     if not text.endswith(b"\n"):
         raise ConnectionAbortedError("the manager ended without an answer; see the pool's log")
     answer: dict[str, Any] = json.loads(text)
+    if "moved" in answer:
+        raise ConnectionResetError("another manager has taken over; ask that one")
     if "error" in answer:
         raise Refused(answer["error"], answer["status"])
     return answer

@@ -36,7 +36,9 @@ class Commands:
             "pause": self._pause,
         }
         try:
-            if request.command in table:
+            if self.manager.leaving and not self.manager.current:
+                request.answer(moved=True)  # it came in just before a takeover
+            elif request.command in table:
                 table[request.command](request)
             else:
                 self.manager.host.serve(self.manager, request)

@@ -13,7 +13,7 @@ from typing import Any
 
 from jobpool.pool.control import Refused, line
 from jobpool.pool.messages import LARGEST, Loaded, Mailbox, Survey
-from jobpool.pool.processes import SIGNALS, private, wakeup_pipe
+from jobpool.pool.processes import SIGNALS, STOP_SIGNALS, private, wakeup_pipe
 
 CLIENT_PATIENCE = 10.0
 MOST_CLIENTS = 128
@@ -78,10 +78,12 @@ class Events:
                 yield request
 
     def noted_signals(self) -> list[signal.Signals]:
+        """Stops come first: systemd's TERM and CONT together must not let a paused pool work."""
         try:
-            return [signal.Signals(n) for n in os.read(self._signals, 4096) if n in SIGNALS]
+            noted = [signal.Signals(n) for n in os.read(self._signals, 4096) if n in SIGNALS]
         except BlockingIOError:
             return []
+        return sorted(noted, key=lambda number: number not in STOP_SIGNALS)
 
     def deliver(self, connection: socket.socket, data: bytes) -> None:
         self._clients[connection] = client = _Client(data, True, time.monotonic())
