@@ -5,6 +5,7 @@ import itertools
 import json
 import signal
 import threading
+import time
 import urllib.request
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -323,3 +324,22 @@ def test_reload_and_stop_wait_for_their_outcome(site):
     assert stopping.wait() == 0
     assert not alive(pool.pid)
     assert site.values("end") == ["last"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("delay", [milliseconds / 1000 for milliseconds in range(0, 80, 4)])
+def test_term_at_any_moment_of_a_takeover_stops_everything(site, delay):
+    site.config("default: 2\nsettings: {shutdown_timeout: 0.1}")
+    first = site.start()
+    site.app("app.after_fork(lambda worker: hold('hook'))")
+    site.hold("old")
+    swapping = site.spawn("swap")
+    site.await_event("start", "hook", count=2)
+    site.open("hook")
+    time.sleep(delay)
+    first.signal(signal.SIGTERM)
+    assert first.wait() == 0
+    swapping.wait()
+    until(lambda: not site.processes())
+    assert [job["args"] for job in site.waiting()] == [["old"]]
+    assert not site.pidfile.exists()
