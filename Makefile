@@ -37,7 +37,8 @@ $(VENV)/.dev: $(VENV)/.installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@
 
-.venv-bench/.installed: pyproject.toml bench/requirements.txt
+.venv-bench/.installed: pyproject.toml bench/requirements.txt bench/requirements-arq.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install --quiet --editable . --requirement bench/requirements.txt
+	.venv-bench/bin/pip install --quiet --upgrade --target .venv-bench/arq --requirement bench/requirements-arq.txt
 	@touch $@

@@ -11,7 +11,7 @@ def test_defaults(loaded):
     config = loaded("a: 1")
     assert config.settings == Settings(("jobs",), None, None, None, None, 30, 120, None)
     assert config.group("any") == GroupSettings(
-        "native", {}, None, 25, None, None, False, 1, "strict", 0
+        "native", {}, None, 25, None, None, None, 1, "strict", 0
     )
 
 
@@ -97,7 +97,7 @@ settings:
   nice: 1
   max_jobs: 1
   timeout: 1
-  rq: {serializer: json, result_ttl: 010, handlers: [x, "${NOT_SET:-y}"]}
+  rq: {serializer: json, result_ttl: 010, exception_handlers: [a.x, "${NOT_SET:-a.y}"]}
   groups:
     a ,b: {max_jobs: 3, timeout: 3, rq: {serializer: pickle}}
     invented: {order: fair}
@@ -112,7 +112,7 @@ live:
 
 def test_layers_of_the_file(loaded):
     config = loaded(LAYERED, "live")
-    rq = {"serializer": "json", "result_ttl": "010", "handlers": ["x", "y"]}
+    rq = {"serializer": "json", "result_ttl": 10, "exception_handlers": ("a.x", "a.y")}
     assert config.group("other") == GroupSettings(nice=2, max_jobs=2, timeout=1, rq=rq)
     assert config.group("a,b") == GroupSettings(
         nice=2, max_jobs=3, timeout=None, rq=rq | {"serializer": "pickle"}

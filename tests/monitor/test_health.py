@@ -73,8 +73,9 @@ def test_a_pool_that_waits_for_redis_is_alive_but_not_ready(site, web, status):
     assert "Redis" in reason
     site.run("health", "--live")
     assert status()["phase"] == "starting"
+    assert (web.get("/health?live")[0], web.get("/health")[0]) == (200, 503)
     site.server.start()
-    assert web.get("/health?live")[0] == 200
+    await_health(web, 200)
 
 
 def test_a_stopping_pool_is_alive_but_not_ready(site, web):

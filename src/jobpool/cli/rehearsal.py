@@ -63,7 +63,7 @@ def _unserved(app: App, application: Application, config: Config) -> list[dict[s
         jobs["native", job.queue].append(job.name)
         queues.setdefault(("native", job.queue), QueueFigures(job.queue, 0))
     groups = {g: {"engine": config.group(g).engine, "max": c.max} for g, c in config.counts.items()}
-    served = served_by(groups, [q.name for q in queues.values() if getattr(q, "listed", True)])
+    served = served_by(groups, [q.name for q in queues.values() if q.listed])
     return [
         {"name": queue.name, "engine": key[0], "waiting": queue.waiting, "jobs": jobs[key]}
         for key, queue in sorted(queues.items())
@@ -76,7 +76,7 @@ def _survey(application: Application, config: Config) -> dict[tuple[str, str], Q
     with tempfile.TemporaryDirectory() as scratch:
         board = Scoreboard(RunDir(Path(scratch)), create=True)
         generation = Generation("check", Behaviour(), application, board, services=(), http=None)
-        desk = Desk(generation, Briefing(config, config.counts, {}, False, False, 0))
+        desk = Desk(generation, Briefing(config, config.counts, wanted={}))
         try:
             return {
                 (name, queue.name): queue

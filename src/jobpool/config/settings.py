@@ -41,7 +41,7 @@ class Settings:
     redis: str | None = _unstated(
         values.redis_url,
         "`REDIS_URL`, else localhost",
-        "A `redis://`, `rediss://`, `unix://` or `redis+sentinel://` URL, or `embedded[:DIR]`.",
+        "A [URL](redis.md) of Redis, Valkey or their Sentinels, or `embedded[:DIR]`.",
     )
     namespace: str | None = _unstated(
         values.namespace, f"`{DEFAULT_NAMESPACE}`", "Prefix of every Redis key."
@@ -91,7 +91,9 @@ class GroupSettings:
     max_jobs: int | None = _setting(
         optional(integer(1, 10**12)), "off", "Replace a worker after this many jobs."
     )
-    fork_per_job: bool = _setting(values.boolean, "false", "Run each job in a process of its own.")
+    fork_per_job: bool | None = _unstated(
+        values.boolean, "off, but RQ forks", "Run each job in a process of its own."
+    )
     concurrency: int = _setting(
         integer(1, 1000),
         "1",

@@ -89,8 +89,8 @@ def summarise(answers: Mapping[str, Figures | str]) -> dict[str, Any]:
     kept, room = [], ROOM
     for engine, queue in sorted(queues, key=lambda pair: -pair[1].waiting):
         if (size := len(queue.name.encode()) + QUEUE_SIZE) <= room:
-            waits = percentiles(each) if (each := getattr(queue, "waits", None)) else None
-            kept.append({"listed": True} | vars(queue) | {"engine": engine, "waits": waits})
+            waits = percentiles(queue.waits) if queue.waits else None
+            kept.append(vars(queue) | {"engine": engine, "waits": waits})
             room -= size
     return {
         "queues": kept,

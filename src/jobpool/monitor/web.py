@@ -15,6 +15,7 @@ from jobpool.monitor.memory import Meter
 from jobpool.monitor.status import status_of
 from jobpool.pool.control import Refused
 from jobpool.pool.housekeeper.desk import Desk
+from jobpool.pool.messages import Briefing
 from jobpool.pool.processes import printable
 
 MOST_CLIENTS = 64
@@ -37,9 +38,9 @@ class Server:
         self._listener.setblocking(False)
         poller = select.poll()
         poller.register(self._listener, select.POLLIN)
-        self._desk.wait_for(lambda briefing: briefing.current or briefing.leaving)
-        while self._desk.briefing.current:
-            if poller.poll(250) and self._desk.briefing.current:
+        self._desk.wait_for(lambda briefing: _has_turn(briefing) or briefing.leaving)
+        while _has_turn(self._desk.briefing):
+            if poller.poll(250) and _has_turn(self._desk.briefing):
                 with contextlib.suppress(BlockingIOError, ConnectionError):
                     self._admit(self._listener.accept()[0])
 
@@ -96,6 +97,10 @@ class _Exchange(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         """Probes would drown the pool's log."""
+
+
+def _has_turn(briefing: Briefing) -> bool:
+    return briefing.current or briefing.first_start
 
 
 def _text(status: HTTPStatus, *lines: str) -> Reply:

@@ -57,15 +57,15 @@ class Outage:
     """Logs the beginning and the end of a trouble, however often it is met in between."""
 
     def __init__(self, what: str) -> None:
-        self._what = what
+        self.what = what
         self.cause: str | None = None
 
     def began(self, cause: object) -> None:
         if self.cause is None:
-            log.error("%s is held up and keeps trying: %s", self._what, cause)
+            log.error("%s is held up and keeps trying: %s", self.what, cause)
         self.cause = str(cause)
 
     def ended(self) -> None:
         if self.cause is not None:
-            log.info("%s works again", self._what)
+            log.info("%s works again", self.what)
             self.cause = None

@@ -19,9 +19,10 @@ class Briefing:
     config: Config
     counts: Mapping[str, Count]  # as they stand after the loader and `scale`
     wanted: Mapping[str, int]
-    current: bool  # this generation is the pool's present one
-    leaving: bool  # it is stopping or draining
-    surveys_asked: int
+    current: bool = False  # this generation is the pool's present one
+    leaving: bool = False  # it is stopping or draining
+    first_start: bool = False  # it is starting, with no earlier generation to answer meanwhile
+    surveys_asked: int = 0
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,7 @@ class Row(ctypes.Structure):
         # How it ended:
         ("verdict", c_int),
         ("verdict_on", c_double),
+        ("found_dead_at", c_double),
         ("reaped", c_bool),
         ("status", c_int),
     )

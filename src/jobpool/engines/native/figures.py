@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
 from jobpool.config import QueueList
 from jobpool.engines.native.sightings import Sightings
@@ -16,12 +15,6 @@ FIGURES = script("figures")
 QUEUES_A_CALL = 500  # Redis does nothing else while a script runs
 FIRST_SEARCH = 0.2  # seconds; later surveys take one step each
 RECENT = 300.0
-
-
-@dataclass
-class NativeQueue(QueueFigures):
-    listed: bool = True  # in the set of queues, where globs look
-    waits: list[float] = field(default_factory=list)  # of jobs with no timestamp: lower bounds
 
 
 class Surveyor:
@@ -63,12 +56,12 @@ class Surveyor:
             if self._cursor == b"0" or time.monotonic() > deadline:
                 return found
 
-    def _measure(self, link: Link, names: Sequence[bytes]) -> Iterator[NativeQueue]:
+    def _measure(self, link: Link, names: Sequence[bytes]) -> Iterator[QueueFigures]:
         for at in range(0, len(names), QUEUES_A_CALL):
             some = names[at : at + QUEUES_A_CALL]
             micros, replies = link.run(FIGURES, *some)
             for name, (length, taken, due, head) in zip(some, replies, strict=True):
-                queue = NativeQueue(name.decode(errors="backslashreplace"), length)
+                queue = QueueFigures(name.decode(errors="backslashreplace"), length)
                 if due:
                     queue.oldest = max(micros - due, 0) / 1e6
                 elif length:

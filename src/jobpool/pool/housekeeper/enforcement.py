@@ -1,8 +1,11 @@
 """Ending, from outside, what would not end when it was asked to."""
 
+import contextlib
 import os
 import signal
 import time
+
+import psutil
 
 from jobpool.pool.log import log
 from jobpool.pool.processes import kill_group, members
@@ -43,15 +46,24 @@ def clear_remains(board: Scoreboard, row: Row) -> bool:
             kill_group(pid)  # it may lead a group of its own, as RQ's work horse does
             board.signal(row, signal.SIGKILL, JOB)
         return False
-    if row.running and row.leads_group and not row.reaped and _group_is_still_its_own(row):
-        kill_group(row.pid)  # the manager does this when it reaps, but the manager is gone
+    row.found_dead_at = row.found_dead_at or time.monotonic()
+    if row.running and row.leads_group and _has_remains(row):
+        kill_group(row.pid)
+        return bool(time.monotonic() > row.found_dead_at + GRACE)  # stuck in the kernel, then
     return True
 
 
-def _group_is_still_its_own(row: Row) -> bool:
-    """The row may be from before a reboot, and its process id somebody else's by now."""
-    pids = [process.pid for process in members(row.pid)]
+def _has_remains(row: Row) -> bool:
+    """The row may be from before a reboot, and its process group somebody else's by now."""
     try:
-        return bool(pids) and row.pid not in pids and os.getsid(pids[0]) == row.session
+        os.killpg(row.pid, 0)
     except OSError:
         return False
+    group = list(members(row.pid))
+    for process in group:
+        with contextlib.suppress(OSError, psutil.Error):
+            # A worker that is just ending has no command line any more.
+            is_new_leader = process.pid == row.pid and process.cmdline()
+            if is_new_leader or os.getsid(process.pid) != row.session:
+                return False
+    return bool(group)

@@ -4,20 +4,20 @@ The main thread keeps to this host, and never waits on a store. Each engine's st
 and so has each chore.
 """
 
-import dataclasses
 import select
 import signal
 import threading
 import time
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from jobpool.pool import hygiene
-from jobpool.pool.engine import Steward, StoreAway
+from jobpool.pool.engine import Steward
 from jobpool.pool.generation import Generation
 from jobpool.pool.housekeeper.desk import Desk
 from jobpool.pool.housekeeper.enforcement import clear_remains, enforce
-from jobpool.pool.log import Outage, log, reopen_logs
+from jobpool.pool.housekeeper.threads import keep_doing
+from jobpool.pool.log import Outage, reopen_logs
 from jobpool.pool.messages import Briefing
 from jobpool.pool.processes import handle_signals, set_title
 from jobpool.pool.row import Ending, Row
@@ -25,15 +25,15 @@ from jobpool.pool.scoreboard import KEEPER, PARENT
 
 TICK = 0.25
 ORPHAN_TICK = 0.02  # no manager rings when an orphan dies
-RETRY = 0.2
 LAST_ATTEMPTS = 3.0  # then the rows stay, for the next pool in this run directory
 
 
 class Ward:
     """One engine's rows, passed from the main thread to its steward's."""
 
-    def __init__(self, steward: Steward) -> None:
+    def __init__(self, engine: str, steward: Steward) -> None:
         self.steward = steward
+        self.outage = Outage(f"the {engine} engine")
         self.living: dict[int, Row] = {}
         self.dead: dict[int, Row] = {}
         self.bell = threading.Event()
@@ -56,7 +56,8 @@ class Housekeeper:
             self._ward(name)
         chores = [chore for steward in self.desk.stewards.values() for chore in steward.chores()]
         for chore in (*chores, *self.generation.services):
-            keep_doing(chore.__name__.replace("_", " "), partial(chore, self.desk))
+            outage = Outage(chore.__name__.replace("_", " "))
+            keep_doing(outage, partial(chore, self.desk), unless_told=self._store_is_away)
 
         last_alive = time.monotonic()
         while True:
@@ -83,7 +84,9 @@ class Housekeeper:
                 for ward in self.wards.values():
                     ward.bell.set()
         if self.orphaned:
-            self.desk.brief(dataclasses.replace(self.desk.briefing, current=False, leaving=True))
+            self.desk.brief(
+                replace(self.desk.briefing, current=False, leaving=True, first_start=False)
+            )
 
     def _adopt(self) -> None:
         """Take on this generation's workers, and those that have lost manager and housekeeper."""
@@ -117,14 +120,17 @@ class Housekeeper:
                 enforce(self.board, row)
         return pause
 
+    def _store_is_away(self) -> bool:
+        return any(ward.outage.cause for ward in list(self.wards.values()))
+
     def _is_dead(self, row: Row) -> bool:
         watched = not row.reaped and self.board.holder(row, PARENT) is not None
         return not watched and not self.board.alive(row)
 
     def _ward(self, engine: str) -> Ward:
         if engine not in self.wards:
-            self.wards[engine] = ward = Ward(self.desk.stewards.get(engine) or Steward())
-            keep_doing(f"looking after {engine} workers", partial(self._attend, ward))
+            self.wards[engine] = ward = Ward(engine, self.desk.stewards.get(engine) or Steward())
+            keep_doing(ward.outage, partial(self._attend, ward))
         return self.wards[engine]
 
     def _attend(self, ward: Ward) -> None:
@@ -142,21 +148,3 @@ class Housekeeper:
         row.used = False
         self.board.release(row, KEEPER)
         self.kept.discard(row.index)
-
-
-def keep_doing(what: str, step: Callable[[], None]) -> None:
-    """Call `step` over and over in a thread, whatever it raises."""
-
-    def loop() -> None:
-        outage = Outage(what)
-        while True:
-            try:
-                step()
-                outage.ended()
-            except Exception as error:
-                if not isinstance(error, StoreAway) and outage.cause is None:
-                    log.exception("%s failed", what)
-                outage.began(error)
-                time.sleep(RETRY)
-
-    threading.Thread(target=loop, name=what, daemon=True).start()

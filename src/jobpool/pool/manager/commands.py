@@ -80,8 +80,6 @@ class Commands:
             "uptime": time.monotonic() - self.started,
             "loader_error": manager.loader.outage.cause if manager.loader else None,
             "groups": groups,
-            "bequest": manager.demand.bequest(),
-            "under_pid_1": manager.host.outlives_workers,
             "figures": self.figures,
             "figures_age": time.monotonic() - self._surveyed_at,
         }

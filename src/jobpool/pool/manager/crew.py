@@ -89,9 +89,12 @@ class Crew:
         brief = time.monotonic() - row.ready_at < PROVEN_AFTER and not row.jobs
         if hung:
             limit = self.config.settings.boot_timeout
-            self._set_back(group, f"not ready within boot_timeout ({limit:g} s). {cause}", row)
+            cause = f"not ready within boot_timeout ({limit:g} s). {cause}"
+            self._set_back(group, cause, of_store=row.trouble == Trouble.STORE_AWAY)
         elif not row.stop and (not row.ready_at or (brief and row.status not in FROM_OUTSIDE)):
-            self._set_back(group, cause or f"the worker {row.how_it_died}", row)
+            if not cause or row.trouble == Trouble.STORE_AWAY:  # waiting is not what ended it
+                cause = f"the worker {row.how_it_died}"
+            self._set_back(group, cause, of_store=row.trouble == Trouble.STORE_UNUSABLE)
         elif row.status or not row.stop:
             doing = f" in {row.text('job')}" if row.running else ""
             log.warning("worker %d of %s %s%s. %s", row.pid, group, row.how_it_died, doing, cause)
@@ -130,10 +133,9 @@ class Crew:
             row.dismiss(0)
         self.workforce.board.nudge(row)
 
-    def _set_back(self, group: str, cause: str, row: Row | None = None) -> None:
+    def _set_back(self, group: str, cause: str, *, of_store: bool = False) -> None:
         last = self.setbacks.get(group)
         failures = last.failures + 1 if last else 1
-        of_store = row is not None and row.trouble in (Trouble.STORE_AWAY, Trouble.STORE_UNUSABLE)
         self.setbacks[group] = Setback(failures, cause.strip(), of_store, time.monotonic())
         delay = backoff(failures)
         log.error("a worker of %s did not start; next try in %g s: %s", group, delay, cause.strip())

@@ -276,8 +276,9 @@ class Manager:
     def _briefing(self) -> Briefing:
         config, demand = self.crew.config, self.demand
         counts, wanted = demand.counts(config), demand.wanted(config)
+        first_start = self.phase is Phase.STARTING and self.host.bequest is None
         surveys = self.commands.surveys_asked
-        return Briefing(config, counts, wanted, self.current, self.leaving, surveys)
+        return Briefing(config, counts, wanted, self.current, self.leaving, first_start, surveys)
 
     def _keep_house(self) -> None:
         Housekeeper(self.generation, self._briefing()).run()

@@ -36,8 +36,9 @@ def run_forked(worker: Worker, run: Run, job: Callable[[], T]) -> T:
         take_signals(worker)
         hygiene.after_fork()
         worker.runs.alarm_in(run.deadline and max(run.deadline - time.monotonic(), 1e-4))
-        with open(writer, "wb") as answer:
-            pickle.dump(job(), answer)
+        outcome = job()
+        with contextlib.suppress(BrokenPipeError), open(writer, "wb") as answer:  # the worker died
+            pickle.dump(outcome, answer)
 
     hygiene.before_fork()
     try:

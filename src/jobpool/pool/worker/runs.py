@@ -99,6 +99,10 @@ class Runs:
         self._run_counts[bisect_left(BUCKETS, now - run.started)] += 1
         row.run_total += now - run.started
 
+    def rename(self, run: Run, name: str) -> None:
+        run.name = name
+        self._publish()
+
     def interrupt_due(self) -> None:
         now = time.monotonic()
         for run in list(self._running):

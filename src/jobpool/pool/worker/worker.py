@@ -1,11 +1,10 @@
 """The worker as its engine and the app's hooks see it."""
 
-import contextlib
 import os
 import select
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from jobpool.config import Config, QueueList
@@ -13,9 +12,9 @@ from jobpool.pool.engine import StoreAway, StoreUnusable
 from jobpool.pool.generation import Generation
 from jobpool.pool.log import log
 from jobpool.pool.processes import set_title, wakeup_pipe
-from jobpool.pool.row import Ending, Row, State, Trouble
+from jobpool.pool.row import Row, State, Trouble
 from jobpool.pool.worker.memory import MemoryLimit
-from jobpool.pool.worker.runs import Runs, Shutdown, throw
+from jobpool.pool.worker.runs import Runs
 from jobpool.pool.worker.slots import DOOR, Slots
 
 T = TypeVar("T")
@@ -114,25 +113,6 @@ class Worker:
             log.info("over max_memory with %d MiB, so making way", self._memory.used >> 20)
             row.dismiss()
         return not (row.paused or self.stopping)
-
-    @contextlib.contextmanager
-    def busy(self, job: str, queue: str = "", *, interruptible: bool = True) -> Iterator[None]:
-        """Mark a job as running. A timeout, USR1 or TERM's deadline raises an Interrupt in it.
-
-        Pass `interruptible=False` where jobs overlap; the worker is then killed 5 s later.
-        """
-        run = self.runs.begin(job, queue or self.group, self.settings.timeout, None)
-        ending = Ending.FAILED
-        try:
-            run.interrupter = throw if interruptible else lambda _: None
-            yield
-            ending = Ending.SUCCEEDED
-        except Shutdown:
-            ending = Ending.INTERRUPTED
-            raise
-        finally:
-            run.interrupter = None
-            self.runs.end(run, ending)
 
     def on_stop(self, callback: Callable[[], object]) -> None:
         """Have `callback` called once, from a signal handler, when this worker is asked to stop."""
