@@ -1,6 +1,7 @@
 """Two hosts and their Redis, restarted when they end as an init system would restart them."""
 
 import json
+import os
 import time
 from pathlib import Path
 
@@ -50,7 +51,8 @@ class World:
         self.redis_back_at = 0.0  # None while it is up
         self.journal = path / "journal"
         self.journal.touch()
-        env = {"PYTHONPATH": str(Path(__file__).parents[1])}
+        folders = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
+        env = {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
         env |= {} if recovery else {"CHAOS_WITHOUT_RECOVERY": "1"}
         self.hosts = [Host(path / name, self.server, env) for name in POOLS]
         self._job = jobpool.App(self.server.url, "resque").named("numbered")

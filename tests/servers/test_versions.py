@@ -40,6 +40,7 @@ def test_another_server(tmp_path, package):
 def test_another_redis_py(tmp_path, version):
     path = str(tmp_path / "library")
     run(sys.executable, "-m", "pip", "install", "--target", path, f"redis=={version}")
+    path = os.pathsep.join(filter(None, [path, os.environ.get("PYTHONPATH")]))
     found = run(sys.executable, "-c", "import redis; print(redis.__version__)", PYTHONPATH=path)
     assert found.strip() == version
     run_tests(tmp_path, PYTHONPATH=path)
