@@ -77,6 +77,21 @@ def test_queues_past_the_sixteenth_are_served_in_order_on_no_more_connections(si
     assert site.values("note") == queues
 
 
+def test_an_enqueue_past_the_sixteenth_queue_needs_no_poll(site):
+    site.config('"{}": 1'.format(",".join(f"q{n:02}" for n in range(40))))
+    site.app("""
+        from jobpool.engines.native import feed
+        feed.Feed.any_job = lambda self: False
+        feed.Feed.queues_as_written = property(lambda self: [], lambda self, queues: None)
+    """)
+    site.start()
+    await_watcher(site)
+    site.python("jobs.note.options(queue='q39').enqueue('now')")
+    site.await_event("note", "now")
+    site.python("jobs.note.options(queue='q38', delay=0.1).enqueue('later')")
+    site.await_event("note", "later")
+
+
 def test_idle_workers_block_and_a_job_wakes_only_one(site):
     site.config("default: 12")
     site.start().await_workers(12, "Waiting")

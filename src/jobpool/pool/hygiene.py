@@ -1,6 +1,7 @@
 """Forks share the app's memory, and none of its connections or random numbers."""
 
 import contextlib
+import encodings.idna  # noqa: F401  (or each fork would load its own copy, to look up a host)
 import os
 import socket
 import stat

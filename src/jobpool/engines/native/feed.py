@@ -9,11 +9,11 @@ from jobpool.pool.worker.worker import Dismissed, Worker
 from jobpool.queue import outcome as outcomes
 from jobpool.queue import scripts
 from jobpool.queue.errors import RedisUnavailable
-from jobpool.queue.link import Argument, Link
+from jobpool.queue.link import Argument
 from jobpool.queue.outcome import Claim, Outcome
 from jobpool.queue.store import Store, known_queues
 
-GLOB_REFRESH = 0.1
+GLOB_REFRESH, GLOB_REREAD = 0.1, 2.0
 RETRY, PROBE_EVERY = 0.1, 10
 
 
@@ -27,8 +27,8 @@ class Feed:
         self.now = 0  # on Redis's clock at the last reply, in microseconds
         self._patience = round(worker.recover_after * 1e6)
         self._known: set[str] = set()
-        self._queues = worker.queue_list.expand(())
-        self._expanded_at = 0.0
+        self._take_queues(worker.queue_list.expand(()))
+        self._expanded_at = self._read_at = 0.0
         self._done: list[int] = []
         self._outcomes: list[Outcome] = []
 
@@ -71,19 +71,19 @@ class Feed:
 
     def queues(self) -> list[str]:
         if self.worker.queue_list.has_globs and time.monotonic() > self._expanded_at + GLOB_REFRESH:
-            # A zero byte ends the queue's name in a held job.
-            known = {name for name in known_queues(self.link) if "\0" not in name}
-            self._expanded_at = time.monotonic()
-            if known != self._known:
-                self._known, self._queues = known, self.worker.queue_list.expand(known)
+            self._expand_globs()
         return self._queues
+
+    def any_job(self) -> bool:
+        """Far cheaper than a claim that finds nothing."""
+        return bool(self._keys and self.link.call("EXISTS", *self._keys))
 
     def standing_claim(self) -> tuple[Argument, ...]:
         """The arguments of a step that takes one job if there is one, and else changes nothing."""
         return self._arguments(1, 1, self.queues(), 0)
 
-    def try_standing_claim(self, link: Link) -> list[Claim] | None:
-        return self.accept_standing(link.run(scripts.STEP, *self.standing_claim()))
+    def try_standing_claim(self) -> list[Claim] | None:
+        return self.accept_standing(self.link.run(scripts.STEP, *self.standing_claim()))
 
     def accept_standing(self, reply: Any) -> list[Claim] | None:
         """None if it was refused, which a whole step will mend."""
@@ -91,6 +91,23 @@ class Feed:
             return None
         self.all_paused = reply[0] == b"paused"
         return self._accept(reply) if len(reply) > 2 else []
+
+    def _take_queues(self, queues: list[str]) -> None:
+        self.queues_as_written = self._queues = queues
+        self._keys = [f"{self.link.prefix}queue:{queue}".encode() for queue in queues]
+
+    def _expand_globs(self) -> None:
+        """Counting the names is cheap. Reading them also shows that one has replaced another."""
+        now, count = time.monotonic(), self.link.call("SCARD", f"{self.link.prefix}queues")
+        if count != len(self._known) or now > self._read_at + GLOB_REREAD:
+            known, self._read_at = known_queues(self.link), now
+            if known != self._known:
+                usable = (
+                    name for name in known if "\0" not in name
+                )  # it parts a held job's fields
+                self._known = known
+                self._take_queues(self.worker.queue_list.expand(usable))
+        self._expanded_at = now
 
     def _step(self, want: int) -> list[Claim]:
         done, settled = self._done, self._outcomes

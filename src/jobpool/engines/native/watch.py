@@ -3,6 +3,9 @@
 Each queue has a connection on which a blocking look is followed by a standing claim. Redis runs
 the claim the moment the look returns, so a job arrives in one trip, as it would with BLPOP.
 All these claims bear one ticket, so at most one strikes, and the next step voids the rest.
+
+Past sixteen queues, one more connection waits on a bell that our own enqueues ring, and a poll
+finds the jobs of other producers.
 """
 
 import time
@@ -19,6 +22,7 @@ from jobpool.queue.store import TIMEOUT
 MOST_WATCHED = 16
 LOOK = 2.0  # each look ends after this, so that a connection that has gone silent shows
 POLL, PAUSED_POLL = 0.03, 0.25
+BELL = "jobpool:bell"
 
 
 @dataclass
@@ -26,7 +30,7 @@ class Lookout:
     link: Link
     ticket: int = 0  # of its standing claim, while one is out
     since: float = 0
-    refused_at: float = -LOOK
+    rests_until: float = 0
 
 
 class Watch:
@@ -55,10 +59,10 @@ class Watch:
     def _watch(self, bells: tuple[int, ...]) -> list[Claim] | None:
         feed, worker = self.feed, self.worker
         queues = feed.queues()
-        self._watch_only(queues if len(queues) <= MOST_WATCHED else self._first(queues))
+        self._watch_only(self._keys_to_watch(queues))
         while worker.may_take() and feed.queues() is queues:
             posted = self._post_lookouts()
-            polling = feed.all_paused or len(posted) < len(queues)
+            polling = BELL in self._lookouts or len(posted) < len(queues) or feed.all_paused
             pause = POLL if polling else GLOB_REFRESH if worker.queue_list.has_globs else 1
             readable = worker.wait(PAUSED_POLL if feed.all_paused else pause, [*posted, *bells])
             for descriptor in readable:
@@ -68,27 +72,30 @@ class Watch:
                     return claims
             if any(time.monotonic() > look.since + LOOK + TIMEOUT for look in posted.values()):
                 raise RedisUnavailable("no answer")
-            if polling and (claims := feed.try_standing_claim(feed.link)) != []:
-                return claims
+            if polling:
+                worth_a_claim = feed.all_paused or feed.any_job()
+                if worth_a_claim and (claims := feed.try_standing_claim()) != []:
+                    return claims
         return None
 
-    def _first(self, queues: list[str]) -> list[str]:
-        """In the order as written, which a fair worker's turns do not disturb."""
-        return self.worker.queue_list.expand(queues)[:MOST_WATCHED]
+    def _keys_to_watch(self, queues: list[str]) -> list[str]:
+        """The first as written, which a fair worker's turns do not disturb."""
+        keys = [f"queue:{queue}" for queue in self.feed.queues_as_written[:MOST_WATCHED]]
+        return keys if len(queues) <= MOST_WATCHED else [*keys, BELL]
 
-    def _watch_only(self, queues: list[str]) -> None:
-        for queue in self._lookouts.keys() - queues:
-            self._lookouts.pop(queue).link.close()
-        for queue in queues - self._lookouts.keys():
-            self._lookouts[queue] = Lookout(self.feed.store.link())
+    def _watch_only(self, keys: list[str]) -> None:
+        for key in self._lookouts.keys() - keys:
+            self._lookouts.pop(key).link.close()
+        for key in keys - self._lookouts.keys():
+            self._lookouts[key] = Lookout(self.feed.store.link())
 
     def _post_lookouts(self) -> dict[int, Lookout]:
         feed, now = self.feed, time.monotonic()
-        for queue, lookout in self._lookouts.items():
-            if not (lookout.ticket or feed.all_paused or now < lookout.refused_at + LOOK):
+        for key, lookout in self._lookouts.items():
+            if not (lookout.ticket or feed.all_paused or now < lookout.rests_until):
                 link = lookout.link
                 claim = link.invocation(scripts.STEP, *feed.standing_claim())
-                link.send(link.watch(f"queue:{queue}", LOOK), claim)
+                link.send(link.watch(key, LOOK), claim)
                 lookout.ticket, lookout.since = feed.ledger.next_ticket, now
         return {look.link.fileno(): look for look in self._lookouts.values() if look.ticket}
 
@@ -96,6 +103,11 @@ class Watch:
         ticket, lookout.ticket = lookout.ticket, 0
         look, reply = lookout.link.read(refusable=True), lookout.link.read(refusable=True)
         if isinstance(look, Exception):  # from a full Redis, or one that is master no more
-            lookout.refused_at = time.monotonic()  # poll for a while
+            lookout.rests_until = time.monotonic() + LOOK  # poll for a while
             lookout.link.close()
-        return self.feed.accept_standing(reply) if ticket == self.feed.ledger.next_ticket else []
+        if ticket != self.feed.ledger.next_ticket:
+            return []
+        claims = self.feed.accept_standing(reply)
+        if look == b"1" and not claims:  # the bell, for others' queues, which may be very busy
+            lookout.rests_until = time.monotonic() + POLL
+        return claims

@@ -15,6 +15,7 @@ from jobpool.pool.manager.workforce import Workforce
 from jobpool.pool.row import Row, Trouble
 
 PROVEN_AFTER = 1.0  # a worker that ends by itself sooner, with no job begun, failed to boot
+FORKING_SPELL = 0.025
 FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM)
 
 
@@ -39,20 +40,22 @@ class Crew:
         self._said: set[str] = set()
 
     def reconcile(self, wanted: Mapping[str, int], *, paused: bool) -> float:
-        """Forks one worker at most, so signals wait for no more. Returns when to call again."""
-        self.wanted, now = wanted, time.monotonic()
+        """Forks for a moment at most, so that signals do not wait. Returns when to call again."""
+        self.wanted = wanted
+        began = now = time.monotonic()
         staying = self.staying()
         again = min((self._watch(row, now) for row in staying), default=now + 1)
         plan = reconcile(wanted, (Member(r.pid, r.text("group"), r.state) for r in staying))
         for pid in plan.surplus:
             self._dismiss(self.rows[pid])
-        for group in plan.missing:
+        for group in Counter(plan.missing).elements():
             setback = self.setbacks.get(group)
             due = setback.at + backoff(setback.failures) if setback else 0
             due = max(due, self.workforce.next_fork)
             if due <= now:
                 self._spawn(group, paused)
-                return now
+                if (now := time.monotonic()) > began + FORKING_SPELL:
+                    return now
             again = min(again, due)
         return again
 

@@ -14,13 +14,25 @@ local function whole(number) return string.format('%d', number) end
 -- A full Redis judges a script by its first write. One that cannot add memory lets the rest pass.
 local function pass_when_full() call('DEL', own .. 'nothing') end
 
+-- Wake whoever waits on this list of ours.
+local function ring(name)
+  if call('LPUSH', own .. name, 1) > 1 then call('LPOP', own .. name) end
+end
+
+-- A queue is no longer empty: news for workers that have more queues than they can wait on.
+local function announce(length, added)
+  if length == added then ring('bell') end
+end
+
 -- Payloads come with their last field, the due time, left open, so that Redis's clock fills it.
 local function close(payload, due) return payload .. whole(due) .. '}}' end
 
 -- False if something that is no list has the queue's key.
 local function append(queue, payload)
   redis.pcall('SADD', prefix .. 'queues', queue)
-  return type(redis.pcall('RPUSH', prefix .. 'queue:' .. queue, payload)) == 'number'
+  local length = redis.pcall('RPUSH', prefix .. 'queue:' .. queue, payload)
+  announce(length, 1)
+  return type(length) == 'number'
 end
 
 local function schedule(queue, payload, due)
@@ -28,8 +40,7 @@ local function schedule(queue, payload, due)
   call('ZADD', own .. 'delayed', whole(due), queue .. '\0' .. close(payload, due))
   if not first or due < tonumber(first) then
     -- Housekeepers sleep until the first due time that they know of, or until this list fills.
-    call('LPUSH', own .. 'alarm', 1)
-    call('LTRIM', own .. 'alarm', 0, 0)
+    ring('alarm')
   end
 end
 

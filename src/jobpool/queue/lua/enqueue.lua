@@ -17,6 +17,6 @@ if with_ids or due > now then
 else
   local payloads, ending = {}, close('', now)
   for i = 6, #ARGV do payloads[i - 5] = ARGV[i] .. ending end
-  call('RPUSH', prefix .. 'queue:' .. queue, unpack(payloads))
+  announce(call('RPUSH', prefix .. 'queue:' .. queue, unpack(payloads)), #payloads)
 end
 return holders

@@ -5,7 +5,7 @@ local function push(queue, payload, due, id, run)
   if due > now then
     schedule(queue, payload, due)
   else
-    call('RPUSH', prefix .. 'queue:' .. queue, close(payload, now))
+    announce(call('RPUSH', prefix .. 'queue:' .. queue, close(payload, now)), 1)
   end
   if id ~= '' then hold_id(id, run, queue, math.max(due, now)) end
   return false

@@ -49,6 +49,8 @@ local function repeat_claim()
   end
 end
 
+call('DEL', own .. 'bell') -- those who waited on it have been woken by now
+
 if first_outcome > first_done then
   count(worker, 'processed', call('HDEL', held, unpack(ARGV, first_done, first_outcome - 1)))
 end
