@@ -1,16 +1,21 @@
 """`jobpool [OPTIONS]` runs a pool; with a name after it, that command."""
 
+import contextlib
 import io
 import pkgutil
 import sys
-from typing import Any
+from dataclasses import fields
+from typing import Any, NoReturn
 
 import click
 
 from jobpool import __version__
 from jobpool.cli.common import selection_options
 from jobpool.config import ConfigError, redact
+from jobpool.config.errors import closest, quoted
+from jobpool.daemon.options import Selection
 from jobpool.pool.control import Refused
+from jobpool.pool.processes import end_manager
 
 # Each is imported only when it is called, so that a probe does not pay for all the others.
 COMMANDS = {
@@ -42,19 +47,32 @@ class Root(click.Group):
             else None
         )
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if not (args[0] in COMMANDS or args[0].startswith("-") or ctx.resilient_parsing):
+            meant = closest(args[0], COMMANDS)
+            hint = f"Did you mean {meant!r}?" if meant else "A pool is run with no command."
+            ctx.fail(f"No such command {quoted(args[0])}. {hint}")
+        return super().resolve_command(ctx, args)
+
+    def main(self, *args: Any, **options: Any) -> NoReturn:
+        """Every command ends here, so no error shows a password and no app's thread delays it."""
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
+        complaint = io.StringIO()
         try:
-            return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # click ends quietly on it
+            status = super().main(*args, **options | {"standalone_mode": False}) or 0
+        except click.ClickException as error:
+            error.show(complaint)
+            status = error.exit_code
+        except click.Abort:
+            print("Aborted!", file=complaint)
+            status = 1
         except (Refused, ConfigError, OSError) as error:
-            click.echo(f"jobpool: {redact(str(error))}", err=True)
-            status = error.status if isinstance(error, Refused) else 1
-            if ctx.invoked_subcommand is None:
-                _end(status)
-            ctx.exit(2 if isinstance(error, ConfigError) else status)
+            print(f"jobpool: {error}", file=complaint)
+            status = 2 if isinstance(error, ConfigError) else getattr(error, "status", 1)
+        with contextlib.suppress(OSError):  # a closed terminal must not change the status
+            click.echo(redact(complaint.getvalue()), err=True, nl=False)
+        end_manager(status)
 
 
 _LOG = click.Path(dir_okay=False, readable=False)
@@ -98,15 +116,15 @@ def main(**options: Any) -> None:
       jobpool status                 what it is doing
       jobpool swap                   deploy new code without a pause
     """
-    if click.get_current_context().invoked_subcommand is None:
-        from jobpool.cli.start import start
+    context = click.get_current_context()
+    given = {name: value for name, value in options.items() if value}
+    if command := context.invoked_subcommand:
+        for name in sorted(given.keys() - {field.name for field in fields(Selection)}):
+            flag = f"term-{given[name]}" if name == "term" else name.replace("_", "-")
+            context.fail(f"--{flag} is for running a pool, not for `jobpool {command}`.")
+        return
 
-        if message := start(None, {name: value for name, value in options.items() if value}):
-            click.echo(f"jobpool: {message}")
-        _end(0)
+    from jobpool.cli.start import start
 
-
-def _end(status: int) -> None:
-    from jobpool.pool.processes import end_manager
-
-    end_manager(status)
+    if message := start(None, given):
+        click.echo(f"jobpool: {message}")
