@@ -57,3 +57,27 @@ def test_load_asks_a_config_loader_and_leaves_no_embedded_server(site):
     site.app("app.config_loader()(lambda environment: {'default': 5})")
     assert site.run("check", "--load").stdout.startswith("     5  default\n")
     assert not site.processes()
+
+
+def test_a_file_without_counts_gets_them_from_the_config_loader(site):
+    site.config("settings: {timeout: 1m}")
+    assert "yields no worker" in site.run("check", status=2).stderr
+    site.server.stop()
+    site.app("""
+        app.before_fork(lambda: 1 / 0)
+        app.config_loader()(lambda environment: {environment: "1..5"})
+    """)
+    printed = json.loads(site.run("check", "--json", "-E", "mail").stdout)
+    assert printed == {"groups": {"mail": {"min": 1, "max": 5}}}
+    assert "the config loader: a queue list is a str" in site.run("check", status=2).stderr
+
+    site.app("import no_such_module")
+    error = site.run("check", status=2).stderr
+    assert "yields no worker" in error
+    assert "no_such_module" in error
+
+
+def test_boot_timeout_bounds_the_app_and_its_loader(site):
+    site.config("settings: {boot_timeout: 1s}")
+    site.app("app.config_loader()(lambda environment: hold('never'))")
+    assert "boot_timeout" in site.run("check", "--load", status=1).stderr

@@ -10,6 +10,7 @@ import click
 from jobpool.cli.common import selects_pool
 from jobpool.config import Config
 from jobpool.daemon.options import Selection
+from jobpool.monitor.status import UNLISTED
 from jobpool.pool.processes import printable
 
 
@@ -20,16 +21,18 @@ from jobpool.pool.processes import printable
 def check(selection: Selection, as_json: bool, load: bool) -> None:
     """Validate the config, and print what would run.
 
-    With --load it also names the queues that no group serves. It runs no job.
+    A file without counts makes it import the app, to ask its config loader. With --load it also
+    names the queues that no group serves. It runs no job.
     """
-    config = selection.read_config()
+    config, found = selection.read_config(), dict[str, Any]()
     if load:
         from jobpool.cli.rehearsal import rehearse
 
         config, found = rehearse(selection, config)
-    else:
-        config.require_workers()
-        found = {}
+    elif not config.counts:
+        from jobpool.cli.rehearsal import ask_the_app
+
+        config = ask_the_app(selection, config)
     if as_json:
         groups = {name: asdict(count) for name, count in config.counts.items()}
         click.echo(json.dumps({"groups": groups} | found))
@@ -40,8 +43,11 @@ def check(selection: Selection, as_json: bool, load: bool) -> None:
 def _report(config: Config, found: dict[str, Any]) -> Iterator[str]:
     for name, count in config.counts.items():
         yield f"{count!s:>6}  {name}"
+    if not config.counts:
+        yield "the config loader asks for no workers"
     if found:
         yield f"the app loads, with {len(found['jobs'])} job(s), and every engine reaches its store"
         for queue in found["unserved"]:
             jobs = f"; it is the queue of {', '.join(queue['jobs'])}" if queue["jobs"] else ""
-            yield f"no group serves {queue['name']} ({queue['waiting']:,} waiting){jobs}"
+            why = f"; {UNLISTED}" if queue["unlisted"] else ""
+            yield f"no group serves {queue['name']} ({queue['waiting']:,} waiting){jobs}{why}"

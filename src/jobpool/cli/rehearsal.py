@@ -1,20 +1,24 @@
-"""`check --load`: the app and its stores as a pool would meet them, but with no worker forked."""
+"""For `check`: the app and its stores as a pool would meet them, but with no worker forked."""
 
 import contextlib
 import sys
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from jobpool.config import Config, parse_counts
+from jobpool.config import Config, ConfigError, parse_counts
+from jobpool.config.errors import located
 from jobpool.config.places import embedded_dir
+from jobpool.daemon.boot_guard import within
 from jobpool.daemon.embedded import EmbeddedServer
 from jobpool.daemon.loading import load_app, share_with_producers, traceback_of
 from jobpool.daemon.options import Selection
+from jobpool.engines.application import import_app
 from jobpool.monitor.status import served_by
 from jobpool.pool.control import Refused
 from jobpool.pool.engine import Application, QueueFigures, StoreAway
@@ -28,14 +32,38 @@ from jobpool.queue.app import App
 
 def rehearse(selection: Selection, config: Config) -> tuple[Config, dict[str, Any]]:
     """Returns the config with a config loader's counts, and what was found."""
-    share_with_producers(selection, config)
-    _start_if_embedded(config.settings.redis)  # first, since an app may enqueue as it is imported
-    with contextlib.redirect_stdout(sys.stderr):  # what the app prints is not our output
+    with _running_the_apps_code(selection, config):
+        _start_if_embedded(config.settings.redis)  # first: an app may enqueue as it is imported
         app, application = load_app(config)
+        if not config.settings.redis:
+            _start_if_embedded(app.store().url)
         config = _with_loaded_counts(config, app)
-    if not config.settings.redis:
-        _start_if_embedded(app.store().url)
     return config, {"jobs": sorted(app.jobs), "unserved": _unserved(app, application, config)}
+
+
+def ask_the_app(selection: Selection, config: Config) -> Config:
+    """For a file without counts, which is valid only if the app has a config loader."""
+    with _running_the_apps_code(selection, config):
+        try:
+            app = import_app(config)
+        except (Exception, SystemExit) as error:
+            no_app = isinstance(error, ConfigError) and isinstance(error.__context__, ImportError)
+            if not no_app:
+                failure = "the app, which may have a config loader, did not load"
+                click.echo(f"jobpool: {failure}:\n{traceback_of(error)}", err=True)
+            app = App()
+        if not app.loader:
+            config.require_workers()
+        _start_if_embedded(app.store().url)  # the loader may keep its counts there
+        return _with_loaded_counts(config, app)
+
+
+@contextlib.contextmanager
+def _running_the_apps_code(selection: Selection, config: Config) -> Iterator[None]:
+    share_with_producers(selection, config)
+    # What the app prints is not our output.
+    with within(config.settings.boot_timeout, None), contextlib.redirect_stdout(sys.stderr):
+        yield
 
 
 def _with_loaded_counts(config: Config, app: App) -> Config:
@@ -43,9 +71,10 @@ def _with_loaded_counts(config: Config, app: App) -> Config:
         return config
     try:
         counts = app.loader[0](config.environment)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise Refused(f"the config loader fails:\n{traceback_of(error)}") from None
-    return replace(config, counts=parse_counts(counts))
+    with located("the config loader"):
+        return replace(config, counts=parse_counts(counts))
 
 
 def _start_if_embedded(url: str | None) -> None:
@@ -64,8 +93,10 @@ def _unserved(app: App, application: Application, config: Config) -> list[dict[s
         queues.setdefault(("native", job.queue), QueueFigures(job.queue, 0))
     groups = {g: {"engine": config.group(g).engine, "max": c.max} for g, c in config.counts.items()}
     served = served_by(groups, [q.name for q in queues.values() if q.listed])
+    if_listed = served_by(groups, [q.name for q in queues.values()])
     return [
         {"name": queue.name, "engine": key[0], "waiting": queue.waiting, "jobs": jobs[key]}
+        | {"unlisted": bool(if_listed[key])}
         for key, queue in sorted(queues.items())
         if not served[key] and (queue.waiting or jobs[key])
     ]

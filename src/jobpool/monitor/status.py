@@ -15,6 +15,8 @@ from jobpool.pool.worker.runs import queue_code
 
 Status = dict[str, Any]
 
+UNLISTED = "a glob finds a queue only once its producer has done SADD on the set of queues"
+
 _OF_THE_POOL = ("pid", "appname", "environment", "phase", "paused", "uptime")
 _OF_A_GROUP = ("engine", "min", "max", "wanted", "ready", "scaled", "deaths")
 _NO_FIGURES: dict[str, Any] = {"queues": [], "queues_left_out": 0, "delayed": None, "failed": None}
@@ -128,4 +130,13 @@ def _notes(description: Description, queues: Sequence[dict[str, Any]]) -> Iterat
         yield f"the config loader fails, so its last counts stand: {redact(health.gist(error))}"
     if unserved := [queue["name"] for queue in queues if queue["waiting"] and not queue["groups"]]:
         more = f" and {len(unserved) - 5} more" if len(unserved) > 5 else ""
-        yield f"jobs wait in {', '.join(unserved[:5])}{more}, which no group of this pool serves"
+        why = f"; {UNLISTED}" if _would_be_served(description, queues) else ""
+        names = ", ".join(unserved[:5])
+        yield f"jobs wait in {names}{more}, which no group of this pool serves{why}"
+
+
+def _would_be_served(description: Description, queues: Sequence[dict[str, Any]]) -> bool:
+    """Whether a glob matches a queue that it cannot see."""
+    unserved = [(q["engine"], q["name"]) for q in queues if q["waiting"] and not q["groups"]]
+    if_listed = served_by(description["groups"], [name for _, name in unserved])
+    return any(if_listed[key] for key in unserved)
