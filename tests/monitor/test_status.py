@@ -2,6 +2,7 @@ import json
 import signal
 import time
 
+from jobpool.engines.native.figures import SECONDS_A_SURVEY
 from support import Pool, until
 
 ESCAPES = "\x1b[2J\nforged [bold]"
@@ -169,3 +170,24 @@ def test_an_error_from_a_job_stays_one_line_of_the_log(site):
     for line in site.log().splitlines():
         assert line.isprintable()
         assert " jobpool[" in line
+
+
+def test_the_delayed_count_has_other_clients_jobs(site, status):
+    seconds = range(4_000_000_000, 4_000_000_000 + SECONDS_A_SURVEY + 1)
+    with site.redis.pipeline() as pipeline:
+        for second in seconds:
+            pipeline.zadd("resque:delayed_queue_schedule", {second: second})
+            pipeline.rpush(f"resque:delayed:{second}", "{}", "{}")
+        pipeline.execute()
+    site.start()
+    until(lambda: status()["delayed"] == 2 * len(seconds))
+    site.redis.zremrangebyrank("resque:delayed_queue_schedule", 1, -1)
+    until(lambda: status()["delayed"] == 2)
+
+
+def test_a_queue_that_a_glob_cannot_see_is_explained(site, status):
+    site.config('"mail_*": 1')
+    site.redis.rpush("resque:queue:mail_eu", "{}")
+    site.start()
+    assert "SADD" in status()["notes"][0]
+    assert "SADD" in site.run("check", "--load").stdout

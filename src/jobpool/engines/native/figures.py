@@ -1,5 +1,6 @@
 """The native queues' lengths and ages, for status, metrics and autoscaling."""
 
+import math
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -11,8 +12,9 @@ from jobpool.queue.link import Link
 from jobpool.queue.scripts import script
 from jobpool.queue.store import Store
 
-FIGURES = script("figures")
+FIGURES, DELAYED = script("figures"), script("delayed")
 QUEUES_A_CALL = 500  # Redis does nothing else while a script runs
+SECONDS_A_SURVEY = 500
 FIRST_SEARCH = 0.2  # seconds; later surveys take one step each
 RECENT = 300.0
 
@@ -23,6 +25,7 @@ class Surveyor:
         self._sightings: dict[bytes, Sightings] = {}  # of queues with jobs from other producers
         self._found: set[bytes] = set()
         self._cursor, self._search_for = b"0", FIRST_SEARCH
+        self._page, self._surplus = 0, dict[int, int]()
 
     def figures(self, groups: Sequence[str]) -> Figures:
         return self.store.borrow(self._survey, groups)
@@ -38,9 +41,19 @@ class Surveyor:
         self._sightings = {name: seen for name, seen in self._sightings.items() if name in queues}
         return Figures(
             list(queues.values()),
-            delayed=link.call("ZCARD", f"{link.prefix}jobpool:delayed"),
+            delayed=self._count_delayed(link),
             failed=link.call("LLEN", f"{link.prefix}failed"),
         )
+
+    def _count_delayed(self, link: Link) -> int:
+        """Other clients keep a list for each second. Of very many, a survey recounts one page."""
+        first = self._page * SECONDS_A_SURVEY
+        ours, seconds, surplus = link.run(DELAYED, first, first + SECONDS_A_SURVEY - 1)
+        pages = math.ceil(seconds / SECONDS_A_SURVEY)
+        counted = self._surplus | {self._page: surplus}
+        self._surplus = {page: count for page, count in counted.items() if page < pages}
+        self._page = self._page + 1 if self._page + 1 < pages else 0
+        return int(ours + seconds + sum(self._surplus.values()))
 
     def _search(self, link: Link) -> set[bytes]:
         """For queues that a bare RPUSH has made, which no set lists."""
