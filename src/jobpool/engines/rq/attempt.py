@@ -95,8 +95,7 @@ class Attempt:
             name = self.job.func_name
         except DeserializationError:
             name = "unreadable"
-        self.run.name = name
-        self.worker.runs._publish()
+        self.worker.runs.rename(self.run, name)
 
     def _fail_as_doomed(self) -> None:
         """From here, so that callbacks, handlers and dependents see a failure like any other."""

@@ -62,8 +62,7 @@ class Recipe:
         ]
         self._module = _settings_module(options.config) if options.config else {}
         self._arguments = self._worker_arguments()
-        unstated = settings.fork_per_job == GroupSettings().fork_per_job
-        self._forks = None if unstated else settings.fork_per_job
+        self._forks = settings.fork_per_job  # None leaves it to the worker class
         if not self._factory:
             self._classes.setdefault("worker_class", self._default_worker_class())
             self._check(self._classes["worker_class"], self._classes.get("queue_class", rq.Queue))
