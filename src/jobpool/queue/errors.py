@@ -32,6 +32,8 @@ class BadPayload(TypeError, ValueError):
 class Retry(Exception):
     """Raised by a job to use one of its retries, after `delay` in place of the usual backoff."""
 
+    delay: float | None = None  # also for a subclass with an __init__ of its own
+
     def __init__(self, delay: Duration | None = None) -> None:
         super().__init__("the job asked for a retry")
         self.delay = None if delay is None else seconds(delay, "delay")

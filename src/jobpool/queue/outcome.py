@@ -2,7 +2,11 @@
 
 import base64
 import random
+import sysconfig
 import traceback
+from collections.abc import Iterator
+from functools import cache
+from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -16,6 +20,7 @@ MAX_DELIVERIES = 3
 FIRST_RETRY, LONGEST_RETRY = 1.0, 600.0
 UNKNOWN_JOB_DELAYS = (2, 4, 8, 16, 30)
 LONGEST_ERROR, LONGEST_BACKTRACE = 10_000, 200
+MOST_CAUSES = 10
 
 
 class Claim(msgspec.Struct, gc=False):
@@ -51,17 +56,21 @@ class Failure(msgspec.Struct):
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
-        """Our own frames are left out, so that even a timeout's backtrace begins in the job."""
-        places = [
-            f"{frame.f_code.co_filename}:{line}:in {frame.f_code.co_name}"
-            for frame, line in traceback.walk_tb(error.__traceback__)
-            if not str(frame.f_globals.get("__name__")).startswith("jobpool.")
-        ][-LONGEST_BACKTRACE:]
-        try:
-            message = str(error)[:LONGEST_ERROR]
-        except Exception:
-            message = "(the exception could not be printed)"
-        return cls(type(error).__name__, _text(message), [_text(p) for p in reversed(places)])
+        """The backtrace goes on with those of the exceptions behind this one."""
+        message, lines = _message(error), _places(error)
+        for cause in islice(_causes(error), MOST_CAUSES):
+            lines += [f"caused by {_headline(cause)}", *_places(cause)]
+        if isinstance(error, BaseExceptionGroup):  # whose own message says only how many
+            message += f", first {_headline(error.exceptions[0])}"
+        return cls(type(error).__name__, message, lines[:LONGEST_BACKTRACE])
+
+    @property
+    def place(self) -> str | None:
+        """The innermost in the app's own code, if there is one outside the libraries."""
+        own = [
+            line for line in self.backtrace if not line.startswith((*_libraries(), "caused by "))
+        ]
+        return next(iter(own or self.backtrace), None)
 
 
 def retry_delay(tries: int, chance: float) -> float:
@@ -152,6 +161,42 @@ def _record(claim: Claim, payload: object, failure: Failure, **more: str) -> byt
     place = {"worker": claim.worker, "queue": claim.queue}
     record = {"payload": payload, **msgspec.structs.asdict(failure), **place, **more}
     return msgspec.json.encode(record)[1:]
+
+
+@cache
+def _libraries() -> tuple[str, str]:
+    return sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    """Nearest first. There is no end to them if they form a ring."""
+    errors = [error]
+    for each in errors:
+        cause = each.__cause__ if each.__suppress_context__ else each.__context__
+        members = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+        behind = members or ([] if cause is None else [cause])
+        errors += behind
+        yield from behind
+
+
+def _places(error: BaseException) -> list[str]:
+    """Our own frames are left out, so that even a timeout's backtrace begins in the job."""
+    return [
+        _text(f"{frame.f_code.co_filename}:{line}:in {frame.f_code.co_name}")
+        for frame, line in reversed(list(traceback.walk_tb(error.__traceback__)))
+        if not str(frame.f_globals.get("__name__")).startswith("jobpool.")
+    ]
+
+
+def _headline(error: BaseException) -> str:
+    return f"{type(error).__name__}: {_message(error):.300}"
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return _text(str(error)[:LONGEST_ERROR])
+    except Exception:
+        return "(the exception could not be printed)"
 
 
 def _text(text: str) -> str:
