@@ -9,7 +9,7 @@ import jobpool
 from support import Pool, alive, holds_for, until
 
 JOBS = """
-    import asyncio
+    import asyncio, contextlib
 
     async def until_open(gate):
         record("start", gate)
@@ -35,7 +35,23 @@ JOBS = """
                 await asyncio.sleep(60)
             except asyncio.CancelledError:
                 pass
+        if how == "swallowing":
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.sleep(60)
+            return
+        if how == "in a thread":
+            await asyncio.to_thread(hold, "thread")
+        if how == "in a thread's subprocess":
+            await asyncio.to_thread(os.system, "sleep 60")
         await until_open("never")
+
+    @app.job(keep_result=600)
+    async def subtask(how):
+        async def end():
+            raise SystemExit(3) if how == "exits" else KeyError("the cause")
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(end())
 
     @app.job(timeout=2)
     async def spawn(gate):
@@ -116,6 +132,31 @@ def test_a_job_that_is_cancelled_from_within_fails_like_any_other(site, jobs):
     assert not site.events("cancelled")
 
 
+def test_a_subtask_fails_its_own_job_and_is_named_as_the_cause(site, jobs):
+    start_waiting(site, jobs, "a")
+    with pytest.raises(jobpool.JobFailed, match="SystemExit: 3"):
+        jobs.subtask.enqueue("exits").result(30)
+    with pytest.raises(jobpool.JobFailed, match="KeyError: 'the cause'") as raised:
+        jobs.subtask.enqueue("raises").result(30)
+    assert raised.value.backtrace[-1].endswith("in end")
+    assert site.values("start") == ["a"]
+
+
+def test_a_job_that_was_cut_short_is_not_over_before_its_thread(site, jobs):
+    site.start()
+    jobs.overrun.enqueue("in a thread")
+    site.await_event("start", "thread")
+    holds_for(0.5, lambda: not site.failures())
+    site.open("thread")
+    assert until(site.failures)[0]["exception"] == "JobTimeout"
+
+
+def test_a_swallowed_cancellation_is_no_success(site, jobs):
+    site.start()
+    with pytest.raises(jobpool.JobFailed, match="JobTimeout"):
+        jobs.overrun.enqueue("swallowing").result(30)
+
+
 @pytest.mark.parametrize("how", ["awaiting", "blocking"])
 def test_a_timeout_ends_one_job_and_not_its_neighbour(site, jobs, how):
     _, [neighbour] = start_waiting(site, jobs, "a")
@@ -140,8 +181,9 @@ def test_a_timeout_kills_the_jobs_own_subprocesses_and_no_others(site, jobs):
 def test_an_async_job_that_runs_alone_has_its_result_and_timeout(site, jobs, settings):
     site.config(f"default: 1\nsettings: {{{settings}}}")
     site.start()
-    with pytest.raises(jobpool.JobFailed, match="JobTimeout"):
-        jobs.overrun.enqueue("awaiting").result(30)
+    for how in ("awaiting", "in a thread's subprocess"):
+        with pytest.raises(jobpool.JobFailed, match=r"JobTimeout.* 0.2 s$"):
+            jobs.overrun.enqueue(how).result(30)
     site.open("a")
     assert jobs.wait.enqueue("a").result(30) == "a"
 

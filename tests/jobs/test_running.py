@@ -1,5 +1,7 @@
 """Fair order, `--burst`, `around_job` and Django's connections."""
 
+import signal
+
 import pytest
 
 import jobpool
@@ -18,6 +20,11 @@ DJANGO = """
     @app.job
     def plain():
         query()
+
+    @app.job(timeout=0.2)
+    def overrun():
+        query()
+        time.sleep(60)
 
     @app.job
     async def quick():
@@ -100,6 +107,42 @@ def test_a_hook_that_raises_fails_the_job_and_not_the_worker(site):
     assert [failure["error"] for failure in site.failures()] == ["no tracer"] * 2
 
 
+def test_a_job_that_swallows_the_shutdown_is_still_put_back(site):
+    site.app("@app.job\ndef careless():\n    try:\n        hold('a')\n    except:\n        pass")
+    site.config("default: 1\nsettings: {shutdown_timeout: 0.1}")
+    site.push("careless")
+    pool = site.start()
+    site.await_event("start")
+    pool.signal(signal.SIGTERM)
+    assert pool.wait() == 0
+    assert [job["class"] for job in site.waiting()] == ["jobs.careless"]
+
+
+def test_a_failure_names_its_cause_and_the_log_a_line_of_the_apps(site):
+    site.app("""
+        class Later(jobpool.Retry):
+            def __init__(self):
+                pass
+
+        @app.job
+        def parse():
+            try:
+                json.loads("")
+            except ValueError:
+                raise Later
+
+        @app.job
+        def in_library():
+            json.loads("")
+    """)
+    site.push("parse")
+    site.push("in_library")
+    log = site.run("--burst")
+    wrapped, _ = site.failures()
+    assert wrapped["backtrace"][1].startswith("caused by JSONDecodeError: Expecting value")
+    assert ":in in_library; see" in log.stdout + log.stderr
+
+
 def test_a_hook_cannot_be_async():
     async def hook(job):
         yield
@@ -118,3 +161,13 @@ def test_each_job_has_fresh_django_connections_that_no_other_closes(site):
     site.run("--burst", env={"DJANGO_SETTINGS_MODULE": "settings"})
     assert not site.failures()
     assert (site.values("connected"), site.values("row")) == ([False] * 5, [[1]])
+
+
+def test_a_lasting_django_connection_is_kept_unless_its_job_was_cut_short(site):
+    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": "db.sqlite3", "CONN_MAX_AGE": None}
+    site.write("settings.py", f"DATABASES = {{'default': {database}}}")
+    site.app(DJANGO)
+    for job in ("plain", "overrun", "plain"):
+        site.push(job)
+    site.run("--burst", env={"DJANGO_SETTINGS_MODULE": "settings"})
+    assert site.values("connected") == [False, True, False]

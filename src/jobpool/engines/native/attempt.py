@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-import sys
 from collections.abc import Callable, Iterator
 from types import CoroutineType
 from typing import Any
 
 import msgspec
 
+from jobpool.engines.native import django_connections
 from jobpool.engines.native.feed import Feed
 from jobpool.pool.log import log
 from jobpool.pool.processes import leave
@@ -46,9 +46,7 @@ class Attempts:
     def __init__(self, feed: Feed, app: App) -> None:
         self.feed, self.worker, self.jobs = feed, feed.worker, app.jobs
         self.hooks = app.hooks.get("around_job", [])
-        db = sys.modules.get("django.db")
-        uses_django = db and sys.modules["django.conf"].settings.configured
-        self.close_old_connections = db.close_old_connections if db and uses_django else None
+        self.uses_django = django_connections.in_use()
         self._timeout, self._forks = self.worker.settings.timeout, self.worker.settings.fork_per_job
         self._is_a_fork = False
         os.register_at_fork(after_in_child=lambda: setattr(self, "_is_a_fork", True))
@@ -87,11 +85,11 @@ class Attempts:
         try:
             try:
                 run.interrupter = throw
-                if self.hooks or self.close_old_connections:
+                if self.hooks or self.uses_django:
                     value = None  # if a hook swallows the job's exception
-                    with self._fresh_connections(), self.around(task):
+                    with self._connections(run), self.around(task):
                         value = task.job.function(*args, **kwargs)
-                else:
+                else:  # the same, without its cost to tiny jobs
                     value = task.job.function(*args, **kwargs)
             finally:
                 run.interrupter = None
@@ -112,6 +110,8 @@ class Attempts:
     def returned(self, task: Task, run: Run, value: Any) -> Outcome | None:
         if self._is_a_fork:
             leave(0)  # a child that the job forked has fallen through to here
+        if isinstance(run.cut_short, Shutdown):  # swallowed, by a bare `except` or by a hook
+            return self.raised(task, run, run.cut_short)
         meta = task.payload.meta
         if type(value) is CoroutineType:
             value.close()
@@ -136,19 +136,13 @@ class Attempts:
         self, task: Task, why: Failure, retries: int, delay: float | None = None
     ) -> Outcome:
         outcome = outcomes.raised(task.claim, task.payload.meta, why, retries, delay)
-        where = f" at {why.backtrace[0]}" if why.backtrace else ""
+        where = f" at {why.place}" if why.place else ""
         what = f"{why.exception}: {why.error:.300}{where}"
         log.error("%s raised %s; %s", task.job.name, what, outcomes.describe(outcome))
         return outcome
 
-    @contextlib.contextmanager
-    def _fresh_connections(self) -> Iterator[None]:
-        close = self.close_old_connections or (lambda: None)
-        close()
-        try:
-            yield
-        finally:
-            close()
+    def _connections(self, run: Run) -> contextlib.AbstractContextManager[None]:
+        return django_connections.refreshed(run) if self.uses_django else contextlib.nullcontext()
 
     def _in_own_process(self, task: Task, run: Run, call: Call) -> Outcome | None:
         def job() -> Outcome | None:

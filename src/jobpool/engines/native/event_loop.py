@@ -1,16 +1,68 @@
-"""An event loop that knows which job started which subprocess."""
+"""An event loop that knows which job started which subprocess, and which call in a thread."""
 
 import asyncio
 import contextlib
+import socket
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 
-_started: ContextVar[list[asyncio.SubprocessTransport]] = ContextVar("subprocesses")
+T = TypeVar("T")
+
+
+class Offshoots:
+    """What a job has started that cancelling its task does not end."""
+
+    def __init__(self) -> None:
+        self._subprocesses: list[asyncio.SubprocessTransport] = []
+        self._calls: set[Future[Any]] = set()
+
+    @classmethod
+    def of_this_task(cls) -> "Offshoots":
+        """From now on, and with those of the tasks that it creates."""
+        _offshoots.set(offshoots := cls())
+        return offshoots
+
+    def add_subprocess(self, transport: asyncio.SubprocessTransport) -> None:
+        self._subprocesses = [*self._live_subprocesses(), transport]
+
+    def add_call(self, call: Future[Any]) -> None:
+        self._calls.add(call)
+        call.add_done_callback(self._calls.discard)
+
+    async def end(self) -> None:
+        """No thread can be killed. The job lasts as long, which may cost its worker's life."""
+        for transport in self._live_subprocesses():
+            with contextlib.suppress(psutil.Error):
+                child = psutil.Process(transport.get_pid())
+                for process in (child, *child.children(recursive=True)):
+                    with contextlib.suppress(psutil.Error):
+                        process.kill()
+        await asyncio.gather(*map(asyncio.wrap_future, self._calls.copy()), return_exceptions=True)
+
+    def _live_subprocesses(self) -> list[asyncio.SubprocessTransport]:
+        return [each for each in self._subprocesses if each.get_returncode() is None]
+
+
+_offshoots: ContextVar[Offshoots] = ContextVar("offshoots")
 
 
 class EventLoop(asyncio.SelectorEventLoop):
+    def __init__(self) -> None:
+        super().__init__()
+        self.set_default_executor(_Threads(thread_name_prefix="asyncio"))
+
+    def complete(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """An exit in a job's subtask is for the job that awaits it, and not for the worker."""
+        task = self.create_task(coroutine)
+        while not task.done():
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                self.run_until_complete(task)
+        return task.result()
+
     async def subprocess_exec(self, *args: Any, **kwargs: Any) -> Any:
         return _noted(await super().subprocess_exec(*args, **kwargs))
 
@@ -18,23 +70,16 @@ class EventLoop(asyncio.SelectorEventLoop):
         return _noted(await super().subprocess_shell(*args, **kwargs))
 
 
-def note_subprocesses() -> None:
-    """From now on, of the current task and the tasks that it creates."""
-    _started.set([])
-
-
-def kill_noted_subprocesses() -> None:
-    """Among jobs that overlap, start times do not tell whose a process is."""
-    for transport in _started.get():
-        if transport.get_returncode() is None:
-            with contextlib.suppress(psutil.Error):
-                child = psutil.Process(transport.get_pid())
-                for process in (child, *child.children(recursive=True)):
-                    with contextlib.suppress(psutil.Error):
-                        process.kill()
+class _Threads(ThreadPoolExecutor):
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        call = super().submit(function, *args, **kwargs)
+        # A slow name server is not the job's work, and no reason to kill a worker.
+        if function is not socket.getaddrinfo and (offshoots := _offshoots.get(None)):
+            offshoots.add_call(call)
+        return call
 
 
 def _noted(started: tuple[asyncio.SubprocessTransport, Any]) -> Any:
-    noted = _started.get([])
-    noted[:] = [*(each for each in noted if each.get_returncode() is None), started[0]]
+    if offshoots := _offshoots.get(None):
+        offshoots.add_subprocess(started[0])
     return started

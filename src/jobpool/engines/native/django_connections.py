@@ -1,0 +1,38 @@
+"""Each job gets from Django's database connections what a request would."""
+
+import contextlib
+import sys
+from collections.abc import AsyncIterator, Iterator
+from importlib import import_module
+
+from jobpool.pool.worker.runs import Run
+
+
+def in_use() -> bool:
+    return "django.db" in sys.modules and sys.modules["django.conf"].settings.configured
+
+
+@contextlib.contextmanager
+def refreshed(run: Run) -> Iterator[None]:
+    """For a plain job. An interrupt may leave a query half done, which Django would not notice."""
+    db = sys.modules["django.db"]
+    db.close_old_connections()
+    try:
+        yield
+    finally:
+        if run.cut_short:
+            db.connections.close_all()
+        else:
+            db.close_old_connections()
+
+
+@contextlib.asynccontextmanager
+async def of_its_own() -> AsyncIterator[None]:
+    """For an async job: a thread for its ORM calls. In the shared one, the end of one job would
+    close the connection under another's cursor."""
+    sync, db = import_module("asgiref.sync"), sys.modules["django.db"]
+    async with sync.ThreadSensitiveContext():
+        try:
+            yield
+        finally:
+            await sync.sync_to_async(db.connections.close_all)()
