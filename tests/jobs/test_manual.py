@@ -6,19 +6,35 @@ from collections import defaultdict
 from pathlib import Path
 
 MANUAL = (Path(__file__).parents[2] / "docs/jobs.md").read_text()
+SETTINGS = """
+    INSTALLED_APPS = ["django.contrib.auth", "django.contrib.contenttypes"]
+    DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}}
+"""
+REGISTER = """
+import django, django.core.management, unittest.mock
+django.setup()
+django.core.management.call_command("migrate")
+import views
+with unittest.mock.patch.object(views.send, "enqueue") as enqueue:
+    views.register("a@example.org")
+enqueue.assert_called_once_with("a@example.org")
+"""
 
 
 def test_the_manuals_examples_run(site):
     files = defaultdict(str)
     for block in re.findall(r"```(?:python|yaml)\n(.*?)```", MANUAL, re.DOTALL):
         files[re.match(r"# (\S+)", block)[1]] += block
-    assert set(files) == {"jobs.py", "producer.py", "pool.yml", "test_jobs.py"}
+    assert set(files) == {"jobs.py", "producer.py", "pool.yml", "test_jobs.py", "views.py"}
     for name, text in files.items():
         site.write(name, text)
 
     assert "3 passed" in site.run("-m", "pytest", "test_jobs.py", program=sys.executable).stdout
     site.start()
     site.run("producer.py", program=sys.executable)
+    site.write("settings.py", SETTINGS)
+    django = {"program": sys.executable, "env": {"DJANGO_SETTINGS_MODULE": "settings"}}
+    site.run("-c", REGISTER, **django)
     for block in re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL):
         path = f"{Path(sys.executable).parent}:{site.env['PATH']}"
         site.run("-ec", block, program="sh", env={"PATH": path})
