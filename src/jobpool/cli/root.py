@@ -4,6 +4,7 @@ import contextlib
 import io
 import pkgutil
 import sys
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any, NoReturn
 
@@ -54,13 +55,13 @@ class Root(click.Group):
             ctx.fail(f"No such command {quoted(args[0])}. {hint}")
         return super().resolve_command(ctx, args)
 
-    def main(self, *args: Any, **options: Any) -> NoReturn:
+    def main(self, args: Sequence[str] | None = None, **extra: Any) -> NoReturn:  # type: ignore[override]
         """Every command ends here, so no error shows a password and no app's thread delays it."""
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         complaint = io.StringIO()
         try:
-            status = super().main(*args, **options | {"standalone_mode": False}) or 0
+            status = super().main(args, standalone_mode=False, **extra) or 0
         except click.ClickException as error:
             error.show(complaint)
             status = error.exit_code
