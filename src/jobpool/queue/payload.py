@@ -127,7 +127,7 @@ def _children(item: object, what: str) -> Iterable[object]:
         return item
     if type(item) is not dict:
         kind = type(item).__name__
-        raise BadPayload(f"{what} holds a {kind}, which JSON would change; convert it first")
+        raise BadPayload(f"{what} holds a value of type {kind}, which JSON would change")
     for key in item:
         if type(key) is not str:
             kind = type(key).__name__

@@ -11,6 +11,9 @@ from jobpool.pool.row import BUCKETS, RECENT_WAITS, Ending, Row, State, Verdict
 
 IDLE, BUSY = int(State.IDLE), int(State.BUSY)
 
+# Not sooner: C code that restarts its wait on a signal (psycopg) would never get to our handler.
+ALARM_REPEAT = 0.5
+
 
 class Interrupt(BaseException):
     """Raised inside a job to end it. Not an Exception, so that `except Exception` lets it by."""
@@ -122,7 +125,7 @@ class Runs:
             signal.signal(
                 signal.SIGALRM, self._on_alarm
             )  # anew, as an earlier job may have used it
-        signal.setitimer(signal.ITIMER_REAL, seconds, 0.1)
+        signal.setitimer(signal.ITIMER_REAL, seconds, ALARM_REPEAT)
 
     def _set_alarm(self) -> None:
         deadlines = [run.deadline for run in self._running if run.deadline and not run.cut_short]
