@@ -39,7 +39,7 @@ def test_a_job_is_a_resque_record_and_still_a_function(site, define):
     [
         (lambda job: job.enqueue(), "missing a required argument: 'x'"),
         (lambda job: job.enqueue(1, y=2), "unexpected keyword argument 'y'"),
-        (lambda job: job.enqueue({1}), "argument 1 of one holds a set"),
+        (lambda job: job.enqueue({1}), "argument 1 of one holds a value of type set"),
         (lambda job: job.options(at=datetime(2030, 1, 1)), "with a time zone"),
         (lambda job: job.options(delay=1, at=datetime.now(UTC)), "not both"),
         (lambda job: job.options(delay=-1), "between 0 and 100 years"),

@@ -49,7 +49,7 @@ def test_a_result_is_the_value_or_the_last_failure(site, define, wait):
     with pytest.raises(jobpool.JobFailed, match="KeyError: 'missing'") as raised:
         wait(jobs.broken.enqueue())
     assert raised.value.backtrace[0].endswith("in broken")
-    with pytest.raises(jobpool.JobFailed, match="result holds a set"):
+    with pytest.raises(jobpool.JobFailed, match="result holds a value of type set"):
         wait(jobs.odd.enqueue())
     for value in (None, 0, {"failure": [2**70, "é"]}, "x" * 3_000_000):
         handle = jobs.echo.enqueue(value)
