@@ -154,7 +154,8 @@ def test_a_job_that_ends_in_an_outage_runs_again(rq, site, server, worker_class)
     site.redis.save()
     server.stop()
     site.open("a")
-    until(lambda: not alive(worker))
+    # RQ 1 swallows the error and goes on; later versions quit.
+    until(lambda: not alive(worker) or worker in pool.workers("Waiting"))
     server.start()
     rq.await_status(job, "finished")
     assert site.values("end") == ["a", "a"]
