@@ -124,6 +124,15 @@ def test_when_the_loader_fails_the_last_counts_stay(site, expression, cause):
     assert pool.await_workers(3) > workers
 
 
+def test_a_loader_that_crashes_starts_no_storm_of_forks(site):
+    site.app(LOADER)
+    set_counts(site, "os.kill(os.getpid(), 26)")
+    site.spawn()
+    site.await_event("asked", count=5)
+    asked = [event["at"] for event in site.events("asked")]
+    assert asked[4] - asked[0] > 0.6  # the backoff adds up to 0.7 s
+
+
 def test_a_loader_that_hangs_with_the_gil_stalls_nothing_and_is_started_again(site):
     site.app(LOADER)
     set_counts(site, "{'default': 1}")

@@ -5,8 +5,9 @@ import socket
 
 import psutil
 import pytest
+from servers.rigs import Certificate
 
-from support import until
+from support import free_port, until
 
 
 def test_a_connection_opened_at_import_looks_closed_to_workers(site):
@@ -47,6 +48,33 @@ def test_a_logging_handler_keeps_its_socket(site):
         site.start(env={"PORT": str(syslog.getsockname()[1])})
         with syslog.accept()[0] as connection:
             assert b"from a worker" in connection.recv(100)
+
+
+def test_a_tls_connection_stays_the_managers_even_in_a_logging_handler(site, new_server):
+    certificate, port = Certificate(site.path), free_port()
+    new_server(*certificate.serving_on(port)).start()
+    site.app(f"""
+        import logging, socket, ssl
+        context = ssl.create_default_context(cafile="tls.crt")
+        context.load_cert_chain("tls.crt", "tls.key")
+        plain = socket.create_connection(("127.0.0.1", {port}))
+        handler = logging.Handler()
+        handler.sock = context.wrap_socket(plain, server_hostname="127.0.0.1")
+        socket.setdefaulttimeout(60)
+
+        def ping(who):
+            try:
+                handler.sock.sendall(b"PING\\r\\n")
+                record(who, handler.sock.recv(100).decode().strip())
+            except OSError:
+                record(who, "closed")
+
+        app.after_fork(lambda worker: ping("worker"))
+        app.on_info(lambda status: ping("manager"))
+    """)
+    site.start().signal(29)
+    assert site.await_event("manager")["value"] == "+PONG"
+    assert site.values("worker") == ["closed"]
 
 
 # A temporary table belongs to one connection, so it shows whether a worker got the manager's.

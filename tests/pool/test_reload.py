@@ -111,6 +111,19 @@ def test_a_reload_whose_workers_cannot_start_changes_nothing(site):
     assert pool.await_workers(1) == workers
 
 
+def test_a_bad_file_does_not_fail_the_good_reload_that_is_under_way(site):
+    site.app("app.after_fork(lambda worker: worker.group == 'slow' and hold('boot'))")
+    pool = site.start()
+    site.config("slow: 1")
+    first = site.spawn("reload")
+    site.await_event("start", "boot")
+    site.config("slow: many")
+    site.run("reload", status=2)
+    site.open("boot")
+    assert first.wait() == 0
+    pool.await_workers(1, "Waiting for slow")
+
+
 def test_the_last_of_many_quick_reloads_wins(site):
     pool = site.start()
     for count in (5, 2, 7, 1, 4, 3):

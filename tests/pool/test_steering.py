@@ -89,6 +89,19 @@ def test_winch_empties_a_daemon_until_hup(site):
     pool.await_workers(2, "Waiting")
 
 
+def test_winch_is_not_undone_by_an_earlier_reload(site):
+    site.app("app.after_fork(lambda worker: worker.group == 'slow' and hold('boot'))")
+    site.run("--daemon", "--pidfile", site.pidfile)
+    pool = Pool(site.pid())
+    site.config("slow: 1")
+    pool.signal(signal.SIGHUP)
+    site.await_event("start", "boot")
+    pool.signal(signal.SIGWINCH)
+    site.await_log("HUP brings them back")
+    site.open("boot")
+    pool.await_workers(0)
+
+
 def test_a_resized_terminal_does_not_stop_a_foreground_pool(site):
     pool = site.start("--single-process-group", start_new_session=True)
     workers = pool.await_workers(1, "Waiting")

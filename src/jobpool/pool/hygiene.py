@@ -50,7 +50,9 @@ def _is_connected_stream(descriptor: int) -> bool:
     try:
         if not stat.S_ISSOCK(os.fstat(descriptor).st_mode):
             return False
+        blocking = os.get_blocking(descriptor)
         with socket.socket(fileno=os.dup(descriptor)) as copy:
+            os.set_blocking(descriptor, blocking)  # which a default timeout has just changed
             copy.getpeername()
             return copy.type == socket.SOCK_STREAM
     except OSError:
@@ -62,7 +64,9 @@ def _logging_descriptors() -> set[int]:
     for handler in handlers():
         for name in ("sock", "socket", "stream"):
             with contextlib.suppress(AttributeError, OSError, ValueError):
-                descriptors.add(getattr(handler, name).fileno())
+                outlet = getattr(handler, name)
+                if not hasattr(outlet, "cipher"):  # TLS breaks as soon as two processes write
+                    descriptors.add(outlet.fileno())
     return descriptors
 
 

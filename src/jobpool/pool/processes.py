@@ -64,6 +64,9 @@ def _run_child(main: Callable[[], object], own_group: bool) -> NoReturn:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         if own_group:
             os.setpgid(0, 0)
+            # A terminal would stop a background group that touches it. Now a read fails instead.
+            signal.signal(signal.SIGTTIN, signal.SIG_IGN)
+            signal.signal(signal.SIGTTOU, signal.SIG_IGN)
         main()
         status = 0
     except BaseException:
@@ -95,7 +98,7 @@ def handle_signals(handlers: dict[signal.Signals, Callable[[], object]]) -> None
 
     for number in {*SIGNALS, *handlers} - {signal.SIGWINCH}:
         signal.signal(number, dispatch)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {*SIGNALS, *handlers})
 
 
 def wakeup_pipe() -> int:

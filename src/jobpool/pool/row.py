@@ -86,6 +86,7 @@ class Row(ctypes.Structure):
         ("go", c_bool),
         ("paused", c_bool),
         ("stop", c_bool),
+        ("reopen_logs", c_bool),
         ("ceiling", c_int),
         ("stop_by", c_double),
         ("abort_at", c_double),
@@ -123,7 +124,10 @@ class Row(ctypes.Structure):
         """Take no further job; and after `within` seconds, give up the running one."""
         self.stop = True
         if within is not None:
-            self.stop_by = min(self.stop_by or float("inf"), time.monotonic() + within)
+            self.give_up_within(within)
+
+    def give_up_within(self, seconds: float) -> None:
+        self.stop_by = min(self.stop_by or float("inf"), time.monotonic() + seconds)
 
     def due_verdict(self, now: float, started: float, deadline: float) -> Verdict:
         """What has come due by `now` for a job with this start and deadline."""

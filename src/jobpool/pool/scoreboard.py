@@ -8,6 +8,7 @@ import secrets
 import signal
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from jobpool.pool.locks import LockFile
 from jobpool.pool.row import Row
@@ -42,7 +43,7 @@ class Scoreboard:
     def all_rows(self) -> list[Row]:
         """Also those that wait for a new worker, whose counts still stand."""
         rows = self._rows
-        while len(rows) < CAPACITY and self._map[len(rows) * ROW_SIZE]:
+        while len(rows) < CAPACITY and self._is_set(len(rows), Row.group):
             rows = [*rows, self._row(len(rows))]  # a new list, as threads may be reading the old
         self._rows = rows
         return rows
@@ -54,8 +55,8 @@ class Scoreboard:
     def allot(self, group: str) -> Row:
         """A cleared row, not yet `used`, whose PARENT byte the caller holds."""
         for row in self._candidates(group.encode()):
-            if not row.used and self.take(row, PARENT):
-                if not row.used:
+            if not self._is_set(row.index, Row.used) and self.take(row, PARENT):
+                if not self._is_set(row.index, Row.used):
                     self._clear(row, group.encode())
                     return row
                 self.release(row, PARENT)
@@ -74,8 +75,8 @@ class Scoreboard:
         return self.holder(row, LIFE) is not None
 
     def signal(self, row: Row, number: int, byte: int = LIFE) -> None:
-        """Only the lock's holder is signalled, never a process that reuses a dead worker's id."""
-        if pid := self.holder(row, byte):
+        """A lock vouches for the id, so a process that reuses a dead worker's is never hit."""
+        if pid := self.holder(row, byte) or (byte == LIFE and self._unreaped(row)):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, number)
 
@@ -96,6 +97,15 @@ class Scoreboard:
                 return dumps
             seen = dumps
 
+    def _unreaped(self, row: Row) -> int:
+        """The id of a worker that holds no lock itself, while its manager keeps the id taken."""
+        is_parent = row.generation == self.generation and row.manager == os.getpid()
+        return int(row.pid) if not row.reaped and (is_parent or self.holder(row, PARENT)) else 0
+
+    def _is_set(self, index: int, field: Any) -> bool:
+        """Not through the map: on a full tmpfs, even a look at an unwritten page is a SIGBUS."""
+        return any(os.pread(self._locks.descriptor, 8, index * ROW_SIZE + field.offset))
+
     def _row(self, index: int) -> Row:
         row = Row.from_buffer(self._map, index * ROW_SIZE)
         row.index = index
@@ -109,7 +119,10 @@ class Scoreboard:
 
     def _clear(self, row: Row, group: bytes) -> None:
         # Written, not assigned: on a full disk that is an error here, and no SIGBUS later.
-        start = Row.used.offset if row.group == group else 0
-        fresh = group.ljust(ROW_SIZE, b"\0")[start:]
-        if os.pwrite(self._locks.descriptor, fresh, row.index * ROW_SIZE + start) < len(fresh):
+        start = 0
+        if self._is_set(row.index, Row.group):  # a blank name would hide the rows after it
+            start = Row.used.offset if row.group == group else Row.endings.offset
+        zeros = bytes(ROW_SIZE - start)
+        if os.pwrite(self._locks.descriptor, zeros, row.index * ROW_SIZE + start) < len(zeros):
             raise OSError(f"the disk of {self.run_dir.path} is full")
+        row.group = group  # last, for it tells others that the row is there

@@ -23,12 +23,15 @@ def enforce(board: Scoreboard, row: Row) -> None:
             _kill(board, row, verdict, started)
     elif row.due_verdict(now, started, deadline) or (row.stop and row.state != State.BUSY):
         board.nudge(row)  # again and again, for a signal can fall just before a wait begins
+    elif row.running and not board.alive(row):
+        board.nudge(row)  # its job has dropped its locks, and it takes them again
 
 
 def _kill(board: Scoreboard, row: Row, verdict: Verdict, started: float) -> None:
-    if row.running:
-        board.stacks([row], patience=0.3)  # left in its file, for the failure record
-        if verdict is not Verdict.SHUTDOWN and (not row.running or row.started != started):
+    if verdict is not Verdict.SHUTDOWN:
+        with contextlib.suppress(OSError):  # no trouble with the disk may spare the job
+            board.stacks([row], patience=0.3)  # left in its file, for the failure record
+        if not row.running or row.started != started:
             return  # it ended meanwhile
     row.verdict_on, row.verdict = started, verdict
     doing = f"in {row.text('job')}" if row.running else "between jobs"

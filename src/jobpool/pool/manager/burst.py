@@ -7,6 +7,8 @@ from jobpool.pool.scoreboard import Scoreboard
 
 
 class Burst:
+    POLL = 0.02
+
     def __init__(self, board: Scoreboard) -> None:
         self._board = board
         self._last_activity = 0.0

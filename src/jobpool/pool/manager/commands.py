@@ -26,7 +26,6 @@ class Commands:
         self.figures: Mapping[str, Any] | None = None
         self._surveyed_at = self.started
         self._awaiting_survey: dict[Request, tuple[int, float]] = {}
-        self._awaiting_reload: list[Request] = []
 
     def serve(self, request: Request) -> None:
         table: dict[str, Callable[[Request], None]] = {
@@ -52,7 +51,7 @@ class Commands:
 
     def description(self) -> dict[str, Any]:
         """All that only the manager knows. The workers are on the scoreboard."""
-        manager, crew = self.manager, self.manager.crew
+        manager, crew, loader = self.manager, self.manager.crew, self.manager.roster.loader
         ready, wanted = crew.ready_counts(), manager.demand.wanted(crew.config)
         groups = {
             name: {
@@ -78,15 +77,14 @@ class Commands:
             "paused": manager.demand.paused,
             "dormant": manager.demand.dormant,
             "uptime": time.monotonic() - self.started,
-            "loader_error": manager.loader.outage.cause if manager.loader else None,
+            "loader_error": loader.outage.cause if loader else None,
             "groups": groups,
             "figures": self.figures,
             "figures_age": time.monotonic() - self._surveyed_at,
         }
 
     def summary(self) -> str:
-        wanted = self.manager.demand.wanted(self.manager.crew.config)
-        return "; ".join(f"{group}: {count}" for group, count in wanted.items()) or "no workers"
+        return self.manager.roster.summary()
 
     def surveyed(self, survey: Survey) -> None:
         self.figures, self._surveyed_at = survey.figures, time.monotonic()
@@ -97,14 +95,6 @@ class Commands:
             if number <= surveys_answered or time.monotonic() > deadline:
                 del self._awaiting_survey[request]
                 request.answer(**self.description(), fresh=number <= surveys_answered)
-
-    def reload_ended(self, error: Refused | None) -> None:
-        while self._awaiting_reload:
-            request = self._awaiting_reload.pop()
-            if error:
-                request.refuse(error)
-            else:
-                request.answer(summary=self.summary())
 
     def _describe(self, request: Request) -> None:
         """With `fresh`, the answer waits a second at most for new figures from the housekeeper."""
@@ -118,8 +108,7 @@ class Commands:
     def _reload(self, request: Request) -> None:
         if self.manager.leaving:
             raise Refused(f"the manager is {self.manager.phase}")
-        self._awaiting_reload.append(request)
-        self.manager.reload()
+        self.manager.reload(request)
 
     def _scale(self, request: Request) -> None:
         demand, config = self.manager.demand, self.manager.crew.config

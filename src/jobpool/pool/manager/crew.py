@@ -10,13 +10,12 @@ from dataclasses import dataclass
 
 from jobpool.config import Config
 from jobpool.pool.log import log
-from jobpool.pool.manager.reconcile import Member, backoff, reconcile
+from jobpool.pool.manager.reconcile import FROM_OUTSIDE, Member, backoff, reconcile
 from jobpool.pool.manager.workforce import Workforce
 from jobpool.pool.row import Row, Trouble
 
 PROVEN_AFTER = 1.0  # a worker that ends by itself sooner, with no job begun, failed to boot
 FORKING_SPELL = 0.025
-FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from jobpool.pool.control import Refused, line
 from jobpool.pool.messages import LARGEST, Loaded, Mailbox, Survey
 from jobpool.pool.processes import SIGNALS, STOP_SIGNALS, private, wakeup_pipe
 
+LONGEST_SLEEP = 1.0
 CLIENT_PATIENCE = 10.0
 MOST_CLIENTS = 128
 LONGEST_REQUEST = 1 << 16
@@ -61,14 +62,14 @@ class Events:
             signal.signal(number, lambda _number, _frame: None)  # the wakeup pipe has noted it
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
 
-    def wait(self, timeout: float) -> Iterator[Event]:
+    def wait(self, until: float) -> Iterator[Event]:
         poller = select.poll()
         for source in (self._signals, self._mailbox.reader, self.listener, *self.also_wake_on):
             if source is not None:
                 poller.register(source, select.POLLIN)
         for connection, client in self._clients.items():
             poller.register(connection, select.POLLOUT if client.writing else select.POLLIN)
-        poller.poll(max(timeout, 0) * 1000)
+        poller.poll(min(max(until - time.monotonic(), 0), LONGEST_SLEEP) * 1000)
 
         yield from self.noted_signals()
         yield from self._mailbox.collect()

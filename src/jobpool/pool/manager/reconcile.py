@@ -1,5 +1,6 @@
 """The manager's decisions, as pure functions."""
 
+import signal
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from jobpool.pool.row import State
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.1, 10.0
+FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM)  # exit statuses that call for no backoff
 
 # Who goes first when a group has too many.
 LEAVING_ORDER = (State.STARTING, State.STANDBY, State.PAUSED, State.IDLE, State.LEAVING, State.BUSY)

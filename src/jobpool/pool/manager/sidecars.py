@@ -8,10 +8,11 @@ from collections.abc import Callable
 
 from jobpool.pool import hygiene
 from jobpool.pool.generation import Generation
+from jobpool.pool.housekeeper.housekeeper import Housekeeper
 from jobpool.pool.housekeeper.loader import ask_loader
 from jobpool.pool.log import Outage, log
-from jobpool.pool.manager.reconcile import backoff
-from jobpool.pool.messages import Loaded
+from jobpool.pool.manager.reconcile import FROM_OUTSIDE, backoff
+from jobpool.pool.messages import Briefing, Loaded
 from jobpool.pool.processes import fork
 from jobpool.pool.row import describe_exit
 
@@ -41,7 +42,7 @@ class Sidecar:
 
     def ended(self, status: int) -> None:
         self.pid = None
-        self._failures = self._failures + 1 if status > 0 else 0
+        self._failures = 0 if status in FROM_OUTSIDE else self._failures + 1
         if status:
             log.warning("the %s %s", self.name, describe_exit(status))
 
@@ -54,6 +55,37 @@ class Sidecar:
             os.kill(self.pid, signal.SIGKILL)
             os.waitpid(self.pid, 0)
             self.pid = None
+
+
+class Keeper(Sidecar):
+    """The housekeeper, from the manager's side."""
+
+    def __init__(
+        self, generation: Generation, briefing: Callable[[], Briefing], depart: Callable[[], None]
+    ) -> None:
+        super().__init__("housekeeper", self._keep_house, generation)
+        self._generation, self._briefing, self._depart = generation, briefing, depart
+        self._briefed: Briefing | None = None
+        self._let_go = False
+        self.finished = False
+
+    def brief(self) -> None:
+        briefing = self._briefing()
+        if briefing != self._briefed and self._generation.to_housekeeper.post(briefing):
+            self._briefed = briefing
+
+    def let_go(self) -> None:
+        self._let_go = True
+        self._generation.lifeline.cut()
+
+    def ended(self, status: int) -> None:
+        super().ended(status)
+        self.finished = self._let_go and status not in FROM_OUTSIDE  # else another does the rest
+
+    def _keep_house(self) -> None:
+        Housekeeper(self._generation, self._briefing()).run()
+        log.disabled = True  # its threads are about to lose the embedded server, which is no news
+        self._depart()
 
 
 class Loader(Sidecar):

@@ -1,5 +1,6 @@
 """A worker from its fork to its exit."""
 
+import contextlib
 import faulthandler
 import os
 import signal
@@ -35,6 +36,8 @@ def live(generation: Generation, row: Row, token: bytes, config: Config) -> None
         hygiene.after_fork()
         os.nice(settings.nice)
         generation.application.run_hooks("after_fork", worker)
+        take_signals(worker)  # again, whatever the hooks have done to them
+        signal.raise_signal(NUDGE)  # for one that came before there was a handler
         generation.application.engines[settings.engine].work(worker)
     except (Dismissed, Shutdown):
         pass
@@ -53,6 +56,11 @@ def take_signals(worker: Worker) -> None:
     row, board = worker.row, worker.generation.board
 
     def heed() -> None:
+        if os.getpid() == worker.pid:
+            _hold_on(worker)
+            if row.reopen_logs:
+                row.reopen_logs = False
+                reopen()
         board.signal(row, NUDGE, JOB)
         worker.heed()
 
@@ -92,6 +100,14 @@ def enter_job_process(worker: Worker) -> None:
     signal.signal(signal.SIGHUP, lambda _number, _frame: reopen_logs())
 
 
+def _hold_on(worker: Worker) -> None:
+    """A job that so much as reads the run directory, as a backup would, drops this one's locks."""
+    with contextlib.suppress(OSError):  # it has even closed the descriptors
+        worker.generation.board.take(worker.row, LIFE)
+        if not worker.slots.hold_on():
+            worker.row.dismiss()
+
+
 def _default_signals() -> None:
     """A job's own forks, such as multiprocessing's, must not take TERM for an order to us."""
     signal.set_wakeup_fd(-1)
@@ -111,8 +127,8 @@ def _depart(worker: Worker) -> None:
     if not row.running:
         worker.slots.release()  # now, for the hooks and the exit of a large app take a while
     row.state = State.LEAVING
-    if row.stop:
-        row.dismiss(row.shutdown_timeout)  # bounds a hook that hangs
+    row.give_up_within(row.shutdown_timeout)  # bounds a hook that hangs
+    worker.generation.to_manager.post()  # nor does its replacement wait for the hooks
     try:
         worker.generation.application.run_hooks("before_exit", worker)
     except Exception:

@@ -31,9 +31,14 @@ class Slots:
         if self._mine is not None:
             self.locks.take(self._mine + 1)
 
+    def hold_on(self) -> bool:
+        """Lock the slot again, in case a job has dropped it. False if it is another's by now."""
+        return self._mine is None or self.locks.take(self._mine)
+
     def release(self) -> None:
-        if self._mine is not None:
-            self.locks.release(self._mine)
+        mine, self._mine = self._mine, None  # first, or a signal handler might lock it again
+        if mine is not None:
+            self.locks.release(mine)
 
     def _over_ceiling(self, ceiling: int) -> bool:
         """After a count has fallen, jobs that are finishing in higher slots still count."""
