@@ -92,6 +92,8 @@ def test_a_running_pool_tells_its_redis_and_its_jobs(site, new_server):
 
 def test_an_embedded_redis_is_started_for_the_command_alone(site):
     site.config("default: 1\nsettings: {redis: embedded}")
+    assert site.run("failed", "list").stdout == "no failed jobs\n"
+    assert not (site.path / ".jobpool").exists()
     site.run("enqueue", "jobs.fail", '"kept"')
     assert not site.processes()
     site.run("--burst")

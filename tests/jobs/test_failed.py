@@ -60,6 +60,14 @@ def test_list_shows_no_arguments_and_show_everything_as_text(site):
     assert "no failure has the id nope" in site.run("failed", "show", "nope", status=1).stderr
 
 
+def test_a_password_in_an_error_is_hidden(site):
+    error = "no answer from redis://me:hunter2@db/0"
+    site.redis.rpush(FAILED, record(1, error=error, backtrace=[f"caused by E: {error}"]))
+    for command in (["list"], ["show", "--json"]):
+        text = site.run("failed", *command).stdout
+        assert "@db/0" in text and "hunter2" not in text
+
+
 def test_records_of_other_tools_are_listed_and_retried_with_their_exact_bytes(site):
     done = record(1, retried_at="2026/01/02 03:04:05 UTC")
     site.redis.rpush(FAILED, RUBY, "", NODE, "not json", '{"payload": 7, "queue": null}', done)

@@ -10,7 +10,7 @@ import click
 
 from jobpool.cli.common import selects_pool
 from jobpool.cli.target import Target
-from jobpool.config import values
+from jobpool.config import redact, values
 from jobpool.daemon.options import Selection
 from jobpool.pool.control import Refused
 from jobpool.pool.processes import printable
@@ -77,7 +77,7 @@ def enqueue(
         try:
             click.echo(json.dumps(handle.result()))
         except JobFailed as failure:
-            raise Refused(printable(f"{name} failed: {failure}")) from None
+            raise Refused(printable(redact(f"{name} failed: {failure}"))) from None
 
 
 def _find(target: Target, name: str, queue: str | None) -> Enqueuer[..., Any]:
@@ -97,6 +97,6 @@ def _find(target: Target, name: str, queue: str | None) -> Enqueuer[..., Any]:
     if (known := [*app.jobs, *pools_jobs]) and not queue:
         alike = [each for each in known if each.endswith(f".{name}")]
         alike += difflib.get_close_matches(name, known, 1)
-        guess = f"did you mean {alike[0]}? " if alike else ""
-        raise ValueError(f"no job is named {name}; {guess}For another app's job, give --queue")
+        guess = f"; did you mean {alike[0]}?" if alike else "."
+        raise ValueError(f"no job is named {name}{guess} For another app's job, give --queue")
     return job

@@ -70,7 +70,8 @@ def chooses_failures(command: Command) -> Command:
     def with_choice(selection: Selection, ids: tuple[str, ...] = (), **options: Any) -> None:
         given = {name: options.pop(name) for name in ("job", "queue", "exception")}
         filters = {name: value for name, value in given.items() if value is not None}
-        command(Choice(FailedList(Target(selection).store), ids, filters), **options)
+        store = Target(selection, may_create=False).store
+        command(Choice(FailedList(store), ids, filters), **options)
 
     return with_choice
 
@@ -115,7 +116,7 @@ def show(choice: Choice, as_json: bool) -> None:
         job = (record.raw if fields.job is None else fields.job).decode(errors="backslashreplace")
         details = _summary(record) | {"worker": fields.text("worker"), "payload": job}
         backtrace = fields.value("backtrace")
-        places = list(map(str, backtrace)) if isinstance(backtrace, list) else []
+        places = [redact(str(line)) for line in backtrace] if isinstance(backtrace, list) else []
         if as_json:
             click.echo(json.dumps(details | {"backtrace": places}))
             continue
@@ -165,7 +166,8 @@ def _summary(record: FailureRecord) -> dict[str, str]:
     fields = record.read()
     names = ("queue", "exception", "error", "failed_at", "retried_at")
     job = fields.name if fields else "(unreadable record)"
-    return {"id": record.id, "job": job} | {name: fields.text(name) for name in names}
+    texts = {name: fields.text(name) for name in names}
+    return {"id": record.id, "job": job} | texts | {"error": redact(texts["error"])}
 
 
 def _was_retried(record: FailureRecord) -> bool:

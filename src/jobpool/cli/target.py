@@ -7,6 +7,8 @@ import sys
 import traceback
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
@@ -27,7 +29,9 @@ from jobpool.queue.store import Store
 class Target:
     """A flag or a variable decides; then the running pool; then the file; then the app's code."""
 
-    def __init__(self, selection: Selection) -> None:
+    def __init__(self, selection: Selection, *, may_create: bool = True) -> None:
+        """`may_create` is whether an embedded server's directory may be made for the command."""
+        self._may_create = may_create
         self.config = selection.read_config()
         engines = engines_in_use(self.config)
         if "native" not in [*engines, self.config.defaults.engine]:
@@ -63,8 +67,12 @@ class Target:
                 click.echo(f"jobpool: {refusal}; using the default namespace", err=True)
         url = url or default_redis()
         if directory := embedded_dir(url):
+            context = click.get_current_context()
+            if not (self._may_create or directory.exists()):  # an empty one answers the same
+                directory = Path(context.with_resource(TemporaryDirectory()))
+                url = f"embedded:{directory}"
             server = EmbeddedServer(directory)
-            click.get_current_context().call_on_close(server.leave)
+            context.call_on_close(server.leave)
             server.start()
         return Store(url, namespace or DEFAULT_NAMESPACE)
 
