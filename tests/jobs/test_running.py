@@ -92,7 +92,8 @@ def test_hooks_nest_around_each_attempt_and_see_its_exception(site, define, kind
             raise jobpool.Retry(delay=0) if trace.get() == 1 else KeyError
     """)
     jobs.work.options(id="x").enqueue(1, b=2)
-    site.run("--burst")
+    done = site.run("--burst")
+    assert "info: jobs.work raised Retry" in done.stdout + done.stderr  # asked for, so no error
     told = ["jobs.work", "default", "x", [1], {"b": 2}]
     expected = [[*told, 1], "inner", 1, "Retry", [*told, 2], "inner", 2, "KeyError"]
     assert site.values("hook") == expected

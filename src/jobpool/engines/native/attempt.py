@@ -129,16 +129,16 @@ class Attempts:
             log.warning("%s was interrupted, and goes back to its queue", task.job.name)
             return outcomes.given_back(task.claim)
         retries = 0 if isinstance(run.cut_short, JobAborted) else task.job.retries
-        delay = error.delay if isinstance(error, Retry) else None
-        return self._failed(task, Failure.of(error), retries, delay)
+        wish = error if isinstance(error, Retry) else None
+        return self._failed(task, Failure.of(error), retries, wish)
 
-    def _failed(
-        self, task: Task, why: Failure, retries: int, delay: float | None = None
-    ) -> Outcome:
+    def _failed(self, task: Task, why: Failure, retries: int, wish: Retry | None = None) -> Outcome:
+        delay = wish.delay if wish else None
         outcome = outcomes.raised(task.claim, task.payload.meta, why, retries, delay)
         where = f" at {why.place}" if why.place else ""
         what = f"{why.exception}: {why.error:.300}{where}"
-        log.error("%s raised %s; %s", task.job.name, what, outcomes.describe(outcome))
+        say = log.info if wish and outcome.to == "later" else log.error
+        say("%s raised %s; %s", task.job.name, what, outcomes.describe(outcome))
         return outcome
 
     def _connections(self, run: Run) -> contextlib.AbstractContextManager[None]:
