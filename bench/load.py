@@ -76,16 +76,25 @@ def waits(sent: Sent) -> list[float]:
     return [(ledger.started[n] - at) * 1000 for n, at in sent.items() if ledger.started[n]]
 
 
+def warm_up(contender: Contender, count: int) -> None:
+    """A fresh fork's first jobs copy pages and specialise bytecode, which a lasting pool has done."""
+    numbers = ledger.issue(count)
+    for number in numbers:
+        contender.send("noop", [(number,)])
+        time.sleep(0.001)
+    finish(numbers)
+
+
 def idle_waits(contender: Contender, count: int = 100) -> list[float]:
     """The waits of no-ops that come about 10 ms apart, unevenly so that no poll falls in step."""
-    warm_up = count // 5
-    numbers, sent = ledger.issue(warm_up + count), {}
+    settling = count // 5
+    numbers, sent = ledger.issue(settling + count), {}
     for number in numbers:
         time.sleep(random.uniform(0.005, 0.015))
         sent[number] = time.monotonic()
         contender.send("noop", [(number,)])
     finish(numbers)
-    return waits(sent)[warm_up:]
+    return waits(sent)[settling:]
 
 
 def _redis_pid() -> int:

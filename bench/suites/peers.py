@@ -28,6 +28,7 @@ def throughput(name: str) -> Figures:
 def pickup(name: str, workers: int = 2) -> Figures:
     with Pool(contenders.load(name, "pickup"), workers) as pool:
         pool.release()
+        load.warm_up(pool.contender, 20 * workers)
         waits = load.idle_waits(pool.contender)
     return {(f"Enqueue to start, {workers} idle workers, p50", "ms"): median(waits)}
 
