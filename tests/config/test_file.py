@@ -195,3 +195,24 @@ def test_a_loaders_bad_counts(given, cause):
 def test_yaml_is_imported_only_to_read_a_file():
     code = "import sys, jobpool.config as c; c.load(); print({'yaml', 'difflib'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("a: 1\nmax_jobs: 100", "max_jobs"),
+        ("settings:\ntimeout: 30\na: 1", "timeout"),
+        ("a: 1\ngroups:\n  a: {timeout: 30}", "groups"),
+    ],
+)
+def test_a_setting_outside_its_block_is_no_count(refused, text, name):
+    assert f"line 2: {name} is a setting, so indent it" in refused(text)
+
+
+def test_a_queue_may_share_its_name_with_a_one_word_setting(loaded):
+    assert list(loaded("order: 2\nhttp: 1").counts) == ["order", "http"]
+
+
+def test_a_url_given_as_the_file_keeps_its_password_hidden():
+    with pytest.raises(ConfigError, match=r"redis://:\*\*\*@host: cannot read"):
+        load("redis://:secret@host")

@@ -6,7 +6,6 @@ key win, and reads the queues `on` and `007` as True and 7.
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 import yaml
 
@@ -35,9 +34,10 @@ _FIXES = [  # for a syntax error, by what its line looks like
 ]
 
 
-def read(path: Path) -> Node:
+def read(path: str) -> Node:
+    """`path` is as typed, so that a URL given by mistake still has its password hidden."""
     try:
-        with path.open("rb") as file:
+        with open(path, "rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"{path}: cannot read the config file: {error.strerror}") from None
@@ -54,7 +54,7 @@ def read(path: Path) -> Node:
         raise _explain(error, path, data) from None
 
 
-def _explain(error: yaml.MarkedYAMLError, path: Path, data: bytes) -> ConfigError:
+def _explain(error: yaml.MarkedYAMLError, path: str, data: bytes) -> ConfigError:
     """Word a syntax error without the parser's excerpt, which could hold a password."""
     lines = [line.decode("utf-8-sig", "replace")[:200] for line in data.splitlines()]
     noticed = error.problem_mark.line if error.problem_mark else 0
@@ -74,7 +74,7 @@ def _explain(error: yaml.MarkedYAMLError, path: Path, data: bytes) -> ConfigErro
 
 
 class _Builder:
-    def __init__(self, path: Path, events: Iterator[yaml.Event]) -> None:
+    def __init__(self, path: str, events: Iterator[yaml.Event]) -> None:
         self.path = path
         self.events = events
         self.anchors: dict[str | None, Node] = {}
@@ -83,7 +83,7 @@ class _Builder:
     def document(self) -> Node:
         roots = (self.build(e, 1) for e in self.events if isinstance(e, yaml.NodeEvent))
         filled = (root for root in roots if not root.blank)
-        first = next(filled, Node(str(self.path), blank=True))
+        first = next(filled, Node(self.path, blank=True))
         if second := next(filled, None):
             raise second.error("a second YAML document starts here; remove the --- above it")
         return first

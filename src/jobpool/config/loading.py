@@ -110,7 +110,7 @@ def _open(path: str | None, environment: str | None) -> tuple[Path | None, PoolF
 
     from jobpool.config.document import read  # imports YAML
 
-    return Path(path).absolute(), PoolFile(read(Path(path)), environment)
+    return Path(path).absolute(), PoolFile(read(path), environment)
 
 
 def _group_blocks(file: PoolFile, counts: Mapping[str, Count]) -> dict[str, list[Node]]:

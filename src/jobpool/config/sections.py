@@ -7,7 +7,7 @@ from jobpool.config.counts import Count, check_total, parse_count
 from jobpool.config.errors import ConfigError, closest, located, quoted
 from jobpool.config.nodes import Entries, Node
 from jobpool.config.queue_list import QueueList
-from jobpool.config.settings import SETTINGS
+from jobpool.config.settings import GROUP_SETTINGS, SETTINGS
 
 # `test:` with nothing under it is an empty environment, but `mail:` has lost its count.
 _CUSTOMARY = {"development", "dev", "test", "testing", "ci", "qa", "staging", "production", "prod"}
@@ -37,7 +37,7 @@ class PoolFile:
     def counts(self) -> dict[str, Count]:
         entries: Entries = {}
         for layer in self.layers():
-            layer.entries()  # a key may not stand twice, whatever its values are
+            _refuse_stray_settings(layer.entries())  # which also refuses any key given twice
             entries |= layer.entries(self._group_at_top if layer is self.root else _group_within)
         counts = {name: _count(name, *entry) for name, entry in entries.items()}
         if counts:
@@ -107,15 +107,34 @@ def _group_within(key: Node, value: Node) -> str | None:
     return None if is_block else group_name(key)
 
 
+def _refuse_stray_settings(layer: Entries) -> None:
+    """Outside its block, `max_jobs: 100` would fork a hundred workers, and `groups:` do nothing.
+
+    A one-word name such as `order` may well be a queue's, unless an empty `settings:` is near.
+    """
+    unindented = "settings" in layer and layer["settings"][1].blank
+    for name, (key, value) in layer.items():
+        stray = name in SETTINGS and not value.is_mapping and (unindented or "_" in name)
+        if stray or (name == "groups" and _holds_group_settings(value)):
+            raise _stray(name, key)
+
+
+def _holds_group_settings(section: Node) -> bool:
+    blocks = (block for key, block in section.pairs or () if key.raw != "settings")
+    return any(key.raw in GROUP_SETTINGS for block in blocks for key, _ in block.pairs or ())
+
+
+def _stray(name: str, key: Node) -> ConfigError:
+    return key.error(f"{name} is a setting, so indent it under `settings:`")
+
+
 def _count(name: str, key: Node, value: Node) -> Count:
     text = value.value()
     try:
         return parse_count(text)
     except ConfigError as error:
         if name in SETTINGS:  # the value may be a secret, and is no use to the message
-            raise key.error(
-                f"{name} is a setting, so indent it under `settings:`; a queue needs a count"
-            ) from None
+            raise _stray(name, key) from None
         or_section = " (an empty section is written {})" if value.blank else ""
         raise key.error(f"{quoted(name)}: {error}{or_section}") from None
 

@@ -23,7 +23,8 @@ class Stated:
             text = ",".join(item.value() for item in self.source.items)
         else:
             text = self.source.value()
-        with located(f"{self.place}: {name}"):
+        from_file = isinstance(self.source, Node)  # a flag or variable names the setting itself
+        with located(f"{self.place}: {name}" if from_file else self.place):
             return SETTINGS[name].parse(text.strip())
 
 
