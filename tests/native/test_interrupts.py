@@ -90,6 +90,7 @@ def test_a_job_that_will_not_end_is_killed_and_the_failure_shows_where_it_was(si
         assert (failure["exception"], "was killed" in failure["error"]) == (expected, True)
         function = failure["payload"]["class"].removeprefix("jobs.")
         assert failure["backtrace"][0].endswith(f"in {function}")
+        assert all("/jobs.py:" in place for place in failure["backtrace"])
     assert len(site.events("start")) == 5
     assert not any(alive(event["pid"]) for event in site.events("start"))
     await_no_children(site)

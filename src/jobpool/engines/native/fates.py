@@ -3,7 +3,10 @@
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import takewhile
+from pathlib import Path
 
+from jobpool.engines.native import attempt
 from jobpool.engines.native.ledger import CUT_SHORT, DONE, UNDER_WAY, Ledger
 from jobpool.pool.log import log
 from jobpool.pool.row import Row, State, Verdict
@@ -14,6 +17,8 @@ from jobpool.queue.errors import BadPayload
 from jobpool.queue.job import AnyJob
 from jobpool.queue.outcome import Claim, Failure, Outcome
 from jobpool.queue.payload import Payload
+
+OUR_CODE = f"{Path(__file__).parents[2]}/"
 
 
 def of_unstarted_or_done(claim: Claim, mark: int | None) -> Outcome:
@@ -76,5 +81,9 @@ def _killed(row: Row, stack: str) -> Failure:
     interrupt = interrupt_for(row.killed_for, round(row.deadline - row.started, 3))
     main_thread = stack.strip().rpartition("\n\n")[2]  # faulthandler lists it last
     places = re.findall(r'File "(.*)", line (\d+) in (.*)', main_thread)
-    backtrace = [f"{file}:{line}:in {function}" for file, line, function in places]
+    backtrace = [
+        f"{file}:{line}:in {function}"
+        for file, line, function in takewhile(lambda place: place[0] != attempt.__file__, places)
+        if not file.startswith(OUR_CODE)
+    ]
     return Failure(type(interrupt).__name__, f"{interrupt}, did not end, and was killed", backtrace)
