@@ -99,7 +99,9 @@ def test_the_pidfile_appears_only_when_the_pool_is_ready(site):
     assert alive(site.pid(DEFAULT_PIDFILE))
 
 
-@pytest.mark.parametrize("content", ["", "-1", "{bystander}", "\xff junk"])
+@pytest.mark.parametrize(
+    "content", ["", "-1", "{bystander}", pytest.param("\xff junk", marks=pytest.mark.full)]
+)
 def test_a_stale_pidfile_is_replaced_and_nobody_is_signalled(site, content):
     bystander = site.spawn("100", program="sleep")
     site.pidfile.write_text(content.format(bystander=bystander.pid), encoding="latin-1")
@@ -109,22 +111,18 @@ def test_a_stale_pidfile_is_replaced_and_nobody_is_signalled(site, content):
     assert bystander.process.poll() is None
 
 
-def test_another_pools_pidfile_is_refused(site):
+def test_another_pools_pidfile_is_refused_also_through_a_link(site):
+    site.pidfile.symlink_to("shared.pid")
     pool = site.start()
     said = site.run("-k", "--appname", "other", "--pidfile", site.pidfile, status=1).stderr
     assert f"another running pool (pid {pool.pid})" in said
-    assert site.pid() == pool.pid
+    assert site.pid() == site.pid("shared.pid") == pool.pid
 
 
 def test_a_pidfile_that_is_no_regular_file_is_refused_and_left_as_it_is(site):
     os.mkfifo(site.pidfile)
     assert "not a regular file" in site.run("--pidfile", site.pidfile, status=2).stderr
     assert site.pidfile.is_fifo()
-
-
-def test_a_linked_pidfile_stays_a_link(site):
-    site.pidfile.symlink_to("shared.pid")
-    assert site.start().pid == site.pid("shared.pid")
 
 
 @pytest.mark.parametrize("appnames", ["aaa", "abc"], ids=["one run directory", "one pidfile"])
@@ -178,7 +176,7 @@ SWALLOWING = "try:\n    hold('import')\nexcept BaseException:\n    pass"
     ("number", "code"),
     [
         (signal.SIGTERM, "hold('import')"),
-        (signal.SIGQUIT, "hold('import')"),
+        pytest.param(signal.SIGQUIT, "hold('import')", marks=pytest.mark.full),
         (signal.SIGINT, SWALLOWING),
     ],
     ids=["TERM", "QUIT", "INT, swallowed"],
@@ -221,26 +219,37 @@ def test_a_pause_and_a_hup_during_the_import_are_not_lost(site):
     assert len(site.waiting()) == 1
 
 
-def test_run_returns_with_signals_and_locks_given_back(site):
+def test_run_returns_with_all_that_it_took_given_back(site):
+    site.write("other.yml", "other: 1")
     site.push("note", "from a script")
     said = site.python("""
-        import fcntl, pathlib, signal
-        for _ in range(2):
-            jobpool.run(jobs.app, burst=True, lock=pathlib.Path("lock"))
+        import fcntl, pathlib, setproctitle, signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        setproctitle.setproctitle("script")
+        for options in ({"config": "other.yml"}, {}):
+            jobpool.run(jobs.app, burst=True, lock=pathlib.Path("lock"), **options)
         fcntl.flock(open("lock"), fcntl.LOCK_EX | fcntl.LOCK_NB)
         try:
             signal.raise_signal(signal.SIGINT)
         except KeyboardInterrupt:
-            print("interrupted")
+            print(setproctitle.getproctitle(), "interrupted")
     """)
-    assert said.endswith("interrupted")
+    assert said.endswith("script interrupted")
     assert site.values("note") == ["from a script"]
 
 
 def test_run_fails_as_the_command_does(site):
     site.config("default: many")
-    done = site.run("-c", "import jobpool; jobpool.run('jobs')", program=sys.executable, status=2)
-    assert "pool.yml, line 1" in done.stderr
+    script = """
+        import jobpool
+        try:
+            jobpool.run("jobs", term="kindly")
+        except SystemExit:
+            jobpool.run("jobs")
+    """
+    said = site.run(site.write("pool.py", script), program=sys.executable, status=2).stderr
+    assert "term must be one of" in said
+    assert "pool.yml, line 1" in said
 
 
 def test_run_can_start_a_daemon_that_a_swap_starts_again(site, swap):

@@ -15,9 +15,10 @@ from jobpool.daemon.release import pin_release
 from jobpool.engines.application import preload
 from jobpool.pool.control import Refused
 from jobpool.pool.engine import Application, Chore
-from jobpool.pool.generation import Generation
+from jobpool.pool.generation import Behaviour, Generation
 from jobpool.queue.app import App
 
+SHARED_VARIABLES = ("JOBPOOL_CONFIG", "JOBPOOL_ENV", "JOBPOOL_REDIS")
 NOT_THE_APPS = (f"{Path(__file__).parents[1]}/", "<frozen", str(importlib.__file__))
 
 
@@ -42,7 +43,7 @@ def load_generation(
         chores = [*chores, premises.embedded.keeping_the_embedded_server_up]
     http = http_listener(settings.http, premises.run_dir) if settings.http else None
     appname = premises.identity.appname
-    return Generation(appname, options.behaviour(), application, premises.board, chores, http)
+    return Generation(appname, _behaviour(options), application, premises.board, chores, http)
 
 
 def traceback_of(error: BaseException) -> str:
@@ -69,8 +70,18 @@ def load_app(config: Config, given: App | None = None) -> tuple[App, Application
 def share_with_producers(selection: Selection, config: Config) -> None:
     """So that every App in the pool, or in a program that a job runs, finds the pool's Redis."""
     redis = selection.redis and _from_anywhere(selection.redis)
-    shared = {"CONFIG": config.path, "ENV": config.environment, "REDIS": redis}
-    os.environ.update({f"JOBPOOL_{name}": str(value) for name, value in shared.items() if value})
+    shared = zip(SHARED_VARIABLES, (config.path, config.environment, redis), strict=True)
+    os.environ.update({name: str(value) for name, value in shared if value})
+
+
+def _behaviour(options: Options) -> Behaviour:
+    return Behaviour(
+        term=options.term,
+        single_process_group=options.single_process_group,
+        spawn_delay=options.spawn_delay / 1000,
+        burst=options.burst,
+        daemon=options.daemon,
+    )
 
 
 def _from_anywhere(url: str) -> str:

@@ -1,10 +1,14 @@
 """How a pool is asked for, from the command line or by `jobpool.run`."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, Self, get_args
+from typing import TYPE_CHECKING, Literal, Self
 
-from jobpool.config import Config, ConfigError, load
-from jobpool.pool.generation import Behaviour, TermMode
+from jobpool.config import Config, load
+
+if TYPE_CHECKING:  # every command imports this module, and only a start needs the pool's code
+    from jobpool.pool.generation import TermMode
+
+DAEMON_PIDFILE = "tmp/pids/jobpool.pid"
 
 LogFormat = Literal["text", "json"]
 
@@ -37,31 +41,17 @@ class Options(Selection):
     kill_others: bool = False
     hot_swap: bool = False
     single_process_group: bool = False
-    term: TermMode = "timed"
+    term: "TermMode" = "timed"
     spawn_delay: float = 0  # milliseconds
     burst: bool = False
     log_format: LogFormat = "text"
-
-    def __post_init__(self) -> None:
-        for name, kind in (("term", TermMode), ("log_format", LogFormat)):
-            if getattr(self, name) not in get_args(kind):
-                raise ConfigError(f"{name} must be one of {', '.join(get_args(kind))}")
-
-    def behaviour(self) -> Behaviour:
-        return Behaviour(
-            term=self.term,
-            single_process_group=self.single_process_group,
-            spawn_delay=self.spawn_delay / 1000,
-            burst=self.burst,
-            daemon=self.daemon,
-        )
 
     def with_implied(self) -> Self:
         options = self
         if options.daemon:
             options = replace(
                 options,
-                pidfile=options.pidfile or "tmp/pids/jobpool.pid",
+                pidfile=options.pidfile or DAEMON_PIDFILE,
                 stdout=options.stdout or "log/jobpool.stdout.log",
                 stderr=options.stderr or "log/jobpool.stderr.log",
             )
