@@ -9,6 +9,7 @@ import contextlib
 import os
 import select
 import signal
+import stat
 import sys
 from typing import NoReturn
 
@@ -50,6 +51,7 @@ class StandIn:
     def shed_the_app(self, python: str, source: str, appname: str) -> NoReturn:
         """The caller has blocked the signals, so those that arrive during the exec are kept."""
         os.set_inheritable(self.channel, True)
+        _let_go_of_log_files()
         state = map(str, (self.channel, self.manager, self.status, self.stop))
         program = "import os; exec(os.environ['SOURCE'])"
         arguments = [python, "-ISc", program, *state, f"jobpool-standin[{appname}]"]
@@ -79,6 +81,14 @@ class StandIn:
         if number:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.manager, number)
+
+
+def _let_go_of_log_files() -> None:
+    """Or a rotated one would never be freed. Pipes stay: others write to /proc/1/fd/1."""
+    with open(os.devnull, "w") as nowhere:
+        for stream in (1, 2):
+            if stat.S_ISREG(os.fstat(stream).st_mode):
+                os.dup2(nowhere.fileno(), stream)
 
 
 if __name__ == "__main__":
