@@ -77,6 +77,13 @@ def test_a_command_finds_the_one_pool_that_fits_or_lists_the_candidates(site):
     assert found(site, "-p", site.pidfile) == staging.pid
 
 
+def test_the_pidfile_leads_to_a_pool_that_has_another_home(site):
+    site.run("--daemon")
+    site.env["XDG_STATE_HOME"] = str(site.path / "another home")
+    assert found(site) == site.pid("tmp/pids/jobpool.pid")
+    assert "has taken over" in site.run("--daemon", "--kill-others").stdout
+
+
 def test_in_one_apps_folder_anothers_pool_is_never_taken(site):
     pool = site.start()
     site.write("blog/pool.yml", "default: 1")

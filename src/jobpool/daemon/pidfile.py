@@ -1,4 +1,4 @@
-"""The pidfile. Its lock says whether it is in use; the number in it is never trusted."""
+"""The pidfile. Its lock says whether it is in use; without that the number in it is not trusted."""
 
 import contextlib
 import fcntl
@@ -12,6 +12,14 @@ from jobpool.pool.control import Refused
 from jobpool.pool.processes import private
 
 
+def owner_of(path: Path) -> str | None:
+    """What a pidfile says, provided that it is in use."""
+    with contextlib.suppress(FileNotFoundError), path.open(errors="replace") as file:
+        if not try_flock(file.fileno(), fcntl.LOCK_SH):
+            return file.read(32).strip()
+    return None
+
+
 class Pidfile:
     def __init__(self, path: str) -> None:
         self.path = Path(path).resolve()  # a symlink on the way may point elsewhere by the end
@@ -23,10 +31,8 @@ class Pidfile:
         self._file: TextIO | None = None
 
     def refuse_if_taken(self, *, unless_by: int | None) -> None:
-        with contextlib.suppress(FileNotFoundError), self.path.open(errors="replace") as file:
-            owner = file.read(32).strip()
-            if not try_flock(file.fileno(), fcntl.LOCK_SH) and owner != str(unless_by):
-                raise Refused(f"{self.path} belongs to another running pool (pid {owner})")
+        if (owner := owner_of(self.path)) not in (None, str(unless_by)):
+            raise Refused(f"{self.path} belongs to another running pool (pid {owner})")
 
     def write(self, *, replacing: int | None) -> None:
         """Readers see the old number or the new, never an empty file."""

@@ -2,14 +2,18 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+
+import psutil
 
 from jobpool.config import Config, ConfigError
 from jobpool.config.places import digest, private_dir, state_homes
 from jobpool.daemon.identity import Identity
-from jobpool.daemon.options import Selection
+from jobpool.daemon.options import DAEMON_PIDFILE, Selection
+from jobpool.daemon.pidfile import owner_of
 from jobpool.daemon.release import typed_directory
 from jobpool.pool.control import Refused
 from jobpool.pool.locks import LockFile
@@ -24,6 +28,8 @@ def manager_of(run_dir: RunDir) -> int | None:
         locks = LockFile(run_dir.managers, create=False)
     except FileNotFoundError:
         return None
+    except PermissionError:
+        raise _somebody_elses(run_dir.path) from None
     with contextlib.closing(locks):
         current = locks.holder(CURRENT)
         # Both bytes at one look, or a takeover between two looks would seem to be nobody.
@@ -47,7 +53,7 @@ def run_dir_for(wish: Selection, config: Config) -> RunDir:
     if stated := config.settings.run_dir:
         return _stated(stated)
     wish = replace(wish, environment=config.environment)
-    for run_dir, identity in running_pools():
+    for run_dir, identity in chain(running_pools(), _named_by(wish.pidfile)):
         if identity.is_named_by(wish) and identity.fits(wish):
             return run_dir
     name = digest(os.uname().nodename, wish.environment, wish.appname or typed_directory())
@@ -71,7 +77,11 @@ def find_pool(wish: Selection) -> RunDir:
 
     everyone = dict(running_pools())
     wish = replace(wish, environment=environment, config=wish.config or os.getenv("JOBPOOL_CONFIG"))
-    pools = {run_dir: pool for run_dir, pool in everyone.items() if _meant(pool, wish, in_an_app)}
+
+    def meant(candidates: Iterable[tuple[RunDir, Identity]]) -> dict[RunDir, Identity]:
+        return {run_dir: pool for run_dir, pool in candidates if _meant(pool, wish, in_an_app)}
+
+    pools = meant(everyone.items()) or meant(_named_by(wish.pidfile or DAEMON_PIDFILE))
     pools = {run_dir: pool for run_dir, pool in pools.items() if pool.is_here()} or pools
     if len(pools) == 1:
         return next(iter(pools))
@@ -95,6 +105,25 @@ def dissolve(run_dir: RunDir) -> None:
     if _is_in_a_home(run_dir):
         with contextlib.suppress(OSError):
             run_dir.path.rmdir()
+
+
+def _named_by(pidfile: str | None) -> Iterator[tuple[RunDir, Identity]]:
+    """The pool that holds it, which may be another user's or have another home."""
+    if not (pidfile and os.path.isfile(pidfile) and (pid := owner_of(Path(pidfile)))):
+        return
+    try:
+        paths = {Path(file.path) for file in psutil.Process(int(pid)).open_files()}
+    except psutil.AccessDenied:
+        raise _somebody_elses(pidfile) from None
+    except (psutil.NoSuchProcess, ValueError):
+        return
+    for path in paths:
+        if path == (run_dir := RunDir(path.parent)).managers:
+            yield run_dir, Identity.read(run_dir)
+
+
+def _somebody_elses(path: Path | str) -> PermissionError:
+    return PermissionError(f"the pool of {path} is another user's; run this as that user or root")
 
 
 def _meant(pool: Identity, wish: Selection, in_an_app: bool) -> bool:
