@@ -100,7 +100,7 @@ def supervisorctl(site, releases, short_path):
 
 
 def test_under_supervisor_a_pool_deploys_refuses_restarts_and_stops(site, releases, supervisorctl):
-    swap = (releases.jobpool, "swap", "--run-dir", site.path / "shared/run")
+    swap = (".venv/bin/jobpool", "swap", "--run-dir", site.path / "shared/run")
     assert releases.running() == "1"
     site.await_log("entered RUNNING")
     pid = int(supervisorctl("pid"))

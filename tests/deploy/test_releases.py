@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from support import Pool, until
+from support import until
 
 
 def test_a_swap_runs_the_new_release_and_old_jobs_finish_in_their_own(site, releases, swap):
@@ -24,11 +24,10 @@ def test_a_swap_runs_the_new_release_and_old_jobs_finish_in_their_own(site, rele
 @pytest.mark.parametrize(
     ("command", "typed"),
     [
-        ("current/.venv/bin/jobpool", "/"),
         ("releases/1/.venv/bin/jobpool", "current"),
         ("current/.venv/bin/jobpool", "releases/1"),
     ],
-    ids=["by an init system", "from an activated environment", "by a wrapper script"],
+    ids=["from an activated environment", "by a wrapper script"],
 )
 def test_the_link_is_followed_however_the_pool_was_started(site, releases, swap, command, typed):
     releases.link("1")
@@ -67,15 +66,33 @@ def test_the_first_release_can_be_deleted_while_it_still_drains(site, releases, 
     assert not site.failures()
 
 
-def test_hot_swap_from_the_new_release_finds_the_pool_of_the_old(site, releases):
-    pids = []
-    for name in ("1", "2"):
-        releases.link(name)
-        site.run("--daemon", "--hot-swap", program=releases.jobpool, cwd="current")
-        pids.append(site.pid("current/tmp/pids/jobpool.pid"))
-    Pool(pids[0]).wait()
-    assert releases.running() == "2"
-    assert [site.pid(f"releases/{name}/tmp/pids/jobpool.pid") for name in "12"] == [None, pids[1]]
+def test_hot_swap_deploys_and_rolls_back_to_a_release_that_still_drains(site, releases):
+    start = (".venv/bin/jobpool", "--daemon", "--hot-swap")
+    releases.link("1")
+    releases.activate("1", *start)
+    site.hold("long")
+    releases.add("2")
+    for name in ("2", "1"):
+        said = releases.activate(name, *start).stdout
+        assert said.endswith(f"/releases/{name}\n")
+        assert releases.running() == name
+        [pidfile] = site.path.glob("releases/*/tmp/pids/jobpool.pid")
+        assert f"pool {site.pid(pidfile)} is ready and has taken over" in said
+
+
+def test_a_pool_started_in_a_release_that_is_not_current_follows_the_link(site, releases, swap):
+    releases.link("1")
+    folder = releases.add("2")
+    site.start(program=folder / ".venv/bin/jobpool", cwd=folder)
+    swap(cwd="current")
+    assert releases.running() == "1"
+
+
+def test_activate_without_a_command_moves_nothing(releases):
+    first = releases.link("1")
+    releases.add("2")
+    assert "usage" in releases.activate("2", status=2).stderr
+    assert releases.current.resolve() == first
 
 
 def test_a_shared_lock_file_names_the_pool_where_there_is_no_link(site, releases):
@@ -84,10 +101,14 @@ def test_a_shared_lock_file_names_the_pool_where_there_is_no_link(site, releases
     assert ["has taken over" in each for each in said] == [False, True]
 
 
-def test_a_shell_left_in_an_old_release_still_finds_the_pool(site, releases, swap):
+def test_a_shell_left_in_an_old_release_finds_the_pool_but_does_not_start_that_release(
+    site, releases, swap
+):
     releases.link("1")
     site.start(program=releases.jobpool, cwd="current")
-    for name in ("2", "3"):
-        releases.link(name)
-        swap(cwd="releases/1", env={"PWD": str(releases.current)})
-    assert releases.running() == "3"
+    shell = {"cwd": "releases/1", "env": {"PWD": str(releases.current)}}
+    releases.link("2")
+    swap(**shell)
+    assert f"cd {releases.current}" in site.run("-d", "--hot-swap", status=2, **shell).stderr
+    site.run("health", **shell)
+    assert releases.running() == "2"

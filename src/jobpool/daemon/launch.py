@@ -15,7 +15,7 @@ from jobpool.daemon.notify import Notifier
 from jobpool.daemon.office import Office
 from jobpool.daemon.options import Options
 from jobpool.daemon.premises import Premises
-from jobpool.daemon.release import Invocation
+from jobpool.daemon.release import Invocation, refuse_if_left_behind
 from jobpool.daemon.successor import Commission, Successors
 from jobpool.pool.control import Refused
 from jobpool.pool.engine import Chore
@@ -35,6 +35,8 @@ def launch(options: Options, monitoring: Monitoring, app: App | None = None) -> 
     """Run a pool until it ends; or start a daemon, and return its message. Raises Refused."""
     options, commission = options.with_implied(), Commission.accept()
     caller = commission.caller() if commission else None
+    if not commission:
+        refuse_if_left_behind()
     if options.daemon and not commission:
         other_side = detach()
         if isinstance(other_side, Daemon):

@@ -54,6 +54,9 @@ class Office:
         elif self.premises.options.hot_swap:
             message = f"no pool was running, so there was nothing to swap; {message}"
         message += f" ({manager.commands.summary()})"
+        identity = self.premises.identity
+        if identity.release != identity.directory:
+            message += f" in {identity.release}"
         log.info("%s", message)
         if not self.lineage.inherited:  # in a swap, systemd would take it for the reload's end
             self.notifier.send("READY=1")
@@ -138,5 +141,5 @@ class Office:
         if request.arguments["heir"]:
             self.lineage.pass_to(request.arguments["pid"])
         self.successors.leave_be()
-        self.premises.seat.vacate()
+        self.premises.step_down()
         request.answer(**manager.demand.bequest())

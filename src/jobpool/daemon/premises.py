@@ -71,12 +71,16 @@ class Premises:
         self._meet_predecessor(lineage)  # again, for much can happen while an app loads
         return self.seat.take(put_name_on_door, heir=lineage.inherited)
 
+    def step_down(self) -> None:
+        """The pidfile goes with the seat, and first, or the next manager could find it taken."""
+        if self.pidfile:
+            self.pidfile.remove()
+        self.seat.vacate()
+
     def leave(self) -> None:
         if self.embedded:
             self.embedded.leave()
-        if self.pidfile:
-            self.pidfile.remove()  # before the seat is free, or the next pool would find it taken
-        self.seat.vacate()
+        self.step_down()
         self._presence.leave(self._tidy_up)
         if self._lock:
             self._lock.close()

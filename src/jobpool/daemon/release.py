@@ -6,6 +6,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from jobpool.pool.control import Refused
+
 
 @dataclass(frozen=True)
 class Invocation:
@@ -29,6 +31,7 @@ def typed_directory() -> str:
     """The working directory by way of its `current` symlink, if it has one.
 
     A shell says so in $PWD. Init systems do not, so the link is looked for where deploys put it.
+    It stands for every folder in `releases`, so that a pool started in any of them is the one pool.
     """
     real, typed = Path.cwd(), Path(os.environ.get("PWD", ""))
     with contextlib.suppress(OSError):
@@ -36,10 +39,21 @@ def typed_directory() -> str:
             return str(typed)
     owners = (0, os.geteuid(), real.stat().st_uid)  # not a link that a stranger left in /tmp
     for link in (*(parent / "current" for parent in real.parents), *Path(sys.argv[0]).parents):
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(OSError):
             if link.is_absolute() and link.is_symlink() and link.lstat().st_uid in owners:
-                return str(link / real.relative_to(os.path.realpath(link)))
+                linked = Path(os.path.realpath(link))
+                for folder in (real, *real.parents):
+                    if folder == linked or _are_releases_of_one_app(folder, linked):
+                        return str(link / real.relative_to(folder))
     return str(real)
+
+
+def refuse_if_left_behind() -> None:
+    """A shell stays in the old release when `current` moves on, and would deploy that again."""
+    directory, real = typed_directory(), os.getcwd()
+    if directory == os.environ.get("PWD") and os.path.realpath(directory) != real:
+        problem = f"this shell is still in {real}, though {directory} has moved on"
+        raise Refused(f"{problem}; run `cd {directory}` first", status=2)
 
 
 def rebased(path: str, release: str, link: str) -> str:
@@ -58,6 +72,10 @@ def pin_release() -> None:
     sys.prefix, sys.exec_prefix = map(os.path.realpath, (sys.prefix, sys.exec_prefix))
     folder, name = os.path.split(sys.executable)
     sys.executable = os.path.join(os.path.realpath(folder), name)  # the last link makes it a venv
+
+
+def _are_releases_of_one_app(one: Path, other: Path) -> bool:
+    return one.parent == other.parent and one.parent.name == "releases"
 
 
 def _typed_command() -> list[str]:

@@ -95,6 +95,7 @@ class Seat:
         self._locks.release(STARTING)
 
     def stop_applicant(self) -> None:
+        """QUIT will do for TERM too: the manager in office has its workers' rows in its charge."""
         if pid := self.applicant:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGQUIT)
