@@ -84,9 +84,12 @@ def swap(site):
     return swap
 
 
-@pytest.fixture(params=["swap", "hot-swap"])
+@pytest.fixture(params=["swap", pytest.param("hot-swap", marks=pytest.mark.full)])
 def deploy(request, site):
-    """Starts a daemon, and returns the command that replaces it in one of the two ways."""
+    """Starts a daemon, and returns the command that replaces it in one of the two ways.
+
+    They share the takeover, so a test of something in which they differ asks for both itself.
+    """
     start = ("--daemon", "--hot-swap", "--pidfile", site.pidfile)
 
     def begin():

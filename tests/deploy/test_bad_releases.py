@@ -1,5 +1,7 @@
 """A bad release changes nothing, and the command that asked says why."""
 
+from contextlib import contextmanager
+
 import pytest
 
 from support import Pool, free_port, until
@@ -10,15 +12,19 @@ HANGING_HOOK = "@app.after_fork\ndef connect(worker): hold('never')"
 DEAF = "import signal; signal.signal(signal.SIGALRM, signal.SIG_IGN); hold('never')"
 
 
-def refused(site, command, cause, *, status=1, breaking):
+@contextmanager
+def unharmed(site, command=("swap",)):
+    """Yields a check that a deploy is refused. One job runs through all of them, and ends well."""
     old = Pool(site.pid())
     processes = {process.pid for process in site.processes()}
     busy = site.hold("job")
-    breaking()
 
-    assert cause in site.run(*command, status=status).stderr
-    assert site.pid() == old.pid
-    until(lambda: {process.pid for process in site.processes()} == processes)
+    def refused(cause, status=1):
+        assert cause in site.run(*command, status=status).stderr
+        assert site.pid() == old.pid
+        until(lambda: {process.pid for process in site.processes()} == processes)
+
+    yield refused
     site.open("job")
     assert site.await_event("end", "job")["pid"] == busy
     site.push("note", "after")
@@ -26,17 +32,20 @@ def refused(site, command, cause, *, status=1, breaking):
     assert len(site.events("start", "job")) == 1
 
 
-@pytest.mark.parametrize(
-    ("code", "cause"),
-    [
-        ("import nothing_of_the_kind", "No module named 'nothing_of_the_kind'"),
-        (FAILING_HOOK, "no database"),
-        ("import ctypes; ctypes.string_at(0)", "Segmentation fault"),
-    ],
-    ids=["import", "after_fork", "crash"],
-)
-def test_a_release_that_fails(site, deploy, code, cause):
-    refused(site, deploy(), cause, breaking=lambda: site.app(code))
+@pytest.mark.parametrize("deploy", ["swap", "hot-swap"], indirect=True)
+def test_releases_that_fail(site, deploy, short_path):
+    with unharmed(site, deploy()) as refused:
+        site.app("import nothing_of_the_kind")
+        refused("No module named 'nothing_of_the_kind'")
+        site.app(FAILING_HOOK)
+        refused("no database")
+        site.app("import ctypes; ctypes.string_at(0)")
+        refused("Segmentation fault")
+        site.app()
+        site.config(f"default: 1\nsettings: {{redis: 'unix://{short_path}/nobody.sock'}}")
+        refused("cannot reach")
+        site.config("default: many")
+        refused("pool.yml, line 1", status=2)
 
 
 @pytest.mark.parametrize(
@@ -50,59 +59,37 @@ def test_a_release_that_fails(site, deploy, code, cause):
 )
 def test_a_release_that_hangs(site, code, cause):
     site.start()
-    refused(site, ["swap"], cause, breaking=lambda: (site.app(code), site.config(IMPATIENT)))
+    with unharmed(site) as refused:
+        site.app(code)
+        site.config(IMPATIENT)
+        refused(cause)
 
 
-def test_a_release_that_cannot_reach_redis(site, deploy, short_path):
-    config = f"default: 1\nsettings: {{redis: 'unix://{short_path}/nobody.sock'}}"
-    refused(site, deploy(), "cannot reach", breaking=lambda: site.config(config))
-
-
-def test_a_release_with_a_broken_config(site, deploy):
-    refused(
-        site, deploy(), "pool.yml, line 1", status=2, breaking=lambda: site.config("default: many")
-    )
-
-
-def test_a_release_that_registers_no_job(site):
+def test_a_good_release_after_refused_ones_gets_the_port(site, swap):
+    config, port = "default: 1\nsettings: {http: '127.0.0.1:%d'}", free_port()
+    site.config(config % port)
     site.start()
-    refused(site, ["swap"], "no job", status=2, breaking=lambda: site.write("jobs.py", ""))
-
-
-def test_a_release_whose_port_is_taken(site):
-    site.start()
-    config = f"default: 1\nsettings: {{http: '127.0.0.1:{site.server.port}'}}"
-    refused(site, ["swap"], "`http` cannot be served", breaking=lambda: site.config(config))
-
-
-def test_the_next_swap_after_a_refused_one_gets_the_port(site, swap):
-    site.config(f"default: 1\nsettings: {{http: '127.0.0.1:{free_port()}'}}")
-    site.start()
-    refused(site, ["swap"], "no database", breaking=lambda: site.app(FAILING_HOOK))
+    with unharmed(site) as refused:
+        site.config(config % site.server.port)
+        refused("`http` cannot be served")
+        site.config(config % port)
+        site.write("jobs.py", "")
+        refused("no job", status=2)
+        site.app(FAILING_HOOK)
+        refused("no database")
     site.app()
     assert swap().pid == site.pid()
 
 
-@pytest.mark.parametrize(
-    ("lost", "cause"),
-    [
-        (".venv/lib/python*/site-packages/borrowed.pth", "No module named 'jobpool'"),
-        (".venv/bin/jobpool", "cannot be started"),
-    ],
-    ids=["packages", "command"],
-)
-def test_a_release_with_half_a_virtual_environment(site, releases, lost, cause):
-    releases.link("1")
-    site.start(program=releases.jobpool, cwd="current")
-    refused(site, ["swap"], cause, breaking=lambda: next(releases.link("2").glob(lost)).unlink())
-
-
-def test_a_release_that_hangs_before_it_gets_to_jobpool(site, releases):
+def test_releases_that_do_not_get_as_far_as_jobpool(site, releases):
     releases.link("1", config=IMPATIENT)
     site.start(program=releases.jobpool, cwd="current")
-
-    def breaking():
-        command = releases.link("2") / ".venv/bin/jobpool"
+    with unharmed(site) as refused:
+        environment = releases.link("2") / ".venv"
+        next(environment.glob("lib/python*/site-packages/borrowed.pth")).unlink()
+        refused("No module named 'jobpool'")
+        command = environment / "bin/jobpool"
         command.write_text("#!/bin/sh\necho waiting for secrets >&2\nexec sleep 100")
-
-    refused(site, ["swap"], "boot_timeout:\nwaiting for secrets", breaking=breaking)
+        refused("boot_timeout:\nwaiting for secrets")
+        command.unlink()
+        refused("cannot be started")

@@ -4,13 +4,18 @@ import signal
 
 import psutil
 import pytest
+import redis
 
+from jobpool.config.places import embedded_socket
 from support import Pool, alive, holds_for, until
 
 
 @pytest.fixture(autouse=True)
 def embedded(site):
     site.config("default: 1\nidle: 0\nsettings: {redis: embedded}")
+    socket = embedded_socket(site.path / ".jobpool")
+    with redis.Redis(unix_socket_path=str(socket), protocol=2) as site.redis:
+        yield
 
 
 def servers(site):
@@ -23,24 +28,21 @@ def servers(site):
     return [process.pid for process in site.processes() if is_server(process)]
 
 
-def hold(site, gate):
-    site.python(f"jobs.hold.enqueue({gate!r})")
-    site.await_event("start", gate)
-
-
-def test_producers_find_it_and_it_has_no_port(site):
+def test_producers_find_it_even_in_a_deep_folder_and_it_has_no_port(site):
+    site.config(f"default: 1\nsettings: {{redis: 'embedded:{'deep/' * 40}data'}}")
     site.start()
     site.python("jobs.note.enqueue('found')")
     site.await_event("note", "found")
     [server] = servers(site)
     assert not psutil.Process(server).net_connections("inet")
-    assert not site.redis.dbsize()
+    assert not site.server.client.dbsize()
+    site.run("stop")
 
 
 @pytest.mark.parametrize("ending", ["stop", "kill"])
 def test_it_keeps_waiting_jobs_for_the_next_start(site, ending):
     site.start()
-    site.python("jobs.note.options(queue='idle').enqueue('kept')")
+    site.push("note", "kept", queue="idle")
     if ending == "stop":
         site.run("stop")
         assert not servers(site)
@@ -56,7 +58,7 @@ def test_it_passes_to_the_next_manager(site, deploy):
     old, before = Pool(site.pid()), servers(site)
     site.run(*command)
     old.wait()
-    site.python("jobs.note.enqueue('after')")
+    site.push("note", "after")
     site.await_event("note", "after")
     assert servers(site) == before
     site.run("stop")
@@ -65,22 +67,26 @@ def test_it_passes_to_the_next_manager(site, deploy):
 
 def test_it_is_adopted_after_the_manager_was_killed(site):
     killed = site.start()
-    hold(site, "orphan")
+    site.hold("orphan")
     before = servers(site)
     killed.signal(signal.SIGKILL)
     killed.wait()
     site.start()
     site.open("orphan")
-    site.python("jobs.note.enqueue('after')")
+    site.push("note", "after")
     site.await_event("note", "after")
     assert servers(site) == before
     assert site.values("start") == ["orphan"]
 
 
-@pytest.mark.parametrize("arguments", [[], ["--run-dir", ".jobpool"]], ids=["apart", "one folder"])
+@pytest.mark.parametrize(
+    "arguments",
+    [[], pytest.param(["--run-dir", ".jobpool"], marks=pytest.mark.full)],
+    ids=["apart", "one folder"],
+)
 def test_it_stops_after_the_last_worker(site, arguments):
     pool = site.start(*arguments)
-    hold(site, "last")
+    site.hold("last")
     pool.signal(signal.SIGINT)
     pool.wait()
     holds_for(0.2, lambda: servers(site))
@@ -92,8 +98,8 @@ def test_it_stops_after_the_last_worker(site, arguments):
 
 def test_term_to_every_process_at_once_neither_loses_nor_repeats_a_job(site):
     pool = site.start()
-    hold(site, "running")
-    site.python("jobs.note.enqueue('waiting')")
+    site.hold("running")
+    site.push("note", "waiting")
     [server] = servers(site)
     for process in site.processes():
         process.terminate()
@@ -121,11 +127,3 @@ def test_a_server_that_is_missing_or_does_not_start_is_named(site):
     assert "needs redis-server or valkey-server" in site.run(env=path, status=1).stderr
     site.write("bin/valkey-server", "#!/bin/sh\necho bad append-only file").chmod(0o755)
     assert "bad append-only file" in site.run(env=path, status=1).stderr
-
-
-def test_it_works_in_a_deep_folder(site):
-    site.config(f"default: 1\nsettings: {{redis: 'embedded:{'deep/' * 40}data'}}")
-    site.start()
-    site.python("jobs.note.enqueue('deep')")
-    site.await_event("note", "deep")
-    site.run("stop")

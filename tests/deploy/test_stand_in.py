@@ -9,6 +9,10 @@ import pytest
 from support import alive, holds_for, until
 from support.site import JOBPOOL, title
 
+MOSTLY_DRAINED = pytest.mark.parametrize(
+    "swapped", [pytest.param("draining", marks=pytest.mark.full), "drained"], indirect=True
+)
+
 
 def await_stand_in(pool):
     until(lambda: "jobpool-standin[shop]" in title(psutil.Process(pool.pid)))
@@ -47,6 +51,7 @@ def test_it_passes_signals_to_the_current_manager(site, swapped):
     until(lambda: not site.processes())
 
 
+@MOSTLY_DRAINED
 def test_term_puts_the_job_back_before_it_exits(site, swapped):
     first, _ = swapped
     first.signal(signal.SIGTERM)
@@ -54,6 +59,7 @@ def test_term_puts_the_job_back_before_it_exits(site, swapped):
     assert [job["args"] for job in site.waiting()] == [["job"]]
 
 
+@MOSTLY_DRAINED
 def test_int_ends_it_at_once_and_the_job_finishes(site, swapped):
     first, _ = swapped
     first.signal(signal.SIGINT)
@@ -63,6 +69,7 @@ def test_int_ends_it_at_once_and_the_job_finishes(site, swapped):
     assert site.values("end") == ["job"]
 
 
+@MOSTLY_DRAINED
 def test_it_fails_when_the_manager_is_killed(site, swapped):
     first, current = swapped
     current.signal(signal.SIGKILL)
@@ -72,6 +79,7 @@ def test_it_fails_when_the_manager_is_killed(site, swapped):
     assert site.values("end") == ["job"]
 
 
+@MOSTLY_DRAINED
 def test_when_it_is_killed_the_pool_acts_as_on_term(site, swapped):
     first, _ = swapped
     first.signal(signal.SIGKILL)
@@ -80,19 +88,20 @@ def test_when_it_is_killed_the_pool_acts_as_on_term(site, swapped):
     assert not site.pidfile.exists()
 
 
-def test_it_drops_the_apps_memory_and_stays_through_further_swaps(site, swap):
+def test_it_drops_the_apps_memory_and_log_files_and_stays_through_further_swaps(site, swap):
     site.app("""
         import atexit
         atexit.register(record, "atexit")
         ballast = b"x" * (100 << 20)
     """)
-    first = site.start()
+    first = site.start("--stdout", "log/out.log", "--stderr", "log/errors.log")
     memory = psutil.Process(first.pid).memory_info
     assert memory().rss > 100 << 20
     site.app()
     second = swap()
     await_stand_in(first)
     assert memory().rss < 30 << 20
+    assert not [f for f in psutil.Process(first.pid).open_files() if f.path.endswith(".log")]
     assert [event["pid"] for event in site.events("atexit")] == [first.pid]
 
     swap()
@@ -136,13 +145,10 @@ def test_systemd_hears_of_readiness_once_and_from_every_manager_after(site, swap
     assert site.values("environment") == [None, None]
 
 
-@pytest.fixture
-def pid_1(site, container):
+def test_as_pid_1_it_swaps_reaps_and_waits_for_jobs(site, container, swap):
     site.config("default: 2")
-    return container(JOBPOOL, "--run-dir", "run")
-
-
-def test_as_pid_1_it_swaps_reaps_and_waits_for_jobs(site, pid_1, swap):
+    pid_1 = container(JOBPOOL, "--run-dir", "run")
+    assert "use `jobpool swap`" in site.run("--hot-swap", "--run-dir", "run", status=1).stderr
     site.app("""
         @app.job
         def abandon():
@@ -165,7 +171,3 @@ def test_as_pid_1_it_swaps_reaps_and_waits_for_jobs(site, pid_1, swap):
     site.open("new")
     assert pid_1.wait() == 0
     assert site.values("end") == ["old", "new"]
-
-
-def test_hot_swap_is_refused_where_it_would_end_the_container(site, pid_1):
-    assert "use `jobpool swap`" in site.run("--hot-swap", "--run-dir", "run", status=1).stderr

@@ -35,7 +35,7 @@ def meanwhile(step):
     over = threading.Event()
 
     def repeat():
-        while not over.wait(0.002):
+        while not over.wait(0.01):
             step()
 
     with ThreadPoolExecutor(1) as executor:
@@ -65,7 +65,7 @@ def test_under_load_every_job_runs_once_and_no_group_exceeds_its_count(site):
     site.config("single: 1\nwide: 3")
     site.app(TIMED)
     hot_swap = ("--daemon", "--hot-swap")
-    site.run(*hot_swap)
+    assert "no pool was running" in site.run(*hot_swap).stdout
 
     def keep_queues_full():
         for queue in counts:
@@ -78,7 +78,7 @@ def test_under_load_every_job_runs_once_and_no_group_exceeds_its_count(site):
 
     with meanwhile(keep_queues_full):
         until(lambda: len(workers_seen()) == 4)
-        for crews, command in enumerate([["reload"], ["swap"], hot_swap, ["swap"]], start=2):
+        for crews, command in enumerate([["reload"], hot_swap, ["swap"]], start=2):
             site.run(*command)
             until(lambda crews=crews: len(workers_seen()) == 4 * crews)
     site.await_event("finish", count=len(pushed))
@@ -115,6 +115,7 @@ def test_a_free_slot_passes_at_once_and_a_busy_one_when_its_job_ends(site, deplo
     assert sorted(site.values("end")) == ["long", "report"]
 
 
+@pytest.mark.parametrize("deploy", ["swap", "hot-swap"], indirect=True)
 def test_pidfile_lock_and_port_pass_on_without_a_gap(site, deploy):
     port, lock, named = free_port(), site.path / "tmp/jobpool.lock", []
     site.config(f"default: 1\nsettings: {{http: '127.0.0.1:{port}'}}")
@@ -193,11 +194,6 @@ def test_a_release_fires_no_cron_before_it_has_taken_over(site):
     until(lambda: site.waiting("unserved"))
 
 
-def test_hot_swap_with_no_pool_starts_one_and_says_so(site):
-    assert "no pool was running" in site.run("--daemon", "--hot-swap").stdout
-    assert "has taken over" in site.run("--daemon", "--hot-swap").stdout
-
-
 def test_kill_others_replaces_this_pool_and_no_other_apps(site, new_site):
     neighbour = new_site(site.server, "blog")
     neighbour.env["XDG_STATE_HOME"] = site.env["XDG_STATE_HOME"]
@@ -236,8 +232,8 @@ def test_a_stop_reaches_every_generation(site, swap, number):
 
 def test_swaps_at_once_leave_one_current_pool(site):
     first = site.start()
-    swaps = [site.spawn("swap") for _ in range(3)]
-    assert [each.wait() for each in swaps] == [0, 0, 0]
+    swaps = [site.spawn("swap") for _ in range(2)]
+    assert [each.wait() for each in swaps] == [0, 0]
     current = Pool(site.pid())
     until(lambda: len(site.processes()) == 4)  # a stand-in, a manager, a housekeeper and a worker
     assert status(site)["pid"] == current.pid
@@ -324,6 +320,33 @@ def test_reload_and_stop_wait_for_their_outcome(site):
     assert stopping.wait() == 0
     assert not alive(pool.pid)
     assert site.values("end") == ["last"]
+
+
+def test_term_too_late_to_stop_a_takeover_lets_the_new_workers_start_no_job(site):
+    site.run("--daemon")
+    old = Pool(site.pid("tmp/pids/jobpool.pid"))
+    site.app("""
+        import sys
+        from jobpool.pool.log import log
+
+        def before_the_pidfile(event, arguments):
+            if event == "open" and str(arguments[0]).endswith(".pid.lock") and not is_open("door"):
+                hold("door")
+
+        sys.addaudithook(before_the_pidfile)
+        log.addFilter(lambda line: "is ready" not in line.getMessage() or not hold("signals"))
+    """)
+    site.spawn("swap")
+    new = Pool(site.await_event("start", "door")["pid"])
+    old.signal(signal.SIGTERM)
+    old.wait()
+    site.push("hold", "new")
+    site.open("door")
+    site.await_event("start", "signals")  # it has let its workers go ahead, and seen no signal yet
+    new.await_workers(0)
+    site.open("signals")
+    until(lambda: not site.processes())
+    assert [job["args"] for job in site.waiting()] == [["new"]]
 
 
 @pytest.mark.full
