@@ -125,12 +125,16 @@ def test_a_pidfile_that_is_no_regular_file_is_refused_and_left_as_it_is(site):
     assert site.pidfile.is_fifo()
 
 
-@pytest.mark.parametrize("appnames", ["aaa", "abc"], ids=["one run directory", "one pidfile"])
+@pytest.mark.parametrize(
+    "appnames",
+    ["aa", pytest.param("abc", marks=pytest.mark.full)],
+    ids=["one run directory", "one pidfile"],
+)
 def test_of_pools_that_start_in_the_same_instant_one_runs(site, appnames):
     pools = [site.spawn("--appname", name, "--pidfile", site.pidfile) for name in appnames]
     until(lambda: site.pid() and sum(pool.process.poll() is None for pool in pools) == 1)
-    assert [pool.process.poll() for pool in pools if pool.pid != site.pid()] == [1, 1]
-    assert site.log().count(f"(pid {site.pid()}") == 2
+    assert {pool.process.poll() for pool in pools if pool.pid != site.pid()} == {1}
+    assert site.log().count(f"(pid {site.pid()}") == len(pools) - 1
 
 
 def test_a_new_manager_starts_at_once_after_a_killed_one(site):
@@ -206,6 +210,7 @@ def test_a_daemon_that_is_still_importing_can_be_stopped(site, how):
     assert not site.processes()
 
 
+@pytest.mark.full
 def test_a_pause_and_a_hup_during_the_import_are_not_lost(site):
     site.app("hold('import')")
     site.push("note")

@@ -25,7 +25,7 @@ def test_a_swap_runs_the_new_release_and_old_jobs_finish_in_their_own(site, rele
     ("command", "typed"),
     [
         ("releases/1/.venv/bin/jobpool", "current"),
-        ("current/.venv/bin/jobpool", "releases/1"),
+        pytest.param("current/.venv/bin/jobpool", "releases/1", marks=pytest.mark.full),
     ],
     ids=["from an activated environment", "by a wrapper script"],
 )
@@ -37,6 +37,7 @@ def test_the_link_is_followed_however_the_pool_was_started(site, releases, swap,
     assert releases.running() == "2"
 
 
+@pytest.mark.full
 def test_the_link_is_followed_from_a_folder_inside_the_release(site, releases):
     for name in ("2", "1"):
         release = releases.link(name)

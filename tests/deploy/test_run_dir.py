@@ -47,6 +47,7 @@ def test_with_no_writable_home_it_lies_in_the_fallback(site, short_path):
     site.run(command, "stop", program=sys.executable)
 
 
+@pytest.mark.full
 def test_a_deep_one_with_other_files_in_it_works_and_keeps_those(site, swap):
     run_dir = site.write(f"{'deep/' * 40}notes.txt", "").parent
     site.start("--run-dir", run_dir)

@@ -115,7 +115,7 @@ def test_a_paused_pool_starts_no_job_on_systemds_term_and_cont(site, swap):
     first = site.start()
     current = swap()
     await_stand_in(first)
-    site.run("pause")
+    first.signal(signal.SIGUSR2)
     current.await_workers(1, "Paused")
     site.push("note")
     for number in (signal.SIGSTOP, signal.SIGTERM, signal.SIGCONT):  # so that both are pending

@@ -207,7 +207,11 @@ def test_kill_others_replaces_this_pool_and_no_other_apps(site, new_site):
     assert "stopping" not in neighbour.log()
 
 
-@pytest.mark.parametrize("number", [signal.SIGQUIT, signal.SIGTERM], ids=["QUIT", "TERM"])
+@pytest.mark.parametrize(
+    "number",
+    [signal.SIGQUIT, pytest.param(signal.SIGTERM, marks=pytest.mark.full)],
+    ids=["QUIT", "TERM"],
+)
 def test_a_stop_reaches_every_generation(site, swap, number):
     site.config("default: 3\nsettings: {shutdown_timeout: 0.2}")
     first = site.start()
@@ -242,6 +246,7 @@ def test_swaps_at_once_leave_one_current_pool(site):
     until(lambda: not site.processes())
 
 
+@pytest.mark.full
 def test_a_swap_that_waits_behind_a_hot_swap_leaves_that_pool_alone(site):
     first = site.start()
     site.app(GATED_IMPORT)
@@ -256,6 +261,7 @@ def test_a_swap_that_waits_behind_a_hot_swap_leaves_that_pool_alone(site):
     assert site.await_event("note", "after")["pid"] in hot.workers()
 
 
+@pytest.mark.full
 def test_hot_swap_does_not_wait_for_ever_behind_a_start_that_hangs(site):
     site.app(GATED_IMPORT)
     hanging = site.spawn()
@@ -276,6 +282,7 @@ def test_a_stop_during_a_swap_stops_both(site, deploy):
     assert not site.pidfile.exists()
 
 
+@pytest.mark.full
 def test_a_swap_goes_on_when_its_caller_hangs_up(site):
     first = site.start()
     site.app(GATED_IMPORT)
