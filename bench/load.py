@@ -77,7 +77,7 @@ def waits(sent: Sent) -> list[float]:
 
 
 def warm_up(contender: Contender, count: int) -> None:
-    """A fresh fork's first jobs copy pages and specialise bytecode, which a lasting pool has done."""
+    """A fresh fork's first jobs copy pages and specialise bytecode; a lasting pool is past that."""
     numbers = ledger.issue(count)
     for number in numbers:
         contender.send("noop", [(number,)])
