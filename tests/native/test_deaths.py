@@ -98,6 +98,20 @@ def test_a_job_that_always_kills_its_worker_fails_after_three_deliveries(site, f
     assert "did not start" not in site.log()
 
 
+def test_a_death_that_cannot_be_recorded_holds_up_no_other(site):
+    site.app("die = app.job(name='jobs.die')(lambda: os._exit(1))")
+    site.redis.set("resque:failed", "not a list")
+    site.start()
+    site.push("die")
+    site.await_log("WRONGTYPE")
+    os.kill(site.hold("job"), signal.SIGKILL)
+    site.await_event("start", "job", count=2)
+    site.redis.delete("resque:failed")
+    await_failures(site)
+    site.await_log("works again")
+    assert site.log().count("jobs.die lost its worker") == 3
+
+
 def test_a_restart_in_the_same_run_directory_has_the_jobs_back_at_once(site):
     site.config("default: 2\nsettings: {recover_after: 1h}")
     site.start()

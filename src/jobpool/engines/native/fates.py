@@ -8,7 +8,6 @@ from pathlib import Path
 
 from jobpool.engines.native import attempt
 from jobpool.engines.native.ledger import CUT_SHORT, DONE, UNDER_WAY, Ledger
-from jobpool.pool.log import log
 from jobpool.pool.row import Row, State, Verdict
 from jobpool.pool.worker.runs import interrupt_for
 from jobpool.queue import outcome as outcomes
@@ -29,8 +28,12 @@ def of_unstarted_or_done(claim: Claim, mark: int | None) -> Outcome:
 
 def after_death(
     claims: list[Claim], row: Row, jobs: Mapping[str, AnyJob], stack: str
-) -> list[Outcome]:
-    """The worker died on this host, so its ledger says which jobs it was running."""
+) -> tuple[list[Outcome], list[str]]:
+    """The worker died on this host, so its ledger says which jobs it was running.
+
+    Also returns what to log, once Redis has taken the outcomes.
+    """
+    news = []
     marks = Ledger(row).marks()
     running = {ticket for ticket, mark in marks.items() if mark in UNDER_WAY}
     overdue = {ticket for ticket in running if marks[ticket] == CUT_SHORT or len(running) == 1}
@@ -48,15 +51,16 @@ def after_death(
             outcome = outcomes.raised(claim, payload.meta, _killed(row, stack), retries, None)
         else:
             outcome = outcomes.died(claim, payload.meta, row.how_it_died, alone=len(running) == 1)
-        log.warning("%.200s lost its worker; %s", payload.name, outcomes.describe(outcome))
+        news.append(f"{payload.name:.200} lost its worker; {outcomes.describe(outcome)}")
         return outcome
 
-    return [
+    settled = [
         _if_readable(claim, partial(blame, claim))
         if claim.ticket in running
         else of_unstarted_or_done(claim, marks.get(claim.ticket))
         for claim in claims
     ]
+    return settled, news
 
 
 def after_silence(claims: list[Claim]) -> list[Outcome]:

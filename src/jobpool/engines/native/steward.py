@@ -70,8 +70,10 @@ class NativeSteward(Steward):
         stack = path.read_text(errors="replace") if row.verdict and path.exists() else ""
         forgotten = False
         while not forgotten:  # a standing claim may strike until Redis sees its connection close
-            settled = fates.after_death(self._held(name), row, self.app.jobs, stack)
+            settled, news = fates.after_death(self._held(name), row, self.app.jobs, stack)
             forgotten = self._apply(name, "dead", settled)
+            for line in news:
+                log.warning("%s", line)
 
     def _beat(self, rows: list[Row]) -> None:
         recover_after = self.desk.briefing.config.settings.recover_after

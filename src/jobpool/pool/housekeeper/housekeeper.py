@@ -143,6 +143,7 @@ class Housekeeper:
         ward.bell.wait(min(pause, 60))
 
     def _settle(self, ward: Ward, row: Row) -> None:
+        ward.dead[row.index] = ward.dead.pop(row.index)  # if it fails, others go first next time
         ward.steward.settle(row)
         del ward.dead[row.index]
         row.used = False
