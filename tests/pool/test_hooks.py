@@ -64,7 +64,7 @@ def test_a_leaving_worker_flushes_and_skips_the_managers_atexit(site):
         app.before_exit(lambda worker: print("last words", end=""))
     """)
     site.config("default: 2")
-    pool = site.start("--nosync")
+    pool = site.start("--nosync", env={"PYTHONUNBUFFERED": ""})
     pool.signal(signal.SIGQUIT)
     assert pool.wait() == 0
     assert site.log().count("last words") == 2

@@ -1,8 +1,10 @@
 """QUIT, TERM and INT, and the options that change TERM."""
 
+import contextlib
 import os
 import signal
 
+import psutil
 import pytest
 
 from support import Pool, alive, holds_for, until
@@ -71,7 +73,8 @@ def test_term_lets_a_job_finish_in_time_even_when_repeated(site):
 def test_term_to_every_process_is_as_term_to_the_manager(site):
     pool, worker = busy_pool(site)
     for process in site.processes():
-        process.terminate()
+        with contextlib.suppress(psutil.NoSuchProcess):  # the idle worker may have left already
+            process.terminate()
     pool.await_workers(1)
     assert_job_finishes(site, pool, worker)
 
@@ -97,16 +100,31 @@ def test_a_second_signal_cuts_a_quit_short(site, number, timeout):
     assert_job_goes_back(site, pool)
 
 
+DAWDLER = """
+    def dawdle():
+        record("forked")
+        while not is_open("handlers"):
+            time.sleep(0.01)
+
+    os.register_at_fork(after_in_child=dawdle)
+"""
+
+
+def test_a_signal_to_a_fresh_fork_waits_for_its_own_handlers(site):
+    site.app(DAWDLER)
+    site.push("note")
+    pool = site.spawn()
+    site.await_event("forked", count=2)
+    forks = {event["pid"] for event in site.events("forked")}
+    for pid in forks:
+        os.kill(pid, signal.SIGQUIT)
+    site.open("handlers")
+    assert site.await_event("note")["pid"] in pool.workers() - forks
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGQUIT, signal.SIGINT])
 def test_a_stop_between_the_fork_and_the_handlers_claims_no_job(site, number):
-    site.app("""
-        def dawdle():
-            record("forked")
-            while not is_open("handlers"):
-                time.sleep(0.01)
-
-        os.register_at_fork(after_in_child=dawdle)
-    """)
+    site.app(DAWDLER)
     site.push("note")
     pool = site.spawn()
     site.await_event("forked", count=2)  # the housekeeper and the worker
@@ -150,11 +168,16 @@ def test_after_the_manager_is_killed_workers_finish_and_a_new_one_starts(site):
     assert site.values("start") == ["job"]
 
 
-def test_idle_workers_leave_when_manager_and_housekeeper_are_both_killed(site):
+def test_workers_take_no_job_and_leave_when_manager_and_housekeeper_are_both_killed(site):
     site.config("default: 4")
     pool = site.start()
     pool.await_workers(4, "Waiting")
+    busy = site.hold("job")
     pool.signal(signal.SIGSTOP)
     Pool(pool.housekeeper()).signal(signal.SIGKILL)
     pool.signal(signal.SIGKILL)
+    until(lambda: [process.pid for process in site.processes()] == [busy])
+    site.push("note")
+    site.open("job")
     until(lambda: not site.processes())
+    assert (site.values("end"), len(site.waiting())) == (["job"], 1)
