@@ -6,6 +6,7 @@ BIN := $(VENV)/bin
 
 test: $(VENV)/.dev
 	@scripts/ensure-programs server logrotate systemd-analyze unshare npm openssl
+	@$(BIN)/python -m compileall -q src # once, even where PYTHONDONTWRITEBYTECODE is set
 	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 test-full: test

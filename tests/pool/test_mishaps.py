@@ -126,3 +126,20 @@ def test_a_full_run_directory_refuses_new_workers_and_spares_the_old(site):
     assert alive(pool.pid)
     site.push("note")
     assert site.await_event("note")["pid"] == worker
+
+
+def test_a_job_that_resets_term_does_not_cost_the_next_its_grace(site):
+    site.app("""
+        import signal
+
+        @app.job
+        def meddle():
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            time.sleep(0.01)
+    """)
+    site.start()
+    site.push("meddle")
+    worker = site.hold("job")
+    os.kill(worker, signal.SIGTERM)
+    site.open("job")
+    assert site.await_event("end")["pid"] == worker

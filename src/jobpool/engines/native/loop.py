@@ -1,11 +1,13 @@
 """What a native worker does all day: claim, run, report."""
 
+import signal
 import time
 
 from jobpool.engines.native.attempt import Attempts, Task
 from jobpool.engines.native.coroutines import Coroutines, can_share
 from jobpool.engines.native.feed import Feed
 from jobpool.engines.native.watch import Watch
+from jobpool.pool.worker.life import take_signals
 from jobpool.pool.worker.worker import Worker
 from jobpool.queue import scripts
 from jobpool.queue.app import App
@@ -36,6 +38,7 @@ class Loop:
 
     def run(self) -> None:
         worker, feed, want = self.worker, self.feed, 1
+        on_term = signal.getsignal(signal.SIGTERM)
         while True:
             if not worker.may_take():
                 feed.flush()
@@ -47,6 +50,9 @@ class Loop:
             if not claims and not worker.burst:
                 claims = self.watch.wait_in_turn()
             want = self._work_through(claims)
+            if signal.getsignal(signal.SIGTERM) is not on_term:  # a job has changed it
+                take_signals(worker)
+                on_term = signal.getsignal(signal.SIGTERM)
 
     def _work_through(self, claims: list[Claim]) -> int:
         """Returns how many to claim next."""
