@@ -119,7 +119,7 @@ def program():
 def container(site, program):
     """Starts a pool as PID 1 of a new namespace. Returns it once it is ready."""
     unshare = [program("unshare"), "--pid", "--fork", "--kill-child", "--mount-proc"]
-    unshare += ["--map-root-user"] if os.geteuid() else []
+    unshare += ["--map-current-user"] if os.geteuid() else []
     if site.run(*unshare[1:], "true", program=unshare[0], status=None).returncode:
         pytest.skip("this user may not make a PID namespace")
 

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from support import Pool, alive, holds_for, until
+from support.site import JOBPOOL
 
 DEFAULT_PIDFILE = "tmp/pids/jobpool.pid"
 NOISY = """
@@ -268,3 +269,10 @@ def test_run_can_start_a_daemon_that_a_swap_starts_again(site, swap):
     site.await_event("added")
     site.run("stop")
     assert len(site.events("returned")) == 1
+
+
+def test_a_daemon_starts_with_its_standard_streams_closed(site):
+    site.run("-c", '"$0" --daemon <&- >&- 2>&-', JOBPOOL, program="sh")
+    assert "is ready" in site.log()
+    site.push("note")
+    site.await_event("note")

@@ -1,5 +1,6 @@
 """`redis: embedded`."""
 
+import contextlib
 import signal
 
 import psutil
@@ -102,7 +103,8 @@ def test_term_to_every_process_at_once_neither_loses_nor_repeats_a_job(site):
     site.push("note", "waiting")
     [server] = servers(site)
     for process in site.processes():
-        process.terminate()
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.terminate()
     until(lambda: not alive(server))
     site.open("running")
     assert pool.wait() == 0

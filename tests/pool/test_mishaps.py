@@ -117,7 +117,7 @@ def test_a_full_run_directory_refuses_new_workers_and_spares_the_old(site):
     """)
     script = 'mkdir disk && mount -t tmpfs -o size=256k none disk && exec "$0" "$@"'
     command = ("sh", "-c", script, JOBPOOL, "--run-dir", "disk/run", "--pidfile", site.pidfile)
-    pool = site.spawn("--map-root-user", "--mount", *command, program="unshare")
+    pool = site.spawn("--map-current-user", "--keep-caps", "--mount", *command, program="unshare")
     until(site.pid)
     site.push("fill")
     worker = site.await_event("filled")["pid"]

@@ -119,7 +119,7 @@ def test_as_pid_1_strangers_are_reaped_and_workers_are_no_orphans(site):
             record("reaped", os.getppid())
     """)
     jobpool = shutil.which("jobpool", path=os.path.dirname(sys.executable))
-    namespace = ["--map-root-user", "--pid", "--fork", "--mount-proc"]
+    namespace = ["--map-current-user", "--pid", "--fork", "--mount-proc"]
     outside = site.spawn(*namespace, jobpool, "--pidfile", site.pidfile, program="unshare")
     until(lambda: site.pid() == 1)
     site.push("abandon")

@@ -17,6 +17,7 @@ from jobpool.pool.run_dir import RunDir
 Command = Callable[..., None]
 
 _FILE = click.Path(dir_okay=False, readable=False)
+_FOLDER = click.Path(file_okay=False, readable=False)
 SELECTION_OPTIONS = (
     click.option("-c", "--config", type=_FILE, help="The config file.  [default: pool.yml]"),
     click.option("-E", "--environment", metavar="NAME", help="The section of the file to use."),
@@ -27,7 +28,7 @@ SELECTION_OPTIONS = (
     click.option("-l", "--lock", type=_FILE, help="A file locked (shared) while the pool lives."),
     click.option("--app", metavar="MODULE[:NAME]", help="What to import.  [default: jobs]"),
     click.option("--redis", metavar="URL", help="A Redis URL, or `embedded` for a private server."),
-    click.option("--run-dir", type=click.Path(file_okay=False), help="The pool's private folder."),
+    click.option("--run-dir", type=_FOLDER, help="The pool's private folder."),
 )
 
 

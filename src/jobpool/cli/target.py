@@ -80,6 +80,8 @@ class Target:
         settings = self.config.settings
         try:
             pool = ask(find_pool(selection), "store")
+        except PermissionError:  # another user's pool; the file may name its Redis all the same
+            return {}
         except Refused as refusal:
             if refusal.status == NOT_RUNNING or settings.redis:
                 return {}

@@ -29,8 +29,10 @@ class LastWords:
         return cls(descriptor)
 
     def read(self) -> bytes:
-        start = max(0, os.fstat(self.descriptor).st_size - MOST_LAST_WORDS)
-        return os.pread(self.descriptor, MOST_LAST_WORDS, start)
+        """Of many, the first and the last: a crash names its cause first, a traceback last."""
+        size, half = os.fstat(self.descriptor).st_size, MOST_LAST_WORDS // 2
+        head, tail = (os.pread(self.descriptor, half, at) for at in (0, max(half, size - half)))
+        return head + (b"\n[...]\n" if size > MOST_LAST_WORDS else b"") + tail
 
     def refusal(self, what_happened: str) -> Refused:
         words = self.read().decode(errors="replace").strip()

@@ -10,7 +10,7 @@ from jobpool.daemon.caller import Caller
 from jobpool.daemon.detach import Daemon, detach
 from jobpool.daemon.lineage import Lineage
 from jobpool.daemon.loading import load_generation, traceback_of
-from jobpool.daemon.logs import set_up_output
+from jobpool.daemon.logs import fill_closed_streams, set_up_output
 from jobpool.daemon.notify import Notifier
 from jobpool.daemon.office import Office
 from jobpool.daemon.options import Options
@@ -33,6 +33,7 @@ class Monitoring:
 
 def launch(options: Options, monitoring: Monitoring, app: App | None = None) -> str | None:
     """Run a pool until it ends; or start a daemon, and return its message. Raises Refused."""
+    fill_closed_streams()
     options, commission = options.with_implied(), Commission.accept()
     caller = commission.caller() if commission else None
     if not commission:

@@ -29,6 +29,15 @@ class Lines(logging.Formatter):
         return f"{time} jobpool[{pid}] {level}: {printable(message)}"
 
 
+def fill_closed_streams() -> None:
+    """Or the next files opened would get their numbers, and the log would be written into them."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, f"__{name}__") is None:
+            stream = open(os.devnull, "r+")  # noqa: SIM115  (it gets the lowest free number)
+            os.set_inheritable(number, True)
+            setattr(sys, name, stream)
+
+
 def set_up_output(options: Options) -> None:
     for stream, path in ((sys.stdout, options.stdout), (sys.stderr, options.stderr)):
         if isinstance(stream, io.TextIOWrapper):
