@@ -138,10 +138,37 @@ def test_a_range_grows_with_the_backlog(current_rq, site):
     site.await_event("start", count=2)
 
 
+def test_a_backlog_skips_the_bookkeeping_of_an_idle_worker(rq, site):
+    rq.tasks("""
+        class Counted(rq.SimpleWorker):
+            def set_state(self, state, *more, **named):
+                record("state", state)
+                super().set_state(state, *more, **named)
+    """)
+    rq.config(rq="worker_class: tasks.Counted")
+    for _ in range(3):
+        rq.enqueue("note")
+    rq.start()
+    site.await_event("note", count=3)
+    (worker,) = site.redis.smembers("rq:workers")
+    until(lambda: site.redis.hget(worker, "state") == b"idle")
+    states = site.values("state")
+    assert states[states.index("busy") :] == ["busy", "busy", "busy", "idle"]
+    assert site.redis.ttl(worker) > 420  # longer than it may now wait
+
+
 def test_idle_workers_block_with_one_watcher(current_rq, site):
     current_rq.config('"a,b": 3')
     current_rq.start().await_workers(3, "Waiting")
-    until(lambda: site.redis.info("clients")["blocked_clients"] == 2)
+
+    def one_watches():
+        blocked = [client["id"] for client in site.redis.client_list() if "b" in client["flags"]]
+        if len(blocked) > 2:  # an earlier watcher's looks would take ten seconds to lapse
+            for client in blocked:
+                site.redis.client_unblock(client)
+        return len(blocked) == 2
+
+    until(one_watches)
     site.redis.config_resetstat()
 
     def claims():  # each asks whether RQ is suspended

@@ -38,6 +38,10 @@ CLASSES = """
         connection = redis.Redis.from_url(os.environ["ELSEWHERE"])
         return InProcess([f"bench:{name}" for name in names], connection=connection)
 
+    class Pooled(rq.Worker):
+        def execute_job(self, job, queue):
+            self.executor.submit(self.perform_job, job, queue)
+
     class OwnPop(rq.Queue):
         @classmethod
         def lpop(cls, *args, **kwargs): ...
@@ -167,6 +171,7 @@ def test_a_server_behind_sentinel(rq, site):
         ("order: fair", "dequeue_strategy: random", "contradicts `dequeue_strategy"),
         ("", "worker_class: tasks.Nobody", "worker_class names tasks.Nobody"),
         ("", "worker_class: rq.worker.SpawnWorker", "use rq.Worker"),
+        ("", "worker_class: tasks.Pooled", "Pooled hands jobs to threads or greenlets"),
         ("", "queue_class: tasks.OwnPop", "OwnPop has its own lpop"),
         ("", "factory: tasks.make, serializer: json", "serializer has no use here"),
     ],

@@ -103,6 +103,7 @@ def test_usr1_aborts_and_usr2_pauses(rq, site, worker_class):
 
 
 def test_a_job_that_swallows_its_timeout_is_killed_and_fails(rq, site):
+    rq.tasks("from jobpool.pool.housekeeper import enforcement\nenforcement.GRACE = 0.5")
     rq.start()
     job = rq.enqueue("stubborn, 'a', job_timeout=1")
     assert "timeout of 1 s, did not end, and was killed" in rq.failure(job)
@@ -123,6 +124,9 @@ def test_another_pool_takes_back_the_job_of_a_dead_host_only(rq, site):
             if alive(pid):
                 os.kill(pid, number)
     site.await_event("start", "a", count=2)
+    rq.ask("queue().started_job_registry.cleanup(tasks.time.time() + 3600)")  # as RQ would by then
+    assert rq.status(job) == "started"
+    assert all(0 < site.redis.ttl(worker) < 600 for worker in site.redis.smembers("rq:workers"))
     site.open("a")
     rq.await_status(job, "finished")
 
@@ -147,18 +151,61 @@ def test_workers_and_a_running_job_outlast_a_restart_of_redis(rq, site, server):
     until(lambda: not any(map(alive, workers)))
 
 
-def test_a_job_that_ends_in_an_outage_runs_again(rq, site, server, worker_class):
+def test_a_job_that_ends_in_an_outage_is_recorded_after_it(rq, site, server, worker_class):
     pool = rq.start()
-    (worker,) = pool.workers()
-    job, _ = rq.hold("a")
+    workers = pool.workers()
+    job, _ = rq.hold("a", "on_success=tasks.on_success, on_failure=tasks.on_failure")
     site.redis.save()
     server.stop()
     site.open("a")
-    # RQ 1 swallows the error and goes on; later versions quit.
-    until(lambda: not alive(worker) or worker in pool.workers("Waiting"))
+    site.await_log(f"recording RQ job {job!r} is held up")
     server.start()
     rq.await_status(job, "finished")
-    assert site.values("end") == ["a", "a"]
+    assert [event["kind"] for event in site.events()] == ["start", "unwound", "end", "succeeded"]
+    assert pool.workers() == workers
+
+
+def test_a_stop_ends_the_wait_to_record_a_job_and_counts_nothing(rq, site):
+    rq.config(settings="shutdown_timeout: 0.1")
+    pool = rq.start()
+    job, _ = rq.hold("a", "on_failure=tasks.on_failure")
+    site.redis.config_set("maxmemory", 1)
+    site.open("a")
+    site.await_log(f"recording RQ job {job!r} is held up")
+    pool.signal(signal.SIGQUIT)
+    assert pool.wait() == 0
+    assert (rq.waiting(), site.values("failed")) == ([job], [])
+    assert site.redis.hget(f"rq:job:{job}", "jobpool_deaths") == b"0"
+
+
+def test_a_server_that_is_away_holds_up_no_other(current_rq, site, new_server):
+    rq, other = current_rq, new_server().start()
+    rq.config("far: 1\ndefault: 1", f"groups: {{far: {{rq: {{url: '{other.url}'}}}}}}")
+    pool = rq.start()
+    _, started = rq.hold("a")
+    (far,) = pool.workers() - {started["parent"]}
+    other.stop()
+    os.kill(far, signal.SIGKILL)
+    until(lambda: pool.workers() - {far, started["parent"]})
+    os.kill(started["parent"], signal.SIGKILL)
+    site.await_log("was killed by SIGKILL (signal 9); it is back in its queue")
+
+
+def test_a_class_that_hands_its_jobs_off_loses_none(current_rq, site):
+    rq = current_rq
+    rq.tasks("""
+        class Later(rq.SimpleWorker):
+            def execute_job(self, job, queue):
+                if job.args == ("skip",):
+                    job.cancel()
+    """)
+    rq.config(rq="worker_class: tasks.Later")
+    skipped, job = rq.enqueue("note, 'skip'"), rq.enqueue("note")
+    pool = rq.start()
+    site.await_log("execute_job returned before its job ran")
+    pool.signal(signal.SIGQUIT)
+    pool.wait()
+    assert (rq.status(skipped), rq.waiting()) == ("canceled", [job])
 
 
 def test_a_full_redis_loses_no_job(rq, site):

@@ -1,20 +1,22 @@
 """One RQ job under the pool's eye: on the scoreboard, within its time, and open to interruption."""
 
 import math
+import signal
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from rq import Queue, Retry
 from rq.exceptions import DeserializationError
 from rq.timeouts import JobTimeoutException
 
 from jobpool.engines.rq.ledger import ENDING, age
-from jobpool.engines.rq.station import AWAY
+from jobpool.engines.rq.station import AWAY, RETRY
+from jobpool.pool.log import Outage
 from jobpool.pool.processes import kill_group
-from jobpool.pool.row import Ending
+from jobpool.pool.row import Ending, Verdict
 from jobpool.pool.worker.job_process import kill_subprocesses
-from jobpool.pool.worker.runs import JobAborted, JobTimeout, Shutdown, throw
+from jobpool.pool.worker.runs import JobAborted, JobTimeout, Shutdown, interrupt_for, throw
 from jobpool.pool.worker.worker import Worker
 
 
@@ -33,6 +35,7 @@ class Attempt:
     def __init__(self, worker: Worker, job: Any, queue: str, doom: str) -> None:
         self.worker, self.job, self._doom = worker, job, doom
         self.horse = 0
+        self.begun = False  # whether the worker class has passed the job on to RQ
         limit = worker.settings.timeout
         if limit and job.timeout in (None, Queue.DEFAULT_TIMEOUT):  # RQ stamps that on every job
             job.timeout = math.ceil(limit)
@@ -46,6 +49,8 @@ class Attempt:
         self.job.perform = lambda: self._perform(perform)
         try:
             execute()
+        except Shutdown:
+            pass  # the horse gave the job back, and then died of the outage
         except BaseException as error:
             self.record(Ending.INTERRUPTED if isinstance(error, AWAY) else Ending.FAILED)
             raise
@@ -59,11 +64,16 @@ class Attempt:
     def record(self, ending: Ending) -> None:
         self.worker.row.memo[ENDING] = ending
 
+    def give_back(self) -> NoReturn:
+        self.job._failure_callback = None
+        self.record(Ending.INTERRUPTED)
+        raise interrupt_for(Verdict.SHUTDOWN, 0)
+
     def escape_if_shut_down(self) -> None:
         """RQ takes whatever a job raises for its failure. This one is only to go back."""
-        if isinstance(self.run.cut_short, Shutdown):
-            self.record(Ending.INTERRUPTED)
-            raise self.run.cut_short
+        given_back = self.worker.row.memo[ENDING] == Ending.INTERRUPTED
+        if given_back or isinstance(self.run.cut_short, Shutdown):
+            self.give_back()
 
     def _perform(self, perform: Callable[[], object]) -> object:
         """Around the job's function, in whichever process runs it."""
@@ -79,16 +89,35 @@ class Attempt:
             self.worker.runs.interrupt_due()
             result = perform()
         except BaseException:
-            if isinstance(run.cut_short, Shutdown):
-                job._failure_callback = None
-            elif run.cut_short:
+            run.interrupter = None
+            self.escape_if_shut_down()
+            if run.cut_short:
                 job.retries_left = 0
             raise
         finally:
             run.interrupter, row.deadline = None, 0
+            signal.alarm(0)  # RQ's timeout, which is for the job and not for the wait
+            if row.memo[ENDING] != Ending.INTERRUPTED:
+                self._await_redis()
         if isinstance(result, Retry):
             self.record(Ending.RETRIED)
         return result
+
+    def _await_redis(self) -> None:
+        """RQ tries once to record an outcome, and a job without one would run again."""
+        row, outage = self.worker.row, Outage(f"recording RQ job {self.job.id!r}")
+        while True:
+            try:
+                # It changes nothing, but a server that is full or read-only refuses it.
+                self.job.connection.setrange(f"{self.job.redis_job_namespace_prefix}:", 0, "")
+                return outage.ended()
+            except AWAY as error:
+                outage.began(error)
+            if row.stop:
+                row.give_up_within(row.shutdown_timeout)
+            if 0 < row.stop_by <= time.monotonic():
+                self.give_back()
+            time.sleep(RETRY)
 
     def _show_name(self) -> None:
         try:

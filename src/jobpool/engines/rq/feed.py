@@ -10,14 +10,13 @@ from rq.exceptions import DequeueTimeout
 
 from jobpool.engines.rq.fitness import unhookable
 from jobpool.engines.rq.ledger import ENDING, ENROLLED, Claim, Suspended, worker_name
-from jobpool.engines.rq.station import AWAY, Station
+from jobpool.engines.rq.station import AWAY, RETRY, Station
 from jobpool.engines.rq.watch import LOOK, Watch
 from jobpool.pool.log import Outage
 from jobpool.pool.row import Ending, State
 from jobpool.pool.worker.worker import Dismissed, Worker
 
 GLOB_REFRESH = 1.0
-RETRY = 0.2
 
 Dequeued = tuple[Any, Any] | None  # a job and its queue
 
@@ -28,6 +27,7 @@ class Feed:
         self.rq_worker, self.ledger = station.rq_worker, station.ledger
         self.name = worker_name(worker.row)
         self.claim: Claim | None = None
+        self.in_backlog = False  # from a claim until there is nothing to take
         self.error: Exception | None = None
         self.outage = Outage(f"worker {worker.pid} of {worker.group}")
         self._watch = Watch(worker, self.ledger)
@@ -74,6 +74,7 @@ class Feed:
             self._settle()
         self.claim = self.ledger.claim(self.name, self.worker.recover_after, queue_keys)
         self.outage.ended()
+        self.in_backlog |= bool(self.claim)
         return self.claim and self.claim[:2]
 
     def done(self) -> None:
@@ -115,11 +116,11 @@ class Feed:
                     return found
                 worker.drained(asked_at)
         except Suspended:
-            self._show_state("suspended")
+            self._rest("suspended")
             worker.drained(asked_at)
             worker.wait(1)
             return None
-        self._show_state("idle")
+        self._rest("idle")
         if worker.burst:
             worker.wait(0.02)
         else:
@@ -128,11 +129,16 @@ class Feed:
         return None
 
     def _pause(self) -> None:
+        self._rest("idle")
         self.worker.row.state = State.PAUSED
         self.worker.wait(1)
         self.worker.row.state = State.IDLE
 
-    def _show_state(self, state: str) -> None:
+    def _rest(self, state: str) -> None:
+        """Make up for what the hooks leave out between the jobs of a backlog."""
+        if self.in_backlog:
+            self.in_backlog = False
+            self.rq_worker.heartbeat()
         if self.rq_worker.get_state() != state:
             self.rq_worker.set_state(state)
 

@@ -15,7 +15,10 @@ WORKER_SEAMS = (
     *("setup_work_horse_signals", "_install_signal_handlers", "_start_scheduler", "kill_horse"),
     *("handle_job_failure", "handle_exception", "handle_payload", "check_for_suspension"),
     *("reorder_queues", "run_maintenance_tasks", "subscribe", "unsubscribe", "register_death"),
+    *("prepare_job_execution", "handle_job_success", "get_heartbeat_ttl"),
 )
+HANDING_OFF = {"spawn", "spawn_n", "submit", "apply_async", "Thread", "Greenlet"}
+OVERLAPS = "hands jobs to threads or greenlets; use rq.Worker or rq.SimpleWorker and a higher count"
 
 
 def unhookable(reason: str) -> ConfigError:
@@ -36,5 +39,9 @@ def require_hookable(worker_class: Any, queue_class: Any) -> None:
     for name in ("lpop", "lmove"):
         if getattr(getattr(queue_class, name, rq.Queue), "__module__", "") != rq.Queue.__module__:
             raise unhookable(f"{queue_class.__name__} has its own {name}, which the pool replaces")
+    # The usual gevent and thread-pool workers. Others give themselves away at their first job.
+    mentions = set(inspect.unwrap(worker_class.execute_job).__code__.co_names)
+    if "perform_job" in mentions and mentions & HANDING_OFF:
+        raise unhookable(f"{worker_class.__name__} {OVERLAPS}")
     if issubclass(worker_class, getattr(rq.worker, "SpawnWorker", ())):
         raise unhookable("a SpawnWorker's jobs run out of the pool's reach; use rq.Worker")

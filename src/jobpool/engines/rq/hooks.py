@@ -7,15 +7,18 @@ import contextlib
 import os
 import random
 import signal
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import redis
 from rq.command import parse_payload
 
 from jobpool.engines.rq.attempt import Attempt
 from jobpool.engines.rq.feed import Dequeued, Feed
+from jobpool.engines.rq.fitness import OVERLAPS, unhookable
 from jobpool.engines.rq.station import AWAY
 from jobpool.pool import hygiene
 from jobpool.pool.log import flush_output
@@ -24,6 +27,9 @@ from jobpool.pool.row import Ending
 from jobpool.pool.scoreboard import NUDGE
 from jobpool.pool.worker.life import enter_job_process, take_signals
 from jobpool.pool.worker.runs import Shutdown
+
+# RQ's cleanup fails a started job whose heartbeat has expired. This lets a pool get there first.
+RESERVED = 7 * 86400
 
 Theirs: Any = object  # the class that comes next, which is known only once the worker is built
 
@@ -48,6 +54,12 @@ def signals_blocked() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def unless_away(method: Callable[..., object], *more: Any, **named: Any) -> None:
+    """For bookkeeping that can miss a turn. In RQ an outage there ends the worker."""
+    with contextlib.suppress(*AWAY):
+        method(*more, **named)
 
 
 class QueueHooks(Theirs):  # type: ignore[misc]
@@ -109,19 +121,32 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
         with self._noting_errors():
             if not feed.claim or feed.claim.job_id != job.id:
                 feed.refuse_stray((job, queue))
-            self._attempt = Attempt(feed.worker, job, queue.name, feed.claim.doom)
-            self._attempt.supervise(partial(super().execute_job, job, queue))
+            self._attempt = attempt = Attempt(feed.worker, job, queue.name, feed.claim.doom)
+            enqueued_at = job.enqueued_at
+            attempt.supervise(partial(super().execute_job, job, queue))
             self._attempt = None
+            # A class may also pass a job over, if it gives it another status or queues it again.
+            untouched = not attempt.begun and job.enqueued_at == enqueued_at
+            if untouched and job.get_status() == "queued" and job.get_position() is None:
+                attempt.record(Ending.INTERRUPTED)
+                raise unhookable(f"execute_job returned before its job ran, as if it {OVERLAPS}")
             feed.done()
 
-    def perform_job(self, *more: Any, **named: Any) -> Any:
+    def perform_job(self, job: Any, *more: Any, **named: Any) -> Any:
+        self._begin(job)
         try:
-            return super().perform_job(*more, **named)
+            return super().perform_job(job, *more, **named)
         except Shutdown:
             return False
         finally:
             if self.is_horse:
                 flush_output()  # RQ ends it with os._exit
+
+    def prepare_job_execution(self, *more: Any, **named: Any) -> None:
+        self._or_give_back(super().prepare_job_execution, *more, **named)
+
+    def handle_job_success(self, *more: Any, **named: Any) -> None:
+        self._or_give_back(super().handle_job_success, *more, **named)
 
     def handle_exception(self, *more: Any, **named: Any) -> Any:
         if self._attempt:
@@ -137,13 +162,13 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
 
     # The work horse.
 
-    def fork_work_horse(self, *more: Any, **named: Any) -> None:
+    def fork_work_horse(self, job: Any, *more: Any, **named: Any) -> None:
+        attempt = self._begin(job)
         hygiene.before_fork()
         flush_output()
         with signals_blocked():  # until the horse has handlers, for TERM may go to every process
-            super().fork_work_horse(*more, **named)
-        if self._attempt:
-            self._attempt.horse = self.horse_pid
+            super().fork_work_horse(job, *more, **named)
+        attempt.horse = self.horse_pid
         worker = self._feed.worker
         worker.show(f"Forked {self.horse_pid} at {int(time.time())}")
         worker.runs.title_was_changed()
@@ -180,31 +205,50 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
             self._feed.worker.row.abort_at = time.monotonic()
             self._nudge()
 
-    # Bookkeeping that can wait out an outage. In RQ it ends the worker, or sleeps through orders.
+    # Bookkeeping. Between the jobs of a backlog, that of an idle worker is left to the feed.
 
-    def heartbeat(self, *more: Any, **named: Any) -> None:
-        with contextlib.suppress(*AWAY):
-            super().heartbeat(*more, **named)
+    def get_heartbeat_ttl(self, *more: Any, **named: Any) -> Any:
+        return super().get_heartbeat_ttl(*more, **named) + RESERVED
 
-    def set_state(self, *more: Any, **named: Any) -> None:
-        with contextlib.suppress(*AWAY):
-            super().set_state(*more, **named)
+    def heartbeat(self, timeout: int | None = None, *more: Any, **named: Any) -> None:
+        if timeout and timeout > RESERVED:
+            timeout -= RESERVED  # which is for the job; a dead worker should leave `rq info`
+        if timeout or self._attempt or not self._feed.in_backlog:
+            unless_away(super().heartbeat, timeout, *more, **named)
+
+    def set_state(self, state: str, *more: Any, **named: Any) -> None:
+        if state != "idle" or not self._feed.in_backlog:
+            unless_away(super().set_state, state, *more, **named)
 
     def set_current_job_working_time(self, *more: Any, **named: Any) -> None:
-        with contextlib.suppress(*AWAY):
-            super().set_current_job_working_time(*more, **named)
+        unless_away(super().set_current_job_working_time, *more, **named)
 
     def maintain_heartbeats(self, *more: Any, **named: Any) -> None:
-        with contextlib.suppress(*AWAY):
-            super().maintain_heartbeats(*more, **named)
+        unless_away(super().maintain_heartbeats, *more, **named)
 
     def run_maintenance_tasks(self) -> None:
-        with contextlib.suppress(*AWAY):
-            super().run_maintenance_tasks()
+        unless_away(super().run_maintenance_tasks)
 
     def register_death(self) -> None:
-        with contextlib.suppress(*AWAY):
-            super().register_death()
+        unless_away(super().register_death)
+
+    def _begin(self, job: Any) -> Attempt:
+        """A job runs only within its `execute_job`, and where signals can reach it."""
+        attempt = self._attempt
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        if not (attempt and attempt.job.id == job.id and in_main_thread):
+            raise unhookable(f"{type(self).__name__} {OVERLAPS}")
+        attempt.begun = True
+        return attempt
+
+    def _or_give_back(self, step: Callable[..., object], *more: Any, **named: Any) -> None:
+        """RQ would record a lost connection as the job's own failure."""
+        try:
+            step(*more, **named)
+        except (redis.ConnectionError, redis.TimeoutError):
+            if self._attempt:
+                self._attempt.give_back()
+            raise
 
     def _nudge(self) -> None:
         os.kill(os.getpid(), NUDGE)

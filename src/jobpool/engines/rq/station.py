@@ -17,6 +17,7 @@ from jobpool.queue.errors import RedisUnavailable, RedisUnusable
 from jobpool.queue.link import LASTING
 
 AWAY = (RedisError, RedisUnavailable)
+RETRY = 0.2
 SCHEDULER_LEASE = 10
 
 
