@@ -17,6 +17,8 @@ P = ParamSpec("P")
 C = TypeVar("C")  # what a direct call returns
 R = TypeVar("R")  # what the job's result is: the same, but for `async def`
 
+SHAPES_KEPT = 100  # `**kwargs` can have any number
+
 
 class Job(Generic[P, C, R]):
     """Still the plain function when called, with the ways to enqueue it as attributes."""
@@ -38,7 +40,7 @@ class Job(Generic[P, C, R]):
         self.is_async = inspect.iscoroutinefunction(function)
         # A decorator may supply arguments, so the signature is not that of the function within.
         self._signature = inspect.signature(function, follow_wrapped=False)
-        self._fitting_lengths: set[int] = set()
+        self._fitting: set[tuple[int | str, ...]] = set()
 
         enqueuer = Enqueuer[P, R](name, queue, keep_result, store, self._check_call)
         self.options = enqueuer.options
@@ -59,13 +61,13 @@ class Job(Generic[P, C, R]):
 
     def _check_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """A call that cannot work fails in the caller, not later in a worker."""
-        if kwargs or len(args) not in self._fitting_lengths:
+        if (shape := (len(args), *kwargs)) not in self._fitting:
             try:
                 self._signature.bind(*args, **kwargs)
             except TypeError as error:
                 raise TypeError(f"{self.name}: {error}") from None
-            if not kwargs:
-                self._fitting_lengths.add(len(args))
+            if len(self._fitting) < SHAPES_KEPT:
+                self._fitting.add(shape)
 
 
 AnyJob = Job[..., Any, Any]

@@ -17,6 +17,7 @@ KEYWORDS = "_kwargs"
 
 _SECONDS = msgspec.Meta(ge=0, le=LONGEST_DURATION)
 _SCALARS = frozenset({str, int, bool, type(None)})
+_SQUARED, _UNMARKED = bytes.maketrans(b"{}", b"[]"), bytes(set(range(256)) - set(b'"[]{}'))
 _encode = msgspec.json.Encoder().encode
 
 
@@ -56,7 +57,8 @@ def write(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], meta: Meta)
         for position, value in enumerate(args, 1):
             check(value, f"argument {position} of {name}")
     for keyword, value in kwargs.items():
-        check(value, f"argument {keyword!r} of {name}")
+        if type(value) not in _SCALARS:
+            check(value, f"argument {keyword!r} of {name}")
     if kwargs or (args and _looks_like_keywords(args[-1])):
         args = [*args, {KEYWORDS: kwargs}]
     return _leave_open(encode({"class": name, "args": args, "jobpool": meta}, name))
@@ -80,7 +82,7 @@ def read(raw: bytes) -> Payload:
     try:
         payload = _decode(raw if raw.isascii() else raw.decode())
         may_be_deep = len(raw) > 2 * MAX_DEPTH and raw.count(b"[") + raw.count(b"{") > MAX_DEPTH
-        if not (may_be_deep and _deeper_than(MAX_DEPTH, _values(raw, payload))):
+        if not (may_be_deep and _too_nested(raw, payload)):
             return payload
     except RecursionError:
         pass
@@ -135,20 +137,22 @@ def _children(item: object, what: str) -> Iterable[object]:
     return item.values()
 
 
-def _values(raw: bytes, payload: Payload) -> list[Any]:
-    """The arguments, and the other fields too: they go into records that dashboards must read."""
+def _too_nested(raw: bytes, payload: Payload) -> bool:
+    """Of the other fields as of the arguments: they go into records that dashboards must read."""
+    if not _deeper_than(MAX_DEPTH, raw):  # then neither is any part of it
+        return False
     args, kwargs = payload.arguments()
-    others = [msgspec.json.decode(text) for name, text in _fields(raw).items() if name != "args"]
-    return [*args, *kwargs.values(), *others]
+    others = [text for name, text in _fields(raw).items() if name != "args"]
+    return _deeper_than(MAX_DEPTH + 1, _encode([*args, *kwargs.values(), *others]))
 
 
-def _deeper_than(limit: int, level: list[Any]) -> bool:
-    for _ in range(limit + 1):
-        nested = [item for item in level if type(item) is list or type(item) is dict]
-        if not nested:
-            return False
-        level = [x for item in nested for x in (item.values() if type(item) is dict else item)]
-    return True
+def _deeper_than(limit: int, json: bytes) -> bool:
+    """Peels off the innermost brackets, which takes a tenth of the time of a walk in Python."""
+    marks = json.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_SQUARED, _UNMARKED)
+    brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])  # those outside strings
+    for _ in range(limit):
+        brackets = brackets.replace(b"[]", b"")
+    return bool(brackets)
 
 
 def _looks_like_keywords(value: object) -> bool:

@@ -46,9 +46,8 @@ def connection_pool(url: str) -> redis.ConnectionPool:
             pool = _sentinel_pool(url)
         else:
             pool = redis.ConnectionPool(**_options(url))
-        pool.connection_class(
-            **pool.connection_kwargs
-        )  # refuses an unknown option, and opens nothing
+        # This refuses an unknown option, and opens nothing.
+        pool.connection_class(**pool.connection_kwargs)
     except (ValueError, TypeError, redis.RedisError) as error:
         raise ConfigError(f"{url} is not a Redis URL that can be used: {error}") from None
     return pool

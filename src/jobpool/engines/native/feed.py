@@ -102,9 +102,8 @@ class Feed:
         if count != len(self._known) or now > self._read_at + GLOB_REREAD:
             known, self._read_at = known_queues(self.link), now
             if known != self._known:
-                usable = (
-                    name for name in known if "\0" not in name
-                )  # it parts a held job's fields
+                # A zero byte parts the fields of a held job.
+                usable = (name for name in known if "\0" not in name)
                 self._known = known
                 self._take_queues(self.worker.queue_list.expand(usable))
         self._expanded_at = now

@@ -64,8 +64,8 @@ class Runs:
         self._row, self._show = row, show
         self._on_alarm = lambda _number, _frame: on_alarm()
         self._running: dict[Run, None] = {}  # oldest first
-        self._shown = ("", "", 0)
-        self._queue_code = 0
+        self._job = self._queue = ""  # as the row has them
+        self._queue_code, self._title_second = queue_code(""), 0
         # Each lookup of an array in a row makes a new object, which is too slow for every job.
         self._endings, self._recent = row.endings, row.recent_waits
         self._run_counts, self._wait_counts = row.run_counts, row.wait_counts
@@ -86,7 +86,7 @@ class Runs:
             row.wait_total += waited
             seen = row.waits_seen
             at = 3 * (seen % RECENT_WAITS)
-            code = self._queue_code if queue == self._shown[1] else queue_code(queue)
+            code = self._queue_code if queue == self._queue else queue_code(queue)
             self._recent[at : at + 3] = code, waited, run.started
             row.waits_seen = seen + 1
         return run
@@ -117,14 +117,12 @@ class Runs:
                 run.interrupter(run.cut_short)
 
     def title_was_changed(self) -> None:
-        self._shown = ("", "", 0)
+        self._title_second = 0
 
     def alarm_in(self, seconds: float) -> None:
         """It repeats, in case it rings before the job can be interrupted. 0 turns it off."""
-        if seconds:
-            signal.signal(
-                signal.SIGALRM, self._on_alarm
-            )  # anew, as an earlier job may have used it
+        if seconds:  # the handler anew, as an earlier job may have used the signal
+            signal.signal(signal.SIGALRM, self._on_alarm)
         signal.setitimer(signal.ITIMER_REAL, seconds, ALARM_REPEAT)
 
     def _set_alarm(self) -> None:
@@ -143,11 +141,13 @@ class Runs:
             row.deadline = oldest.deadline
         else:
             row.deadline = min((run.deadline for run in running if run.deadline), default=0.0)
-        shown = (oldest.name, oldest.queue, int(oldest.started))
-        if shown != self._shown:
-            self._shown, self._queue_code = shown, queue_code(oldest.queue)
+        if oldest.name != self._job or oldest.queue != self._queue:
+            self._job, self._queue, self._title_second = oldest.name, oldest.queue, 0
+            self._queue_code = queue_code(oldest.queue)
             row.set_text("job", oldest.name)
             row.set_text("queue", oldest.queue)
+        if int(oldest.started) != self._title_second:
+            self._title_second = int(oldest.started)
             since = int(time.time() - (time.monotonic() - oldest.started))
             self._show(f"Processing {oldest.queue} since {since} [{oldest.name}]")
         row.state = BUSY
