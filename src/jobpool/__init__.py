@@ -10,18 +10,20 @@ __all__ = [
     "Handle",
     "Interrupt",
     "Job",
+    "JobAborted",
     "JobFailed",
     "JobTimeout",
     "RedisUnavailable",
     "Retry",
     "RunningJob",
+    "Shutdown",
     "Worker",
     "run",
 ]
 
 if TYPE_CHECKING:
     from jobpool.cli.start import run
-    from jobpool.pool.worker.runs import Interrupt, JobTimeout
+    from jobpool.pool.worker.runs import Interrupt, JobAborted, JobTimeout, Shutdown
     from jobpool.pool.worker.worker import Worker
     from jobpool.queue.app import App
     from jobpool.queue.errors import BadPayload, JobFailed, RedisUnavailable, Retry
@@ -31,7 +33,7 @@ else:
     # On first use, so that a web server loads no pool and `jobpool health` no queue.
     _HOMES = {
         "cli.start": ("run",),
-        "pool.worker.runs": ("Interrupt", "JobTimeout"),
+        "pool.worker.runs": ("Interrupt", "JobAborted", "JobTimeout", "Shutdown"),
         "pool.worker.worker": ("Worker",),
         "queue.app": ("App",),
         "queue.errors": ("BadPayload", "JobFailed", "RedisUnavailable", "Retry"),

@@ -97,7 +97,13 @@ class RqApp:
 
     def loose_ends(self):
         """The keys that say that some job is taken or running."""
-        patterns = ("rq:jobpool:*", "rq:wip:*", "rq:execution*", "*:intermediate")
+        patterns = (
+            "rq:jobpool:held",
+            "rq:jobpool:leases",
+            "rq:wip:*",
+            "rq:execution*",
+            "*:intermediate",
+        )
         return [key for pattern in patterns for key in self.site.redis.keys(pattern)]
 
 

@@ -1,5 +1,6 @@
 """The `tasks.py` of an RQ app, which knows nothing of jobpool. Jobs write to a file."""
 
+import contextlib
 import json
 import os
 import signal
@@ -23,8 +24,10 @@ def note(value=None):
     return value
 
 
-def hold(gate, subprocess_too=False):
-    child = subprocess.Popen(["sleep", "600"]).pid if subprocess_too else None
+def hold(gate, subprocess_too=False, apart=False):
+    child = (
+        subprocess.Popen(["sleep", "600"], start_new_session=apart).pid if subprocess_too else None
+    )
     record("start", gate, child=child)
     try:
         while not (SITE / f"gate-{gate}").exists():
@@ -41,6 +44,11 @@ def stubborn(value):
             time.sleep(60)
         except BaseException:
             pass
+
+
+def shrug(value):
+    with contextlib.suppress(BaseException):
+        hold(value)
 
 
 def fail(message):

@@ -102,6 +102,26 @@ def test_usr1_aborts_and_usr2_pauses(rq, site, worker_class):
     assert pool.workers() == workers
 
 
+def test_a_job_that_swallows_its_interruption_is_not_finished(rq, site, worker_class):
+    rq.config(settings="shutdown_timeout: 0.1", rq=f"worker_class: {worker_class}")
+    pool = rq.start()
+    aborted, stopped = rq.enqueue("shrug, 'a'"), rq.enqueue("shrug, 'b'")
+    site.await_event("start", "a")
+    pool.signal(signal.SIGUSR1)
+    assert "JobAborted" in rq.failure(aborted)
+    site.await_event("start", "b")
+    pool.signal(signal.SIGTERM)
+    pool.wait()
+    assert rq.waiting() == [stopped]
+
+
+def test_a_timeout_ends_a_subprocess_in_a_session_of_its_own(rq, site, worker_class):
+    rq.start()
+    job, started = rq.hold("a", "True, True, job_timeout=1")
+    assert "JobTimeoutException" in rq.failure(job)
+    until(lambda: not alive(started["child"]))
+
+
 def test_a_job_that_swallows_its_timeout_is_killed_and_fails(rq, site):
     rq.tasks("from jobpool.pool.housekeeper import enforcement\nenforcement.GRACE = 0.5")
     rq.start()
@@ -221,7 +241,7 @@ def test_a_full_redis_loses_no_job(rq, site):
     rq.await_status(job, "finished")
 
 
-def test_a_horse_has_none_of_the_workers_connections(rq, site):
+def test_a_horse_has_its_own_connections_and_none_of_the_workers(rq, site):
     rq.tasks(f"""
         import socket, jobpool
         app, sockets = jobpool.App(), []
@@ -233,10 +253,12 @@ def test_a_horse_has_none_of_the_workers_connections(rq, site):
         def peek():
             sockets[0].setblocking(False)
             record("read", sockets[0].recv(1).decode())  # a live one would raise
+            sockets[-1].sendall(b"PING\\r\\n")
+            record("read", sockets[-1].recv(5).decode())
     """)
     rq.ask("queue().enqueue('tasks.peek').id")
     rq.run("--burst")
-    assert site.values("read") == [""]
+    assert site.values("read") == ["", "+PONG"]
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ APP = """
 
 def spring(site, trap, config='"high,default": 1'):
     """Returns the pool, the job that sprang the trap, and how many of its batch were to come."""
-    site.config(config)
+    site.config(f"{config}\nsettings: {{recover_after: 1h}}")  # so that no recovery stands in
     site.app(APP)
     push_all(site, [job("tiny", number, trap) for number in range(COUNT)])
     pool = site.start()
@@ -124,6 +124,18 @@ def test_a_free_worker_runs_the_rest_while_the_long_job_goes_on(site):
     site.open("long")
     await_calm(site)
     assert sorted(site.values("tiny")) == list(range(COUNT))
+
+
+def test_batches_that_turn_out_long_together_all_go_back(site):
+    site.config("default: 4\nsettings: {recover_after: 1h}")
+    site.app(APP + "    is_first = lambda: True\n")
+    pool = site.start()
+    os.kill(housekeeper := pool.housekeeper(), signal.SIGSTOP)
+    push_all(site, [job("tiny", number, "long") for number in range(COUNT)])
+    site.await_event("start", "long", count=4)
+    os.kill(housekeeper, signal.SIGCONT)
+    until(lambda: len(held(site)) == 4)
+    assert sorted(site.values("tiny") + waiting_numbers(site)) == list(range(COUNT))
 
 
 def test_a_higher_priority_job_waits_for_one_batch_at_most(site):

@@ -12,7 +12,9 @@ APP = """
     import ctypes, signal, subprocess
 
     def start(name):
-        record("start", name, child=subprocess.Popen(["sleep", "600"]).pid)
+        apart = subprocess.Popen(["sleep", "600"], start_new_session=True)
+        orphan = subprocess.check_output("sleep 600 > /dev/null & echo $!", shell=True)
+        record("start", name, children=[apart.pid, int(orphan)])
 
     @app.job
     def careless(name):
@@ -52,7 +54,7 @@ FORK_OR_NOT = pytest.mark.parametrize("fork_per_job", ["false", "true"])
 
 
 def await_no_children(site):
-    until(lambda: not any(alive(event["child"]) for event in site.events("start")))
+    until(lambda: not any(alive(pid) for e in site.events("start") for pid in e["children"]))
 
 
 @FORK_OR_NOT
@@ -70,6 +72,32 @@ def test_a_timeout_ends_the_job_and_its_subprocesses_and_spares_the_worker(site,
     await_no_children(site)
     site.await_event("patient")  # its own timeout wins
     assert pool.await_workers(2, "Waiting") == workers
+
+
+@pytest.mark.parametrize("hooked", [False, True])
+def test_a_job_that_swallows_its_timeout_and_returns_has_failed(site, hooked):
+    site.config("default: 1\nsettings: {timeout: 0.2s}")
+    site.app(f"""
+        import contextlib
+
+        @app.job
+        def shrug():
+            with contextlib.suppress(BaseException):
+                time.sleep(600)
+
+        def report(job):
+            try:
+                yield
+            except BaseException as error:
+                record("reported", type(error).__name__)
+
+        if {hooked}:
+            app.around_job(report)
+    """)
+    site.start()
+    site.push("shrug")
+    assert [failure["exception"] for failure in await_failures(site)] == ["JobTimeout"]
+    assert site.values("reported") == ["JobTimeout"] * hooked
 
 
 def test_a_job_that_will_not_end_is_killed_and_the_failure_shows_where_it_was(site):
@@ -114,7 +142,7 @@ def test_terms_deadline_puts_jobs_back_at_the_head_with_no_attempt_counted(site)
     for queue, jobs in queues.items():
         site.redis.rpush(f"resque:queue:{queue}", *jobs)
     site.await_event("start", count=3)
-    children = [event["child"] for event in site.events("start")]
+    children = [pid for event in site.events("start") for pid in event["children"]]
     site.hold("gate", queue="finishing")
     pool.signal(signal.SIGTERM)
     site.await_event("cleaned up", count=2)

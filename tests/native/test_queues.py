@@ -51,6 +51,15 @@ def test_globs_are_sorted_skip_exclusions_and_find_new_queues(site):
     assert len(site.waiting("mail_bulk")) == len(site.waiting("other")) == 1
 
 
+def test_a_glob_finds_a_queue_that_a_bare_push_has_made(site):
+    site.config('"mail_*,!mail_bulk": 1')
+    site.start()
+    for queue in ("other", "mail_bulk", "mail_eu"):
+        site.redis.rpush(f"resque:queue:{queue}", job("note", queue))
+    site.await_event("note", "mail_eu")
+    assert site.redis.smembers("resque:queues") == {b"mail_eu"}
+
+
 def test_a_broken_queue_hides_no_other(site):
     site.config('"*": 1')
     site.redis.sadd("resque:queues", "a_string", b"b\xff")

@@ -118,6 +118,32 @@ def test_an_orm_opens_its_own_connection_in_each_worker(site, orm):
     assert site.values("manager") == [1]
 
 
+def test_a_sqlite_connection_that_holds_a_lock_is_refused_to_workers(site):
+    site.app("""
+        import sqlite3
+        names = ("idle", "wal", "writing", ":memory:")
+        databases = {name: sqlite3.connect(name) for name in names}
+        databases["wal"].execute("pragma journal_mode=wal")
+        for database in databases.values():
+            database.row_factory = lambda cursor, row: {"row": row}
+            database.execute("create table t (x)")
+            database.execute("select * from t")
+        for name in ("writing", ":memory:"):
+            databases[name].execute("insert into t values (1)")
+
+        @app.job
+        def read():
+            for name, database in databases.items():
+                try:
+                    database.execute("select * from t")
+                except sqlite3.DatabaseError:
+                    record("refused", name)
+    """)
+    site.push("read")
+    assert "open one in after_fork" in site.run("--burst").stdout
+    assert site.values("refused") == ["wal", "writing"]
+
+
 def test_each_worker_draws_different_numbers(site):
     site.app("""
         import random, numpy

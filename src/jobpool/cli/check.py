@@ -10,7 +10,6 @@ import click
 from jobpool.cli.common import selects_pool
 from jobpool.config import Config
 from jobpool.daemon.options import Selection
-from jobpool.monitor.status import UNLISTED
 from jobpool.pool.processes import printable
 
 
@@ -49,5 +48,4 @@ def _report(config: Config, found: dict[str, Any]) -> Iterator[str]:
         yield f"the app loads, with {len(found['jobs'])} job(s), and every engine reaches its store"
         for queue in found["unserved"]:
             jobs = f"; it is the queue of {', '.join(queue['jobs'])}" if queue["jobs"] else ""
-            why = f"; {UNLISTED}" if queue["unlisted"] else ""
-            yield f"no group serves {queue['name']} ({queue['waiting']:,} waiting){jobs}{why}"
+            yield f"no group serves {queue['name']} ({queue['waiting']:,} waiting){jobs}"

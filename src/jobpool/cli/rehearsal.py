@@ -92,11 +92,9 @@ def _unserved(app: App, application: Application, config: Config) -> list[dict[s
         jobs["native", job.queue].append(job.name)
         queues.setdefault(("native", job.queue), QueueFigures(job.queue, 0))
     groups = {g: {"engine": config.group(g).engine, "max": c.max} for g, c in config.counts.items()}
-    served = served_by(groups, [q.name for q in queues.values() if q.listed])
-    if_listed = served_by(groups, [q.name for q in queues.values()])
+    served = served_by(groups, [queue.name for queue in queues.values()])
     return [
         {"name": queue.name, "engine": key[0], "waiting": queue.waiting, "jobs": jobs[key]}
-        | {"unlisted": bool(if_listed[key])}
         for key, queue in sorted(queues.items())
         if not served[key] and (queue.waiting or jobs[key])
     ]

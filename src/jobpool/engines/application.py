@@ -11,11 +11,12 @@ from jobpool.config import Config, ConfigError, Settings
 from jobpool.config.places import embedded_dir
 from jobpool.engines.custom import CustomEngine
 from jobpool.engines.native.engine import NativeEngine
+from jobpool.pool import hygiene
 from jobpool.pool.engine import Application, Engine
 from jobpool.pool.log import log
 from jobpool.queue.app import App
 
-PACKAGES = {"rq": ("rq", "jobpool[rq]"), "django-rq": ("django_rq", "django-rq")}
+MODULES = {"rq": "rq", "django-rq": "django_rq"}
 
 
 def import_app(config: Config, given: App | None = None) -> App:
@@ -41,6 +42,7 @@ def preload(config: Config, given: App | None = None) -> tuple[App, Application]
         engines = {name: _engine(name, app, config) for name in engines_in_use(config, app)}
         application = Application(engines, app.hooks, app.loader)
         application.run_hooks("before_fork")
+        hygiene.note_sqlite_connections()
         gc.freeze()
     finally:
         gc.enable()
@@ -64,11 +66,10 @@ def _engine(name: str, app: App, config: Config) -> Engine:
             modules = ", ".join(config.settings.app)
             raise ConfigError(f"{modules} registers no job; use @app.job there, or set `app`")
         return NativeEngine(app)
-    if name not in PACKAGES:
+    if name not in MODULES:
         return CustomEngine(name)
-    module, package = PACKAGES[name]
-    if not _exists(module):
-        raise ConfigError(f"engine {name} is not installed; run: pip install '{package}'")
+    if not _exists(MODULES[name]):
+        raise ConfigError(f"engine {name} is not installed; run: pip install {name}")
     from jobpool.engines.rq.engine import RqEngine
 
     return RqEngine(name, config, app.redis)

@@ -61,6 +61,8 @@ class Worker:
         try:
             run.interrupter = interrupt
             yield
+            if interrupt is throw:
+                run.raise_if_swallowed()
             ending = Ending.SUCCEEDED
         except Shutdown:
             ending = Ending.INTERRUPTED

@@ -49,7 +49,7 @@ class Autoscaler:
 
 def _load(busy: int, group: str, figures: Figures, concurrency: int) -> Load:
     backed_up = [queue for queue in figures.queues if queue.waiting]
-    served = set(QueueList.parse(group).expand(q.name for q in backed_up if q.listed))
+    served = set(QueueList.parse(group).expand(queue.name for queue in backed_up))
     queues = [queue for queue in backed_up if queue.name in served]
     waiting = sum(queue.waiting for queue in queues)
     oldest = max((math.inf if q.oldest is None else q.oldest for q in queues), default=0)

@@ -15,7 +15,6 @@ from jobpool.pool.worker.runs import queue_code
 
 Status = dict[str, Any]
 
-UNLISTED = "a glob finds a queue only once its producer has done SADD on the set of queues"
 
 _OF_THE_POOL = ("pid", "appname", "environment", "phase", "paused", "uptime")
 _OF_A_GROUP = ("engine", "min", "max", "wanted", "ready", "scaled", "deaths")
@@ -42,12 +41,12 @@ def status_of(description: Description, board: Scoreboard, meter: memory.Meter) 
 
 
 def served_by(
-    groups: Mapping[str, Mapping[str, Any]], listed: Sequence[str]
+    groups: Mapping[str, Mapping[str, Any]], known: Sequence[str]
 ) -> defaultdict[tuple[str, str], list[str]]:
-    """The groups that may have workers, by engine and queue. Globs find only `listed` ones."""
+    """The groups that may have workers, by engine and queue."""
     served = defaultdict(list)
     for name, group in groups.items():
-        for queue in QueueList.parse(name).expand(listed) if group["max"] else ():
+        for queue in QueueList.parse(name).expand(known) if group["max"] else ():
             served[group["engine"], queue].append(name)
     return served
 
@@ -106,7 +105,7 @@ def _groups(
 def _queues(
     description: Description, queues: Sequence[dict[str, Any]], board: Scoreboard
 ) -> list[dict[str, Any]]:
-    served = served_by(description["groups"], [q["name"] for q in queues if q["listed"]])
+    served = served_by(description["groups"], [queue["name"] for queue in queues])
     recent = waits.recent_waits(board.all_rows(), time.monotonic() - waits.WINDOW)
     return [
         {key: queue[key] for key in ("name", "engine", "waiting", "oldest", "lower_bound")}
@@ -130,13 +129,4 @@ def _notes(description: Description, queues: Sequence[dict[str, Any]]) -> Iterat
         yield f"the config loader fails, so its last counts stand: {redact(health.gist(error))}"
     if unserved := [queue["name"] for queue in queues if queue["waiting"] and not queue["groups"]]:
         more = f" and {len(unserved) - 5} more" if len(unserved) > 5 else ""
-        why = f"; {UNLISTED}" if _would_be_served(description, queues) else ""
-        names = ", ".join(unserved[:5])
-        yield f"jobs wait in {names}{more}, which no group of this pool serves{why}"
-
-
-def _would_be_served(description: Description, queues: Sequence[dict[str, Any]]) -> bool:
-    """Whether a glob matches a queue that it cannot see."""
-    unserved = [(q["engine"], q["name"]) for q in queues if q["waiting"] and not q["groups"]]
-    if_listed = served_by(description["groups"], [name for _, name in unserved])
-    return any(if_listed[key] for key in unserved)
+        yield f"jobs wait in {', '.join(unserved[:5])}{more}, which no group of this pool serves"

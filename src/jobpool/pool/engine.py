@@ -31,7 +31,6 @@ class QueueFigures:
     waiting: int
     oldest: float | None = None  # seconds for which the first job has waited
     lower_bound: bool = False  # it has no timestamp, so `oldest` counts from when it was first seen
-    listed: bool = True  # False if globs cannot find it
     waits: list[float] = field(default_factory=list)  # of jobs with no timestamp: lower bounds
 
 

@@ -40,7 +40,7 @@ class Job(Generic[P, C, R]):
         self.is_async = inspect.iscoroutinefunction(function)
         # A decorator may supply arguments, so the signature is not that of the function within.
         self._signature = inspect.signature(function, follow_wrapped=False)
-        self._fitting: set[tuple[int | str, ...]] = set()
+        self._fitting: set[tuple[object, ...]] = set()
 
         enqueuer = Enqueuer[P, R](name, queue, keep_result, store, self._check_call)
         self.options = enqueuer.options

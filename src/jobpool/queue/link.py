@@ -5,7 +5,7 @@ which is what a queue needs, and takes half the time.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ssl import SSLCertVerificationError
 from typing import Any
 
@@ -39,6 +39,11 @@ class Link:
         self.send(command)
         return self.read()
 
+    def call_each(self, commands: Sequence[Command]) -> list[Any]:
+        if commands:
+            self.send(*commands)
+        return [self.read() for _ in commands]
+
     def run(self, script: Script, *arguments: Argument) -> Any:
         self.send(self.invocation(script, *arguments))
         try:
@@ -47,6 +52,11 @@ class Link:
             return self.call("EVAL", script.source, 0, self.prefix, *arguments)
         except TROUBLE as error:
             raise self._failure(error) from None
+
+    def run_each(self, script: Script, calls: Sequence[Sequence[Argument]]) -> list[Any]:
+        """In two round trips, however many: the first call sees to it that Redis has the script."""
+        first = [self.run(script, *arguments) for arguments in calls[:1]]
+        return first + self.call_each([self.invocation(script, *rest) for rest in calls[1:]])
 
     def invocation(self, script: Script, *arguments: Argument) -> Command:
         return ("EVALSHA", script.sha, 0, self.prefix, *arguments)

@@ -12,9 +12,9 @@ class Script(NamedTuple):
     sha: str
 
 
-def script(*names: str) -> Script:
+def script(*names: str, folder: Path = FOLDER) -> Script:
     """Join files into one script. Redis has no `require`, so shared parts are named first."""
-    source = b"\n".join((FOLDER / f"{name}.lua").read_bytes() for name in ("common", *names))
+    source = b"\n".join((folder / f"{name}.lua").read_bytes() for name in ("common", *names))
     return Script(source, sha1(source, usedforsecurity=False).hexdigest())
 
 

@@ -13,7 +13,12 @@ from jobpool.engines.native.feed import Feed
 from jobpool.pool.log import log
 from jobpool.pool.processes import leave
 from jobpool.pool.row import Ending
-from jobpool.pool.worker.job_process import JobProcessDied, kill_subprocesses, run_forked
+from jobpool.pool.worker.job_process import (
+    JobProcessDied,
+    kill_subprocesses,
+    renew_connections,
+    run_forked,
+)
 from jobpool.pool.worker.runs import JobAborted, Run, Shutdown, throw
 from jobpool.queue import outcome as outcomes
 from jobpool.queue import payload as payloads
@@ -89,6 +94,7 @@ class Attempts:
                     value = None  # if a hook swallows the job's exception
                     with self._connections(run), self.around(task):
                         value = task.job.function(*args, **kwargs)
+                        run.raise_if_swallowed()  # for the hooks to see
                 else:  # the same, without its cost to tiny jobs
                     value = task.job.function(*args, **kwargs)
             finally:
@@ -110,7 +116,7 @@ class Attempts:
     def returned(self, task: Task, run: Run, value: Any) -> Outcome | None:
         if self._is_a_fork:
             leave(0)  # a child that the job forked has fallen through to here
-        if isinstance(run.cut_short, Shutdown):  # swallowed, by a bare `except` or by a hook
+        if run.cut_short:  # swallowed, by a bare `except` or by a hook
             return self.raised(task, run, run.cut_short)
         meta = task.payload.meta
         if type(value) is CoroutineType:
@@ -147,8 +153,7 @@ class Attempts:
     def _in_own_process(self, task: Task, run: Run, call: Call) -> Outcome | None:
         def job() -> Outcome | None:
             self._is_a_fork = False
-            # Again, since the worker's connections are not this process's.
-            self.worker.generation.application.run_hooks("after_fork", self.worker)
+            renew_connections(self.worker)
             outcome = call(task, run)
             if run.cut_short:
                 kill_subprocesses(self.worker, run)

@@ -181,6 +181,5 @@ class Coroutines:
             raise cause.with_traceback(cancelled.__traceback__) from None
         finally:
             run.interrupter = None
-        if run.cut_short:  # it swallowed the cancellation, and its work is no more done for that
-            raise run.cut_short
+        run.raise_if_swallowed()
         return value

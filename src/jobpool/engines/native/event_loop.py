@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 import psutil
 
+from jobpool.pool.processes import descendants, kill_all
+
 T = TypeVar("T")
 
 
@@ -38,9 +40,7 @@ class Offshoots:
         for transport in self._live_subprocesses():
             with contextlib.suppress(psutil.Error):
                 child = psutil.Process(transport.get_pid())
-                for process in (child, *child.children(recursive=True)):
-                    with contextlib.suppress(psutil.Error):
-                        process.kill()
+                kill_all([child, *descendants(child.pid)])
         await asyncio.gather(*map(asyncio.wrap_future, self._calls.copy()), return_exceptions=True)
 
     def _live_subprocesses(self) -> list[asyncio.SubprocessTransport]:

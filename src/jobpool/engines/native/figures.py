@@ -24,6 +24,7 @@ class Surveyor:
         self.store = store
         self._sightings: dict[bytes, Sightings] = {}  # of queues with jobs from other producers
         self._found: set[bytes] = set()
+        self.unlisted: list[bytes] = []  # matched by a glob, but in no set that a worker could read
         self._cursor, self._search_for = b"0", FIRST_SEARCH
         self._page, self._surplus = 0, dict[int, int]()
 
@@ -32,12 +33,16 @@ class Surveyor:
 
     def _survey(self, link: Link, groups: Sequence[str]) -> Figures:
         listed = set(link.call("SMEMBERS", f"{link.prefix}queues"))
-        named = {name.encode() for group in groups for name in QueueList.parse(group).expand(())}
+        queue_lists = [QueueList.parse(group) for group in groups]
+        named = {name.encode() for queue_list in queue_lists for name in queue_list.expand(())}
         names = sorted(listed | named | self._found | self._search(link))
         queues = dict(zip(names, self._measure(link, names), strict=True))
-        for name in queues.keys() - listed:
-            queues[name].listed = False
         self._found = {name for name, queue in queues.items() if queue.waiting}
+        self.unlisted = [
+            name
+            for name in self._found - listed - named
+            if any(queue_list.serves(queues[name].name) for queue_list in queue_lists)
+        ]
         self._sightings = {name: seen for name, seen in self._sightings.items() if name in queues}
         return Figures(
             list(queues.values()),

@@ -55,6 +55,7 @@ class NativeSteward(Steward):
         pause = self._recall_overdue_batches(registered)
         if time.monotonic() >= self._next_beat:
             self._beat(registered)
+            self._list_queues()
         return min(pause, self._next_beat - time.monotonic())
 
     @as_store_trouble
@@ -70,8 +71,8 @@ class NativeSteward(Steward):
         stack = path.read_text(errors="replace") if row.verdict and path.exists() else ""
         forgotten = False
         while not forgotten:  # a standing claim may strike until Redis sees its connection close
-            settled, news = fates.after_death(self._held(name), row, self.app.jobs, stack)
-            forgotten = self._apply(name, "dead", settled)
+            settled, news = fates.after_death(self._held(name)[0], row, self.app.jobs, stack)
+            (forgotten,) = self._apply("dead", {name: settled})
             for line in news:
                 log.warning("%s", line)
 
@@ -97,9 +98,16 @@ class NativeSteward(Steward):
             for name in silent:
                 self._recover(name.decode())
 
+    def _list_queues(self) -> None:
+        """Do for a bare RPUSH what its producer left out, so that globs find its queue."""
+        if unlisted := self._surveyor.unlisted:
+            self.link.send(("SADD", f"{self.store.prefix}queues", *unlisted))
+            self.link.read(refusable=True)  # by a full Redis
+
     def _recover(self, name: str) -> None:
-        claims = self._held(name)
-        if self._apply(name, "silent", fates.after_silence(claims)) and claims:
+        (claims,) = self._held(name)
+        (forgotten,) = self._apply("silent", {name: fates.after_silence(claims)})
+        if forgotten and claims:
             log.warning("took back %d job(s) from %s, which has gone silent", len(claims), name)
 
     def _recall_phantoms(self, held: Iterable[tuple[Row, list[bytes]]], patience: float) -> None:
@@ -137,29 +145,39 @@ class NativeSteward(Steward):
 
     def _recall(self, ends: list[tuple[Row, int]]) -> None:
         """Settle each worker's tickets below an end, but for those that it has under way."""
+        if not ends:
+            return
         for row, end in ends:
             row.memo[RECALLED] = max(row.memo[RECALLED], end)
-        if ends:
-            time.sleep(RECALL_SETTLES)
-        for row, end in ends:
-            # The marks first: a ticket that has left the ledger by now has left Redis before.
-            name, marks = worker_name(row), Ledger(row).marks()
-            settled = [
+        time.sleep(RECALL_SETTLES)
+        # The marks first: a ticket that has left the ledger by now has left Redis before.
+        seen = {worker_name(row): (Ledger(row).marks(), end) for row, end in ends}
+        settled = {
+            name: [
                 fates.of_unstarted_or_done(claim, marks.get(claim.ticket))
-                for claim in self._held(name)
+                for claim in claims
                 if claim.ticket < end and marks.get(claim.ticket) not in UNDER_WAY
             ]
-            self._apply(name, "alive", settled)
-            self._recalled[row.index] = row.token, end
+            for (name, (marks, end)), claims in zip(seen.items(), self._held(*seen), strict=True)
+        }
+        self._apply("alive", settled)
+        self._recalled |= {row.index: (row.token, end) for row, end in ends}
 
-    def _held(self, name: str) -> list[Claim]:
+    def _held(self, *names: str) -> list[list[Claim]]:
+        """Of all in one round trip, for many batches may turn out long at the same moment."""
         self.link.drop_if_stale()
-        flat = self.link.call("HGETALL", f"{self.store.prefix}jobpool:held:{name}")
-        claims = []
-        for ticket, entry in zip(flat[::2], flat[1::2], strict=True):
-            _, queue, raw = entry.split(b"\0", 2)
-            claims.append(Claim(name, int(ticket), queue.decode(), raw))
-        return claims
+        looks = [("HGETALL", f"{self.store.prefix}jobpool:held:{name}") for name in names]
+        return list(map(_claims, names, self.link.call_each(looks)))
 
-    def _apply(self, name: str, why: str, settled: list[Outcome]) -> bool:
-        return bool(self.link.run(scripts.SETTLE, name, why, *outcomes.flatten(settled)))
+    def _apply(self, why: str, settled: dict[str, list[Outcome]]) -> list[bool]:
+        """Returns whether each worker is now forgotten."""
+        calls = [(name, why, *outcomes.flatten(each)) for name, each in settled.items()]
+        return list(map(bool, self.link.run_each(scripts.SETTLE, calls)))
+
+
+def _claims(worker: str, held: list[bytes]) -> list[Claim]:
+    claims = []
+    for ticket, entry in zip(held[::2], held[1::2], strict=True):
+        _, queue, raw = entry.split(b"\0", 2)
+        claims.append(Claim(worker, int(ticket), queue.decode(), raw))
+    return claims

@@ -1,6 +1,7 @@
 """One RQ job under the pool's eye: on the scoreboard, within its time, and open to interruption."""
 
 import math
+import os
 import signal
 import time
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from jobpool.engines.rq.station import AWAY, RETRY
 from jobpool.pool.log import Outage
 from jobpool.pool.processes import kill_group
 from jobpool.pool.row import Ending, Verdict
-from jobpool.pool.worker.job_process import kill_subprocesses
+from jobpool.pool.worker.job_process import kill_subprocesses, renew_connections
 from jobpool.pool.worker.runs import JobAborted, JobTimeout, Shutdown, interrupt_for, throw
 from jobpool.pool.worker.worker import Worker
 
@@ -57,8 +58,8 @@ class Attempt:
         finally:
             del self.job.perform
             ending = Ending(row.memo[ENDING])
-            if ending and row.due_verdict(time.monotonic(), self.run.started, 0):
-                self._end_subprocesses()
+            if self.horse and ending and row.due_verdict(time.monotonic(), self.run.started, 0):
+                kill_group(self.horse)
             self.worker.runs.end(self.run, ending)
 
     def record(self, ending: Ending) -> None:
@@ -87,9 +88,14 @@ class Attempt:
         try:
             run.interrupter = throw
             self.worker.runs.interrupt_due()
+            if os.getpid() != self.worker.pid:
+                renew_connections(self.worker)
             result = perform()
-        except BaseException:
+            run.raise_if_swallowed()
+        except BaseException as error:
             run.interrupter = None
+            if run.cut_short or isinstance(error, JobTimeoutException):
+                kill_subprocesses(self.worker, run)
             self.escape_if_shut_down()
             if run.cut_short:
                 job.retries_left = 0
@@ -132,9 +138,3 @@ class Attempt:
         if name != JobTimeout.__name__:
             self.job.retries_left = 0
         raise DOOMS[name](message)
-
-    def _end_subprocesses(self) -> None:
-        if self.horse:
-            kill_group(self.horse)
-        else:
-            kill_subprocesses(self.worker, self.run)

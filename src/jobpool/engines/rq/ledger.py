@@ -3,14 +3,13 @@
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from hashlib import sha1
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from jobpool.pool.log import log
 from jobpool.pool.row import Row
 from jobpool.queue.link import Argument, Link
-from jobpool.queue.scripts import Script
+from jobpool.queue.scripts import Script, script
 from jobpool.queue.store import LIMITS, WIRE
 
 BRISK = LIMITS | {"retry": WIRE["retry"]}  # for a connection that never waits long
@@ -25,14 +24,10 @@ FATES = {
     b"failed": "has failed",
 }
 
-
-def _script(name: str) -> Script:
-    folder = Path(__file__).with_name("lua")
-    source = (folder / "common.lua").read_bytes() + (folder / f"{name}.lua").read_bytes()
-    return Script(source, sha1(source, usedforsecurity=False).hexdigest())
-
-
-CLAIM, SETTLE, BEAT, SURVEY = map(_script, ("claim", "settle", "beat", "survey"))
+CLAIM, SETTLE, BEAT, SURVEY = (
+    script(name, folder=Path(__file__).with_name("lua"))
+    for name in ("claim", "settle", "beat", "survey")
+)
 
 
 class Suspended(Exception):
@@ -99,10 +94,9 @@ class Ledger:
             job = reply[0].decode(errors="replace")
             log.warning("RQ job %.200r %s; it %s", job, cause, FATES[reply[1]])
 
-    def beat(self, workers: Sequence[str], lease: float) -> tuple[float, list[str]]:
-        """Returns the server's time, and the workers of any pool whose leases have lapsed."""
-        milliseconds, silent = self._run(BEAT, lease, *workers)
-        return milliseconds / 1000, [name.decode() for name in silent]
+    def beat(self, workers: Sequence[str], lease: float) -> list[str]:
+        """Returns the workers of any pool whose leases have lapsed."""
+        return [name.decode() for name in self._run(BEAT, lease, *workers)]
 
     def known_queues(self) -> set[str]:
         self.link.drop_if_stale()

@@ -1,10 +1,8 @@
 """The housekeeper's side of RQ: leases, dead workers' jobs, the scheduler and the figures."""
 
-import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
@@ -21,27 +19,11 @@ from jobpool.pool.worker.runs import interrupt_for
 T = TypeVar("T")
 
 
-@dataclass
-class Hearing:
-    """Since when a server has been heard without a gap, on its own clock."""
-
-    since: float = -math.inf
-    last: float = -math.inf
-
-    def has_lasted(self, now: float, patience: float) -> bool:
-        """After an outage every lease has lapsed, and the living need time to renew theirs."""
-        if not 0 <= now - self.last < patience / 2:
-            self.since = now
-        self.last = now
-        return now - self.since >= patience
-
-
 class RqSteward(Steward):
     def __init__(self, engine: str, recipe: Callable[[GroupSettings], Recipe], desk: Desk) -> None:
         self._engine, self._recipe, self._desk = engine, recipe, desk
         self._mine = threading.local()
         self._homes: dict[str, Ledger] = {}  # by worker; a reload may move its group meanwhile
-        self._hearings: dict[Ledger, Hearing] = {}
         self._next_beat = 0.0
 
     def tend(self, rows: Sequence[Row]) -> float:
@@ -101,10 +83,8 @@ class RqSteward(Steward):
         )
 
     def _beat(self, living: dict[Ledger, list[str]], patience: float, ledger: Ledger) -> None:
-        now, silent = ledger.beat(living[ledger], patience)
-        if self._hearings.setdefault(ledger, Hearing()).has_lasted(now, patience):
-            for name in silent:
-                ledger.settle(name, "silent", "went silent with its host")
+        for name in ledger.beat(living[ledger], patience):
+            ledger.settle(name, "silent", "went silent with its host")
 
     def _groups(self) -> list[str]:
         return self._desk.groups_of(self._engine)

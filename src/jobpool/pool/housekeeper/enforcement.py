@@ -8,7 +8,7 @@ import time
 import psutil
 
 from jobpool.pool.log import log
-from jobpool.pool.processes import kill_group, members
+from jobpool.pool.processes import descendants, kill_all, kill_group, members
 from jobpool.pool.row import Row, State, Verdict
 from jobpool.pool.scoreboard import JOB, LIFE, Scoreboard
 
@@ -39,7 +39,9 @@ def _kill(board: Scoreboard, row: Row, verdict: Verdict, started: float) -> None
         "killing worker %d of %s %s: still there %g s after its %s",
         *(row.pid, row.text("group"), doing, GRACE, verdict.name.lower()),
     )
+    subprocesses = descendants(pid) if (pid := board.holder(row, LIFE)) else []  # while it has them
     board.signal(row, signal.SIGKILL, LIFE)
+    kill_all(subprocesses)
 
 
 def clear_remains(board: Scoreboard, row: Row) -> bool:

@@ -11,7 +11,7 @@ from typing import TypeVar
 import psutil
 
 from jobpool.pool import hygiene
-from jobpool.pool.processes import fork, members
+from jobpool.pool.processes import descendants, fork, members
 from jobpool.pool.row import describe_exit
 from jobpool.pool.worker.life import enter_job_process, take_signals
 from jobpool.pool.worker.runs import Run
@@ -59,6 +59,11 @@ def run_forked(worker: Worker, run: Run, job: Callable[[], T]) -> T:
         raise JobProcessDied(describe_exit(status)) from None
 
 
+def renew_connections(worker: Worker) -> None:
+    """In a job's own process, where what the hooks opened in the worker looks closed."""
+    worker.generation.application.run_hooks("after_fork", worker)
+
+
 def _collect(reader: int, pid: int) -> tuple[bytes, int]:
     """The job's own forks may keep the pipe open, so the child's exit ends the reading too."""
     poller, chunks, ended, status = select.poll(), [], 0, 0
@@ -80,10 +85,11 @@ def _collect(reader: int, pid: int) -> tuple[bytes, int]:
 
 def kill_subprocesses(worker: Worker, run: Run) -> None:
     """End what an interrupted job started. Older helpers, such as a process pool, stay."""
-    if worker.row.leads_group:
-        since = psutil.Process(worker.pid).create_time() + run.started - worker.row.born
-        for process in members(worker.pid):
-            with contextlib.suppress(psutil.Error):
-                ours = process.pid in (worker.pid, os.getpid())
-                if not ours and process.create_time() >= since - CLOCK_TICK:
-                    process.kill()
+    since = psutil.Process(worker.pid).create_time() + run.started - worker.row.born
+    # One may have left the process group, and another have lost its parent.
+    in_group = members(worker.pid) if worker.row.leads_group else ()
+    for process in {*descendants(worker.pid), *in_group}:
+        with contextlib.suppress(psutil.Error):
+            ours = process.pid in (worker.pid, os.getpid())
+            if not ours and process.create_time() >= since - CLOCK_TICK:
+                process.kill()

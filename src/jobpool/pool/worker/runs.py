@@ -58,6 +58,11 @@ class Run:
         self.interrupter: Callable[[Interrupt], None] | None = None
         self.cut_short: Interrupt | None = None
 
+    def raise_if_swallowed(self) -> None:
+        """A job that has caught its interruption and returned is no more done for that."""
+        if self.cut_short:
+            raise self.cut_short
+
 
 class Runs:
     def __init__(self, row: Row, show: Callable[[str], None], on_alarm: Callable[[], None]) -> None:
