@@ -114,8 +114,8 @@ def redis_on_its_own_core() -> Iterator[None]:
         os.sched_setaffinity(0, cores)
 
 
-def idle_cpu(seconds: float = 2) -> float:
-    """Percent of a core that the pool and Redis use together."""
+def idle_cpu(seconds: float = 10) -> float:
+    """Percent of a core for the pool and Redis, over a period of jobpool's slowest timer."""
     time.sleep(0.5)
     pids = [_redis_pid(), *(process.pid for process in descendants())]
     before = sum(map(cpu_seconds, pids))

@@ -40,6 +40,9 @@ class Results(Struct):
     rows: list[Row] = []
     failures: list[str] = []
 
+    def leads(self, peer: str, labels: list[str]) -> bool:
+        return any(row.best_peer() == peer for row in self.rows if row.label in labels)
+
     def add(self, subject: str, label: str, unit: str, value: float | None) -> None:
         row = next((row for row in self.rows if row.label == label), None)
         if row is None:

@@ -29,22 +29,25 @@ def run(suite: str, plan: dict[str, list[str]], rounds: int) -> Results:
     """`plan` has the subjects of each measure."""
     subjects = list(dict.fromkeys(name for names in plan.values() for name in names))
     command = shlex.join(["python", "-m", "bench", *sys.argv[1:]])
-    finished: set[tuple[str, str]] = set()
+    slow: dict[tuple[str, str], list[str]] = {}  # or failed; with the labels of their rows
     with private_redis() as url:
         results = Results(suite, command, machine(), versions(url, subjects), rounds, subjects)
         for turn in range(rounds):
             for measure, names in plan.items():
+                patience = SUITES[suite].measures[measure].patience
                 # Each round starts elsewhere, so that nobody always runs after the same one.
                 for name in names[turn % len(names) :] + names[: turn % len(names)]:
-                    if (measure, name) not in finished:
+                    if (measure, name) not in slow or results.leads(name, slow[measure, name]):
                         print(f"{turn + 1}/{rounds} {measure} {name}: ", end="", flush=True)
-                        if not attempt(results, url, measure, name):
-                            finished.add((measure, name))
+                        labels, seconds = attempt(results, url, measure, name)
+                        is_peer = name in CONTENDERS and name != OURS
+                        if not labels or (is_peer and seconds > patience):
+                            slow[measure, name] = labels
     return results
 
 
-def attempt(results: Results, url: str, measure: str, subject: str) -> bool:
-    """Run a trial and record it. Returns whether to run it again in the next round."""
+def attempt(results: Results, url: str, measure: str, subject: str) -> tuple[list[str], float]:
+    """Run a trial and record it. Returns the labels of its rows, and the seconds that it took."""
     redis.Redis.from_url(url).flushall()
     with tempfile.TemporaryDirectory(prefix="bench-") as directory:
         output = Path(directory, "output.log")
@@ -63,13 +66,12 @@ def attempt(results: Results, url: str, measure: str, subject: str) -> bool:
         if status:
             print("failed", output.read_text(errors="replace")[-3000:], sep="\n")
             results.failures.append(f"{measure} {subject}")
-            return False
+            return [], seconds
         figures = json.loads(Path(directory, "figures.json").read_text())
     for label, unit, value in figures:
         results.add(subject, label, unit, value)
     print(*(f"{number(value)} ({unit})," for _, unit, value in figures), f"in {seconds:.1f} s")
-    is_peer = subject in CONTENDERS and subject != OURS
-    return not is_peer or seconds <= SUITES[results.suite].measures[measure].patience
+    return [label for label, _, _ in figures], seconds
 
 
 def environment(directory: str, url: str, subject: str) -> dict[str, str]:

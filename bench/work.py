@@ -13,7 +13,7 @@ from bench.ledger import GATE, attempts, completions, ended, pid, started
 REDIS_URL = os.environ["BENCH_REDIS"]
 
 
-def noop(number: int, payload: str = "") -> None:
+def noop(number: int, payload: object = None) -> None:
     started[number] = monotonic()
     completions[number] += 1
 

@@ -15,7 +15,7 @@ Figures = dict[tuple[str, str], float | None]
 
 class Measure(NamedTuple):
     subjects: Sequence[str]
-    patience: float = 12  # a peer whose trial takes more seconds than this runs it only once
+    patience: float = 12  # seconds; a slower trial is not repeated, unless of the best peer
 
 
 class Suite(NamedTuple):
@@ -27,8 +27,9 @@ class Suite(NamedTuple):
 QUEUES = [name for name in CONTENDERS if name != LIMIT]
 PRELOADING = [name for name, entry in CONTENDERS.items() if entry.preloads]
 FEATURES = [
-    *("jobs_1ms", "jobs_50ms", "payloads", "network", "queues", "workers", "retries", "delays"),
-    *("unique", "results", "coroutines", "fork_per_job", "rq", "status", "commands", "imports"),
+    *("jobs_1ms", "jobs_50ms", "long_in_batch", "payloads", "records", "network", "queues"),
+    *("workers", "retries", "delays", "unique", "results", "coroutines", "fork_per_job", "rq"),
+    *("status", "commands", "imports"),
 ]
 
 SUITES = {
@@ -41,9 +42,9 @@ SUITES = {
             "pickup32": Measure([*QUEUES, LIMIT]),
             "enqueue": Measure(QUEUES),
             "heavy": Measure([*QUEUES, LIMIT]),
-            "frozen": Measure(PRELOADING, patience=3),
+            "frozen": Measure(PRELOADING),
             "recovery": Measure(QUEUES, patience=7),
-            "idle": Measure(QUEUES, patience=5),
+            "idle": Measure(QUEUES),
         },
     ),
     "wide": Suite(

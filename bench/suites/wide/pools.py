@@ -6,6 +6,7 @@ import sys
 from statistics import mean, median
 from urllib.parse import urlsplit
 
+import msgspec
 import redis
 
 import jobpool
@@ -54,12 +55,42 @@ def jobs_50ms(size: str) -> Figures:
     return _naps(*sized(size, 10, "50 ms jobs, {} workers"), seconds=0.05)
 
 
+def long_in_batch(size: str) -> Figures:
+    """One-second jobs lie among no-ops, so that half the workers meet one within a batch."""
+    longs, label = sized(size, 1, "{} long jobs among no-ops")
+    pool, naps = Pool(Jobpool(), 2 * longs), []
+    for count in (20_000, *[1000] * (longs - 1)):
+        pool.contender.send_bulk("noop", load.rows(ledger.issue(count)))
+        pool.contender.send("nap", load.rows(long := ledger.issue(1), 1))
+        naps += long
+    pool.contender.send_bulk("noop", load.rows(ledger.issue(1000)))
+    with pool:
+        pool.release()
+        load.finish(range(naps[0], ledger.issued()))
+    waits = [ledger.started[number + 1] - ledger.started[number] for number in naps]
+    return {(f"{label}: longest wait of the next in its batch", "ms"): max(waits) * 1000}
+
+
 def payloads(size: str) -> Figures:
     kilobytes, label = sized(size, 10, "{} kB payloads")
-    payload = random.randbytes(kilobytes * 500).hex()
+    return _carry(random.randbytes(kilobytes * 500).hex(), label)
+
+
+def records(size: str) -> Figures:
+    kilobytes, label = sized(size, 10, "{} kB of nested records")
+    record = {
+        "id": 12345,
+        "tags": ["new", "paid"],
+        "price": 9.5,
+        "to": {"city": "Oslo", "zip": "0150"},
+    }
+    return _carry([record] * (kilobytes * 1000 // len(msgspec.json.encode(record))), label)
+
+
+def _carry(payload: object, label: str) -> Figures:
     pool = Pool(Jobpool(), 2)
-    backlog = ledger.issue(3000)
-    enqueue = load.each_rate(backlog, lambda number: jobs["noop"].enqueue(number, payload))
+    backlog = ledger.issue(2000)
+    enqueue = load.each_rate(backlog, lambda number: jobs["noop"].enqueue(number, payload=payload))
     with pool:
         run = load.drain(pool, backlog)
     return {(f"{label}: enqueue", "jobs/s"): enqueue, (f"{label}: run", "jobs/s"): run}
@@ -79,10 +110,12 @@ def network(size: str) -> Figures:
     pool = Pool(far, 2)
     backlog = ledger.issue(100_000)
     noop = jobpool.App(redis=far.redis_url).job()(work.noop)
+    single = load.each_rate(ledger.issue(50), noop.enqueue)
     enqueue = len(backlog) / load.timed(lambda: noop.enqueue_many(load.rows(backlog)))
     with pool:
         return {
             (f"{label}: a bare round trip", "ms"): ping,
+            (f"{label}: single enqueue", "jobs/s"): single,
             (f"{label}: bulk enqueue", "jobs/s"): enqueue,
             (f"{label}: no-ops, 2 workers", "jobs/s"): load.drain(pool, backlog),
         }
