@@ -115,7 +115,7 @@ def redis_on_its_own_core() -> Iterator[None]:
 
 
 def idle_cpu(seconds: float = 10) -> float:
-    """Percent of a core for the pool and Redis, over a period of jobpool's slowest timer."""
+    """Percent of a core that the pool and Redis use together."""
     time.sleep(0.5)
     pids = [_redis_pid(), *(process.pid for process in descendants())]
     before = sum(map(cpu_seconds, pids))

@@ -27,7 +27,7 @@ from jobpool.queue.app import App
 from jobpool.queue.errors import RedisUnavailable
 from jobpool.queue.outcome import Claim, Outcome
 
-BATCH_TICK, OVERDUE_BATCH, BATCH_VIGIL = 0.01, 0.015, 1.0
+BATCH_TICK, OVERDUE_BATCH, BATCH_VIGIL = 0.005, 0.01, 1.0
 RECALL_SETTLES = 0.002  # far longer than a write takes to reach another core
 
 
@@ -81,7 +81,7 @@ class NativeSteward(Steward):
         patience = round(recover_after * 1e6)
         self.link.drop_if_stale()
         now, heard, held, silent = self.link.run(scripts.BEAT, patience, *map(worker_name, rows))
-        self._next_beat = time.monotonic() + min(1.0, recover_after / 5)
+        self._next_beat = time.monotonic() + min(2.0, recover_after / 5)
         if not self._warned:
             for warning in self.store.check(self.link):
                 log.warning("%s", warning)

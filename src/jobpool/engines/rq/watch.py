@@ -23,7 +23,7 @@ class Watch:
 
     def wait(self, queue_keys: Sequence[str], longest: float) -> None:
         """One worker of a group watches, and the rest queue behind it, or a job would wake all."""
-        if not self._worker.await_lock(WATCH):
+        if not self._worker.await_lock(WATCH, LOOK):  # RQ's worker must beat for itself
             return
         try:
             self._keep_only(queue_keys[:MOST_WATCHED])

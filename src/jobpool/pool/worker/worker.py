@@ -19,8 +19,6 @@ from jobpool.pool.worker.slots import DOOR, Slots
 
 T = TypeVar("T")
 
-LONGEST_BLOCK = 10.0
-
 
 class Dismissed(BaseException):
     """The worker was told to leave before it had begun."""
@@ -141,13 +139,13 @@ class Worker:
                 readable.append(descriptor)
         return readable
 
-    def await_lock(self, byte: int) -> bool:
-        """Queue for one of the group's locks. An order, or ten seconds, ends the wait early."""
+    def await_lock(self, byte: int, longest: float = 60) -> bool:
+        """Queue for one of the group's locks. An order ends the wait early."""
         locks = self.slots.locks
         if locks.take(byte):
             return True
         self._show_waiting()
-        self.runs.alarm_in(LONGEST_BLOCK)
+        self.runs.alarm_in(longest)
         try:
             self._blocked = True
             taken = not self.stopping and locks.take(byte, wait=True)
