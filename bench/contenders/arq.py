@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from bench.pool import Pool
 
 server = RedisSettings.from_dsn(work.REDIS_URL)
+server.conn_timeout = 30  # 32 workers that start on one core can miss the default second
 settings = {
     "functions": [func(as_coroutine(job, skip=1), name=name) for name, job in work.JOBS.items()],
     "redis_settings": server,
