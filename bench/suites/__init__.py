@@ -34,7 +34,7 @@ FEATURES = [
 
 SUITES = {
     "peers": Suite(
-        "jobpool beside the other job queues (the default; about 10 minutes)",
+        "jobpool beside the other job queues (the default; about 15 minutes)",
         rounds=3,
         measures={
             "throughput": Measure(QUEUES),
@@ -48,12 +48,12 @@ SUITES = {
         },
     ),
     "wide": Suite(
-        "each feature of jobpool, small and ten times as large (about 3 minutes)",
+        "each feature of jobpool, small and ten times as large (about 4 minutes)",
         rounds=2,
         measures=dict.fromkeys(FEATURES, Measure(["small", "large"])),
     ),
     "deploy": Suite(
-        "a loaded jobpool through each kind of deploy (about 3 minutes)",
+        "a loaded jobpool through each kind of deploy (about 2 minutes)",
         rounds=3,
         measures=dict.fromkeys(
             ["half_load", "overload", "memory"], Measure(["HUP", "hot-swap", "swap"])
