@@ -261,6 +261,19 @@ def test_a_horse_has_its_own_connections_and_none_of_the_workers(rq, site):
     assert site.values("read") == ["", "+PONG"]
 
 
+def test_a_hook_cannot_take_term_from_a_horse(rq, site):
+    rq.tasks("""
+        import jobpool
+        app = jobpool.App()
+        app.after_fork(lambda worker: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    """)
+    rq.start()
+    job, started = rq.hold("a")
+    os.kill(started["pid"], signal.SIGTERM)
+    site.open("a")
+    rq.await_status(job, "finished")
+
+
 @pytest.mark.parametrize(
     "deploys", [4, pytest.param(200, marks=[pytest.mark.full, pytest.mark.timeout(1800)])]
 )

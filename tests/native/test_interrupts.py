@@ -125,6 +125,24 @@ def test_a_job_that_will_not_end_is_killed_and_the_failure_shows_where_it_was(si
     pool.await_workers(5, "Waiting")
 
 
+def test_a_kill_spares_what_an_earlier_job_has_detached(site):
+    site.config("default: 1\nsettings: {timeout: 1s}")
+    site.app(f"""{APP}
+    from jobpool.pool.housekeeper import enforcement
+    enforcement.GRACE = 0.5
+
+    @app.job(timeout=0)
+    def detach():
+        record("detached", subprocess.Popen(["sleep", "600"], start_new_session=True).pid)
+        time.sleep(0.1)  # start times are known only to a hundredth of a second
+    """)
+    site.start()
+    site.push("detach"), site.push("stubborn", "a")
+    await_failures(site)
+    await_no_children(site)
+    assert alive(site.values("detached")[0])
+
+
 def test_terms_deadline_puts_jobs_back_at_the_head_with_no_attempt_counted(site):
     site.config("""
         soft: 1

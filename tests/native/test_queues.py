@@ -60,6 +60,13 @@ def test_a_glob_finds_a_queue_that_a_bare_push_has_made(site):
     assert site.redis.smembers("resque:queues") == {b"mail_eu"}
 
 
+def test_a_burst_finds_such_a_queue_too(site):
+    site.config('"mail_*": 1')
+    site.redis.rpush("resque:queue:mail_eu", job("note", 1))
+    site.run("--burst")
+    assert site.values("note") == [1]
+
+
 def test_a_broken_queue_hides_no_other(site):
     site.config('"*": 1')
     site.redis.sadd("resque:queues", "a_string", b"b\xff")

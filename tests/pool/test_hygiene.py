@@ -80,7 +80,10 @@ def test_a_tls_connection_stays_the_managers_even_in_a_logging_handler(site, new
 # A temporary table belongs to one connection, so it shows whether a worker got the manager's.
 SQLALCHEMY = """
     import sqlalchemy
-    engine = sqlalchemy.create_engine(f"sqlite:///{SITE}/db.sqlite")
+    engine = sqlalchemy.create_engine(f"sqlite:///{SITE}/db.sqlite", pool_pre_ping=True)
+    with engine.connect() as first:
+        first.exec_driver_sql("pragma journal_mode=wal")
+        first.exec_driver_sql("create table t (x)")
 
     def query(sql):
         with engine.begin() as connection:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from jobpool.cli.common import selects_pool
+from jobpool.cli.common import json_option, selects_pool
 from jobpool.config import Config
 from jobpool.daemon.options import Selection
 from jobpool.pool.processes import printable
@@ -15,7 +15,7 @@ from jobpool.pool.processes import printable
 
 @click.command()
 @selects_pool
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @click.option("--load", is_flag=True, help="Also import the app, reach Redis and look at queues.")
 def check(selection: Selection, as_json: bool, load: bool) -> None:
     """Validate the config, and print what would run.

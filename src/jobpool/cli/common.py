@@ -16,20 +16,21 @@ from jobpool.pool.run_dir import RunDir
 
 Command = Callable[..., None]
 
-_FILE = click.Path(dir_okay=False, readable=False)
+FILE = click.Path(dir_okay=False, readable=False)
 _FOLDER = click.Path(file_okay=False, readable=False)
 SELECTION_OPTIONS = (
-    click.option("-c", "--config", type=_FILE, help="The config file.  [default: pool.yml]"),
+    click.option("-c", "--config", type=FILE, help="The config file.  [default: pool.yml]"),
     click.option("-E", "--environment", metavar="NAME", help="The section of the file to use."),
     click.option(
         "-a", "--appname", metavar="NAME", help="The pool's name.  [default: the folder's]"
     ),
-    click.option("-p", "--pidfile", type=_FILE, help="The file with the manager's process id."),
-    click.option("-l", "--lock", type=_FILE, help="A file locked (shared) while the pool lives."),
+    click.option("-p", "--pidfile", type=FILE, help="The file with the manager's process id."),
+    click.option("-l", "--lock", type=FILE, help="A file locked (shared) while the pool lives."),
     click.option("--app", metavar="MODULE[:NAME]", help="What to import.  [default: jobs]"),
     click.option("--redis", metavar="URL", help="A Redis URL, or `embedded` for a private server."),
     click.option("--run-dir", type=_FOLDER, help="The pool's private folder."),
 )
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def selection_options(command: Command) -> Command:

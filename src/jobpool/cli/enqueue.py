@@ -1,6 +1,5 @@
 """`jobpool enqueue`."""
 
-import difflib
 import json
 from dataclasses import replace
 from datetime import datetime
@@ -11,6 +10,7 @@ import click
 from jobpool.cli.common import selects_pool
 from jobpool.cli.target import Target
 from jobpool.config import redact, values
+from jobpool.config.errors import closest
 from jobpool.daemon.options import Selection
 from jobpool.pool.control import Refused
 from jobpool.pool.processes import printable
@@ -96,7 +96,7 @@ def _find(target: Target, name: str, queue: str | None) -> Enqueuer[..., Any]:
         return replace(job, **pools_jobs[name])
     if (known := [*app.jobs, *pools_jobs]) and not queue:
         alike = [each for each in known if each.endswith(f".{name}")]
-        alike += difflib.get_close_matches(name, known, 1)
-        guess = f"; did you mean {alike[0]}?" if alike else "."
+        meant = alike[0] if alike else closest(name, known, 0.6)
+        guess = f"; did you mean {meant}?" if meant else "."
         raise ValueError(f"no job is named {name}{guess} For another app's job, give --queue")
     return job

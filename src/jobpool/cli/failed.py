@@ -9,10 +9,11 @@ from typing import Any
 
 import click
 
-from jobpool.cli.common import Command, selects_pool
+from jobpool.cli.common import Command, json_option, selects_pool
 from jobpool.cli.target import Target
 from jobpool.config import redact
 from jobpool.daemon.options import Selection
+from jobpool.monitor.columns import aligned
 from jobpool.pool.control import Refused
 from jobpool.pool.processes import printable
 from jobpool.queue.enqueuer import checked_queue
@@ -27,7 +28,6 @@ LEFT_BECAUSE = {
 }
 
 ids_argument = click.argument("ids", nargs=-1, metavar="[ID]...")
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @dataclass(frozen=True)
@@ -92,13 +92,8 @@ def list_(choice: Choice, limit: int, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps({"total": total, "failures": rows}))
         return
-    columns = ("id", "failed_at", "queue", "job")
-    table = [[printable(row[name][:60]) for name in columns] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row, cells in zip(rows, table, strict=True):
-        retried = "(retried) " if row["retried_at"] else ""
-        error = printable(f"{retried}{row['exception']}: {row['error']}"[:ERROR_WIDTH])
-        click.echo("  ".join([*map(str.ljust, cells, widths), error]))
+    for line in aligned([_cells(row) for row in rows]):
+        click.echo(line)
     click.echo(f"{len(rows):,} of {_jobs(total)}" if total else "no failed jobs")
 
 
@@ -160,6 +155,13 @@ def clear(choice: Choice, yes: bool) -> None:
         where = f"{redact(store.url)} ({store.namespace})"
         click.confirm(f"Delete {_jobs(len(records))} from {where}?", abort=True)
     click.echo(f"cleared {_jobs(choice.failures.clear(records))}")
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    retried = "(retried) " if row["retried_at"] else ""
+    error = f"{retried}{row['exception']}: {row['error']}"[:ERROR_WIDTH]
+    cells = [row[name][:60] for name in ("id", "failed_at", "queue", "job")]
+    return [printable(cell) for cell in (*cells, error)]
 
 
 def _summary(record: FailureRecord) -> dict[str, str]:

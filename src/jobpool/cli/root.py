@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import click
 
 from jobpool import __version__
-from jobpool.cli.common import selection_options
+from jobpool.cli.common import FILE, selection_options
 from jobpool.config import ConfigError, redact
 from jobpool.config.errors import closest, quoted
 from jobpool.daemon.options import Selection
@@ -76,9 +76,6 @@ class Root(click.Group):
         end_manager(status)
 
 
-_LOG = click.Path(dir_okay=False, readable=False)
-
-
 @click.group(
     cls=Root,
     invoke_without_command=True,
@@ -87,8 +84,8 @@ _LOG = click.Path(dir_okay=False, readable=False)
 )
 @selection_options
 @click.option("-d", "--daemon", is_flag=True, help="Detach; return once the pool is ready.")
-@click.option("-o", "--stdout", type=_LOG, help="Append the log and standard output here.")
-@click.option("-e", "--stderr", type=_LOG, help="Append standard error here.")
+@click.option("-o", "--stdout", type=FILE, help="Append the log and standard output here.")
+@click.option("-e", "--stderr", type=FILE, help="Append standard error here.")
 @click.option("--nosync", is_flag=True, help="Do not flush jobs' output at each line.")
 @click.option("--no-pidfile", is_flag=True, help="Write no pidfile, even as a daemon.")
 @click.option("-k", "--kill-others", is_flag=True, help="Once ready, replace the running pool.")

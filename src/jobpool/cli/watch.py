@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from jobpool.cli.common import selects_pool
+from jobpool.cli.common import json_option, selects_pool
 from jobpool.daemon.options import Selection
 from jobpool.daemon.registry import NOT_RUNNING, find_pool, manager_of
 from jobpool.monitor.description import Description, describe
@@ -24,7 +24,7 @@ _MANAGERS_FRAMES = re.compile(r'  File ".*/jobpool/pool/worker/life.py", .* in l
 
 @click.command()
 @selects_pool
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def status(selection: Selection, as_json: bool) -> None:
     """Show the groups, workers and queues, and what is wrong.
 

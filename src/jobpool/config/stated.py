@@ -36,8 +36,6 @@ def from_outside(flags: Mapping[str, str | None]) -> dict[str, Stated]:
         if text := os.environ.get(variable):
             stated[name] = Stated(variable, text)
     for name, text in flags.items():
-        if name not in SETTINGS:
-            raise ConfigError(_unknown(name, SETTINGS))
         if text is not None:
             stated[name] = Stated("--" + name.replace("_", "-"), text)
     return stated

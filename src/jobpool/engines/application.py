@@ -11,7 +11,7 @@ from jobpool.config import Config, ConfigError, Settings
 from jobpool.config.places import embedded_dir
 from jobpool.engines.custom import CustomEngine
 from jobpool.engines.native.engine import NativeEngine
-from jobpool.pool import hygiene
+from jobpool.pool import sqlite
 from jobpool.pool.engine import Application, Engine
 from jobpool.pool.log import log
 from jobpool.queue.app import App
@@ -42,7 +42,7 @@ def preload(config: Config, given: App | None = None) -> tuple[App, Application]
         engines = {name: _engine(name, app, config) for name in engines_in_use(config, app)}
         application = Application(engines, app.hooks, app.loader)
         application.run_hooks("before_fork")
-        hygiene.note_sqlite_connections()
+        sqlite.note_connections()
         gc.freeze()
     finally:
         gc.enable()

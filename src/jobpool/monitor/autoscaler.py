@@ -48,9 +48,8 @@ class Autoscaler:
 
 
 def _load(busy: int, group: str, figures: Figures, concurrency: int) -> Load:
-    backed_up = [queue for queue in figures.queues if queue.waiting]
-    served = set(QueueList.parse(group).expand(queue.name for queue in backed_up))
-    queues = [queue for queue in backed_up if queue.name in served]
+    serves = QueueList.parse(group).serves
+    queues = [queue for queue in figures.queues if queue.waiting and serves(queue.name)]
     waiting = sum(queue.waiting for queue in queues)
     oldest = max((math.inf if q.oldest is None else q.oldest for q in queues), default=0)
     return Load(busy, math.ceil(waiting / concurrency), oldest)

@@ -3,15 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from rich.cells import cell_len
-
 from jobpool.config import Count
+from jobpool.monitor.columns import aligned
 from jobpool.monitor.status import Status
 from jobpool.monitor.waits import PERCENTILES
 from jobpool.pool.processes import printable
 
 NONE = "-"
-WIDEST_PADDING = 48  # one long name must not push all other rows off the screen
 
 
 class Table(NamedTuple):
@@ -137,10 +135,4 @@ def _table(columns: Sequence[str], rows: Sequence[Sequence[str | int]]) -> Table
 
 def _aligned(table: Table) -> Iterator[str]:
     rows = [[column.lstrip(">") for column in table.columns], *table.rows]
-    widths = [min(max(map(cell_len, cells)), WIDEST_PADDING) for cells in zip(*rows, strict=True)]
-    for row in rows:
-        padded = []
-        for column, width, cell in zip(table.columns, widths, row, strict=True):
-            padding = " " * (width - cell_len(cell))
-            padded.append(padding + cell if column.startswith(">") else cell + padding)
-        yield "  ".join(padded).rstrip()
+    return aligned(rows, {n for n, column in enumerate(table.columns) if column.startswith(">")})

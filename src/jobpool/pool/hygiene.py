@@ -2,31 +2,14 @@
 
 import contextlib
 import encodings.idna  # noqa: F401  (or each fork would load its own copy, to look up a host)
-import gc
 import os
 import socket
 import stat
 import sys
-from typing import Any, NoReturn
+from typing import Any
 
-from jobpool.pool.log import handlers, log
-
-_locking_databases: list[Any] = []
-
-
-def note_sqlite_connections() -> None:
-    """Call it before `gc.freeze`, which hides them.
-
-    A fork believes that it has the file locks of such a connection, and has none. One that holds
-    no lock between statements is as good as the fork's own.
-    """
-    if sqlite3 := sys.modules.get("sqlite3"):
-        for found in gc.get_referrers(sqlite3.Connection, *sqlite3.Connection.__subclasses__()):
-            with contextlib.suppress(sqlite3.Error):
-                if issubclass(type(found), sqlite3.Connection):
-                    [(journal,)] = sqlite3.Cursor(found).execute("pragma journal_mode")
-                    if journal == "wal" or (found.in_transaction and journal != "memory"):
-                        _locking_databases.append(found)
+from jobpool.pool import sqlite
+from jobpool.pool.log import handlers
 
 
 def before_fork() -> None:
@@ -41,9 +24,7 @@ def before_fork() -> None:
 
 def after_fork() -> None:
     _sever_sockets()
-    for database in _locking_databases:
-        with contextlib.suppress(sys.modules["sqlite3"].Error):  # it has been closed since
-            database.set_authorizer(_refuse_statement)  # even to close it could harm the file
+    sqlite.refuse_inherited()
     if "sqlalchemy.pool" in sys.modules:
         _disown_sqlalchemy_connections()
     if random := sys.modules.get("numpy.random"):
@@ -78,11 +59,6 @@ def _is_connected_stream(descriptor: int) -> bool:
             return copy.type == socket.SOCK_STREAM
     except OSError:
         return False
-
-
-def _refuse_statement(*_: object) -> NoReturn:
-    log.error("a sqlite3 connection from the import is the manager's; open one in after_fork")
-    raise PermissionError  # which sqlite3 turns into "not authorized"
 
 
 def _logging_descriptors() -> set[int]:

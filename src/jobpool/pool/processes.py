@@ -1,15 +1,13 @@
-"""Forking, naming and ending the pool's processes."""
+"""Forking, naming and leaving the pool's processes."""
 
 import atexit
-import contextlib
 import os
 import signal
 import traceback
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NoReturn, Protocol, TypeVar
 
-import psutil
 from setproctitle import setproctitle
 
 from jobpool.pool.log import flush_output
@@ -119,31 +117,3 @@ def printable(text: str) -> str:
 
 def set_title(role: str, appname: str, doing: str = "") -> None:
     setproctitle(printable(f"{role}[{appname}]: {doing}" if doing else f"{role}[{appname}]"))
-
-
-def kill_group(group: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, signal.SIGKILL)
-
-
-def kill_all(processes: Iterable[psutil.Process]) -> None:
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            process.kill()
-
-
-def descendants(pid: int) -> list[psutil.Process]:
-    try:
-        return psutil.Process(pid).children(recursive=True)
-    except psutil.Error:
-        return []
-
-
-def members(group: int) -> Iterable[psutil.Process]:
-    """The living processes of a process group."""
-    for pid in psutil.pids():
-        with contextlib.suppress(OSError, psutil.Error):
-            if os.getpgid(pid) == group:
-                process = psutil.Process(pid)
-                if process.status() != psutil.STATUS_ZOMBIE:
-                    yield process

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import psutil
 
-from jobpool.pool.processes import descendants, kill_all
+from jobpool.pool.subprocesses import kill_all
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ class Offshoots:
         for transport in self._live_subprocesses():
             with contextlib.suppress(psutil.Error):
                 child = psutil.Process(transport.get_pid())
-                kill_all([child, *descendants(child.pid)])
+                kill_all([child, *child.children(recursive=True)])
         await asyncio.gather(*map(asyncio.wrap_future, self._calls.copy()), return_exceptions=True)
 
     def _live_subprocesses(self) -> list[asyncio.SubprocessTransport]:

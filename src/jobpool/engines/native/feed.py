@@ -1,9 +1,11 @@
 """A worker's dealings with Redis: reporting the jobs it is through with, and claiming more."""
 
+import math
 import time
 from typing import Any
 
 from jobpool.engines.native.ledger import DONE, WAITING, OwnLedger, worker_name
+from jobpool.engines.native.search import Search, enlist
 from jobpool.pool.log import Outage
 from jobpool.pool.worker.worker import Dismissed, Worker
 from jobpool.queue import outcome as outcomes
@@ -35,6 +37,10 @@ class Feed:
     def register(self) -> None:
         self.store.check(self.link)
         self._step(0)
+        queue_list = self.worker.queue_list
+        if self.worker.burst and queue_list.has_globs:  # it may end before the housekeeper looks
+            found = Search().go_on(self.link, math.inf)
+            enlist(self.link, [q for q in found if queue_list.serves(q.decode(errors="replace"))])
 
     def note(self, claim: Claim, outcome: Outcome | None) -> bool:
         """Keep an outcome for the next step; None is a success with nothing to store.

@@ -1,11 +1,10 @@
 """The native queues' lengths and ages, for status, metrics and autoscaling."""
 
 import math
-import re
-import time
 from collections.abc import Iterator, Sequence
 
 from jobpool.config import QueueList
+from jobpool.engines.native.search import Search
 from jobpool.engines.native.sightings import Sightings
 from jobpool.pool.engine import Figures, QueueFigures
 from jobpool.queue.link import Link
@@ -25,7 +24,7 @@ class Surveyor:
         self._sightings: dict[bytes, Sightings] = {}  # of queues with jobs from other producers
         self._found: set[bytes] = set()
         self.unlisted: list[bytes] = []  # matched by a glob, but in no set that a worker could read
-        self._cursor, self._search_for = b"0", FIRST_SEARCH
+        self._search, self._search_for = Search(), FIRST_SEARCH
         self._page, self._surplus = 0, dict[int, int]()
 
     def figures(self, groups: Sequence[str]) -> Figures:
@@ -35,7 +34,8 @@ class Surveyor:
         listed = set(link.call("SMEMBERS", f"{link.prefix}queues"))
         queue_lists = [QueueList.parse(group) for group in groups]
         named = {name.encode() for queue_list in queue_lists for name in queue_list.expand(())}
-        names = sorted(listed | named | self._found | self._search(link))
+        sighted, self._search_for = self._search.go_on(link, self._search_for), 0
+        names = sorted(listed | named | self._found | sighted)
         queues = dict(zip(names, self._measure(link, names), strict=True))
         self._found = {name for name, queue in queues.items() if queue.waiting}
         self.unlisted = [
@@ -59,20 +59,6 @@ class Surveyor:
         self._surplus = {page: count for page, count in counted.items() if page < pages}
         self._page = self._page + 1 if self._page + 1 < pages else 0
         return int(ours + seconds + sum(self._surplus.values()))
-
-    def _search(self, link: Link) -> set[bytes]:
-        """For queues that a bare RPUSH has made, which no set lists."""
-        start = f"{link.prefix}queue:".encode()
-        pattern, found = re.sub(rb"[][*?\\]", rb"\\\g<0>", start) + b"*", set[bytes]()
-        deadline, self._search_for = time.monotonic() + self._search_for, 0
-        while True:
-            link.send(("SCAN", self._cursor, "MATCH", pattern, "COUNT", 500))
-            if isinstance(reply := link.read(refusable=True), Exception):
-                return found  # an ACL may withhold SCAN
-            self._cursor, keys = reply
-            found.update(key.removeprefix(start) for key in keys)
-            if self._cursor == b"0" or time.monotonic() > deadline:
-                return found
 
     def _measure(self, link: Link, names: Sequence[bytes]) -> Iterator[QueueFigures]:
         for at in range(0, len(names), QUEUES_A_CALL):

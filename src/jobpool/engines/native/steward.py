@@ -15,6 +15,7 @@ from jobpool.engines.native.ledger import (
     Ledger,
     worker_name,
 )
+from jobpool.engines.native.search import enlist
 from jobpool.engines.native.trouble import as_store_trouble
 from jobpool.engines.native.upkeep import Upkeep
 from jobpool.pool.engine import Chore, Figures, Steward
@@ -55,7 +56,7 @@ class NativeSteward(Steward):
         pause = self._recall_overdue_batches(registered)
         if time.monotonic() >= self._next_beat:
             self._beat(registered)
-            self._list_queues()
+            enlist(self.link, self._surveyor.unlisted)
         return min(pause, self._next_beat - time.monotonic())
 
     @as_store_trouble
@@ -97,12 +98,6 @@ class NativeSteward(Steward):
         if now - self._steady_since >= patience:
             for name in silent:
                 self._recover(name.decode())
-
-    def _list_queues(self) -> None:
-        """Do for a bare RPUSH what its producer left out, so that globs find its queue."""
-        if unlisted := self._surveyor.unlisted:
-            self.link.send(("SADD", f"{self.store.prefix}queues", *unlisted))
-            self.link.read(refusable=True)  # by a full Redis
 
     def _recover(self, name: str) -> None:
         (claims,) = self._held(name)

@@ -14,8 +14,8 @@ from rq.timeouts import JobTimeoutException
 from jobpool.engines.rq.ledger import ENDING, age
 from jobpool.engines.rq.station import AWAY, RETRY
 from jobpool.pool.log import Outage
-from jobpool.pool.processes import kill_group
 from jobpool.pool.row import Ending, Verdict
+from jobpool.pool.subprocesses import kill_group
 from jobpool.pool.worker.job_process import kill_subprocesses, renew_connections
 from jobpool.pool.worker.runs import JobAborted, JobTimeout, Shutdown, interrupt_for, throw
 from jobpool.pool.worker.worker import Worker
@@ -80,8 +80,6 @@ class Attempt:
         """Around the job's function, in whichever process runs it."""
         job, run, row = self.job, self.run, self.worker.row
         self._show_name()
-        if self._doom:
-            self._fail_as_doomed()
         # RQ raises the timeout. The deadline is for the housekeeper, should that not end the job.
         timeout = job.timeout or Queue.DEFAULT_TIMEOUT
         row.deadline = time.monotonic() + timeout if timeout > 0 else 0
@@ -90,6 +88,8 @@ class Attempt:
             self.worker.runs.interrupt_due()
             if os.getpid() != self.worker.pid:
                 renew_connections(self.worker)
+            if self._doom:
+                self._fail_as_doomed()
             result = perform()
             run.raise_if_swallowed()
         except BaseException as error:

@@ -169,9 +169,7 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
         with signals_blocked():  # until the horse has handlers, for TERM may go to every process
             super().fork_work_horse(job, *more, **named)
         attempt.horse = self.horse_pid
-        worker = self._feed.worker
-        worker.show(f"Forked {self.horse_pid} at {int(time.time())}")
-        worker.runs.title_was_changed()
+        self._feed.worker.runs.forked(self.horse_pid)
 
     def main_work_horse(self, *more: Any, **named: Any) -> None:
         enter_job_process(self._feed.worker)

@@ -8,9 +8,9 @@ import time
 import psutil
 
 from jobpool.pool.log import log
-from jobpool.pool.processes import descendants, kill_all, kill_group, members
 from jobpool.pool.row import Row, State, Verdict
 from jobpool.pool.scoreboard import JOB, LIFE, Scoreboard
+from jobpool.pool.subprocesses import kill_all, kill_group, members, of_job
 
 GRACE = 5.0
 
@@ -39,7 +39,8 @@ def _kill(board: Scoreboard, row: Row, verdict: Verdict, started: float) -> None
         "killing worker %d of %s %s: still there %g s after its %s",
         *(row.pid, row.text("group"), doing, GRACE, verdict.name.lower()),
     )
-    subprocesses = descendants(pid) if (pid := board.holder(row, LIFE)) else []  # while it has them
+    # While it is still their parent. The lock vouches for its id.
+    subprocesses = of_job(row, started) if row.running and board.holder(row, LIFE) else []
     board.signal(row, signal.SIGKILL, LIFE)
     kill_all(subprocesses)
 

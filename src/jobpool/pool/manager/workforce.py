@@ -10,9 +10,10 @@ from jobpool.config import Config, QueueList
 from jobpool.pool import hygiene
 from jobpool.pool.generation import Generation
 from jobpool.pool.log import log
-from jobpool.pool.processes import fork, kill_group
+from jobpool.pool.processes import fork
 from jobpool.pool.row import Row
 from jobpool.pool.scoreboard import PARENT
+from jobpool.pool.subprocesses import kill_group
 from jobpool.pool.worker.life import live
 
 

@@ -8,18 +8,14 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-import psutil
-
-from jobpool.pool import hygiene
-from jobpool.pool.processes import descendants, fork, members
+from jobpool.pool import hygiene, subprocesses
+from jobpool.pool.processes import fork
 from jobpool.pool.row import describe_exit
 from jobpool.pool.worker.life import enter_job_process, take_signals
 from jobpool.pool.worker.runs import Run
 from jobpool.pool.worker.worker import Worker
 
 T = TypeVar("T")
-
-CLOCK_TICK = 0.02  # the kernel's grain for a process's start time, with room to spare
 
 
 class JobProcessDied(Exception):
@@ -49,8 +45,7 @@ def run_forked(worker: Worker, run: Run, job: Callable[[], T]) -> T:
     finally:
         os.close(writer)
     run.interrupter = lambda _: None  # the child sees to that
-    worker.show(f"Forked {pid} at {int(time.time())}")
-    worker.runs.title_was_changed()
+    worker.runs.forked(pid)
     answer, status = _collect(reader, pid)
     try:
         return pickle.loads(answer)  # type: ignore[no-any-return]
@@ -62,6 +57,7 @@ def run_forked(worker: Worker, run: Run, job: Callable[[], T]) -> T:
 def renew_connections(worker: Worker) -> None:
     """In a job's own process, where what the hooks opened in the worker looks closed."""
     worker.generation.application.run_hooks("after_fork", worker)
+    take_signals(worker)  # again, whatever the hooks have done to them
 
 
 def _collect(reader: int, pid: int) -> tuple[bytes, int]:
@@ -84,12 +80,5 @@ def _collect(reader: int, pid: int) -> tuple[bytes, int]:
 
 
 def kill_subprocesses(worker: Worker, run: Run) -> None:
-    """End what an interrupted job started. Older helpers, such as a process pool, stay."""
-    since = psutil.Process(worker.pid).create_time() + run.started - worker.row.born
-    # One may have left the process group, and another have lost its parent.
-    in_group = members(worker.pid) if worker.row.leads_group else ()
-    for process in {*descendants(worker.pid), *in_group}:
-        with contextlib.suppress(psutil.Error):
-            ours = process.pid in (worker.pid, os.getpid())
-            if not ours and process.create_time() >= since - CLOCK_TICK:
-                process.kill()
+    """End what an interrupted job started."""
+    subprocesses.kill_all(subprocesses.of_job(worker.row, run.started))

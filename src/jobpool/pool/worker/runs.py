@@ -69,8 +69,8 @@ class Runs:
         self._row, self._show = row, show
         self._on_alarm = lambda _number, _frame: on_alarm()
         self._running: dict[Run, None] = {}  # oldest first
-        self._job = self._queue = ""  # as the row has them
-        self._queue_code, self._title_second = queue_code(""), 0
+        self._job: str | None = None  # as the row has it, if that is known
+        self._queue, self._queue_code, self._title_second = "", queue_code(""), 0
         # Each lookup of an array in a row makes a new object, which is too slow for every job.
         self._endings, self._recent = row.endings, row.recent_waits
         self._run_counts, self._wait_counts = row.run_counts, row.wait_counts
@@ -120,6 +120,11 @@ class Runs:
                 if run.deadline:
                     self._set_alarm()
                 run.interrupter(run.cut_short)
+
+    def forked(self, pid: int) -> None:
+        """The job has a process of its own, which may rename it."""
+        self._show(f"Forked {pid} at {int(time.time())}")
+        self._job = None
 
     def title_was_changed(self) -> None:
         self._title_second = 0

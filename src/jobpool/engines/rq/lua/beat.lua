@@ -3,10 +3,12 @@
 -- Returns the workers whose leases have lapsed.
 local lease, steady = tonumber(ARGV[2]), prefix .. 'jobpool:steady'
 
--- Since when pools have beaten without a gap. It expires in an outage, and in an old snapshot.
-local since = math.min(tonumber(redis.call('GET', steady)) or now, now)
+-- Since when pools have beaten without a gap: an outage, a jump of the clock, an old snapshot.
+local since, last = unpack(redis.call('HMGET', steady, 'since', 'last'))
+local gap = now - (last or 0)
+if gap < 0 or gap >= lease / 2 then since = now end
 redis.call('DEL', steady) -- a full Redis refuses a script whose first write may add memory
-redis.call('SET', steady, since, 'PX', math.ceil(lease * 500))
+redis.call('HSET', steady, 'since', since, 'last', now)
 
 for index = 3, #ARGV do redis.call('ZADD', leases, 'XX', now + lease, ARGV[index]) end
 
