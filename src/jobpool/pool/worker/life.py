@@ -61,7 +61,7 @@ def take_signals(worker: Worker) -> None:
             if row.reopen_logs:
                 row.reopen_logs = False
                 reopen()
-        board.signal(row, NUDGE, JOB)
+        pass_on(NUDGE)
         worker.heed()
 
     def stop(within: float | None) -> None:
@@ -75,7 +75,11 @@ def take_signals(worker: Worker) -> None:
 
     def reopen() -> None:
         reopen_logs()
-        board.signal(row, signal.SIGHUP, JOB)
+        pass_on(signal.SIGHUP)
+
+    def pass_on(number: int) -> None:
+        with contextlib.suppress(OSError):  # a job has closed the descriptors, and must not see it
+            board.signal(row, number, JOB)
 
     allowance = worker.generation.behaviour.term_allowance(row.shutdown_timeout)
     handle_signals(
