@@ -74,6 +74,7 @@ def test_the_control_socket_is_private_and_no_client_stalls_the_manager(site):
     run_dir = RunDir(site.path / "run")
     pool = site.start("--run-dir", run_dir.path, umask=0)
     assert stat.S_IMODE(run_dir.control.parent.stat().st_mode) == 0o700
+    until(run_dir.control.exists)
 
     with contextlib.ExitStack() as clients:
         for request in (b"", b'{"command":', b"nonsense\n", b'{"command": "describe"}\n'):

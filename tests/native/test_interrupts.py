@@ -43,6 +43,7 @@ APP = """
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGALRM, signal.SIGURG})
         ctypes.PyDLL(None).system(b"sleep 600")
 
+    os.register_at_fork(before=lambda: time.sleep(0.05))  # as on a busy host
     app.job(name="jobs.retried", retries=3)(lambda name: careless(name))
 
     @app.job(timeout=600)

@@ -17,7 +17,10 @@ def program():
 
 
 def free_port():
+    """Left in TIME_WAIT, so that the kernel gives it to no other test while its server is down."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
+        with socket.create_connection(probe.getsockname()):
+            probe.accept()[0].close()
         return probe.getsockname()[1]
 
 

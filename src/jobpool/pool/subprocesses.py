@@ -3,6 +3,8 @@
 import contextlib
 import os
 import signal
+import sys
+import time
 from collections.abc import Iterable
 
 import psutil
@@ -14,17 +16,24 @@ CLOCK_TICK = 0.02  # the kernel's grain for a process's start time, with room to
 
 def of_job(row: Row, started: float) -> list[psutil.Process]:
     """Of a living worker's job. Older helpers, such as a process pool, are not among them."""
-    found = []
+    found, since = [], _as_creation_time(started) - CLOCK_TICK
     with contextlib.suppress(psutil.Error):
-        worker = psutil.Process(row.pid)
-        since = worker.create_time() + started - row.born - CLOCK_TICK
         # One may have left the process group, and another have lost its parent.
         in_group = members(row.pid) if row.leads_group else ()
-        for process in {*worker.children(recursive=True), *in_group}:
+        for process in {*psutil.Process(row.pid).children(recursive=True), *in_group}:
             with contextlib.suppress(psutil.Error):
                 if process.pid not in (row.pid, os.getpid()) and process.create_time() >= since:
                     found.append(process)
     return found
+
+
+def _as_creation_time(moment: float) -> float:
+    """On Linux, psutil counts from a boot time that is rounded to the second."""
+    if sys.platform == "linux":
+        now = psutil.boot_time() + time.clock_gettime(time.CLOCK_BOOTTIME)
+    else:
+        now = time.time()
+    return now - (time.monotonic() - moment)
 
 
 def members(group: int) -> Iterable[psutil.Process]:

@@ -129,7 +129,8 @@ class Manager:
             self.stop()
             return True
         self.phase, self.current, self.has_served = Phase.RUNNING, True, True
-        self.set_paused(self.demand.paused)  # first, or a paused pool's new workers would take jobs
+        if bequest:  # before the start, or a paused pool's new workers would take jobs
+            self.set_paused(self.demand.paused)
         self.roster.start()
         self._publish()
         self.host.announce(self)
