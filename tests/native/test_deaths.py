@@ -141,7 +141,7 @@ def test_another_pool_takes_back_the_jobs_of_a_dead_host(site, new_site):
     assert dead not in worker_ids(site)
     assert not [key for key in site.redis.scan_iter() if dead.encode() in key]
     assert not site.redis.hexists("resque:workers:heartbeat", dead)
-    assert "gone silent" in other.log()
+    other.await_log("gone silent")
 
 
 def test_an_orphan_that_still_works_keeps_its_job_across_a_restart(site):
