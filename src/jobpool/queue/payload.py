@@ -147,7 +147,7 @@ def _too_nested(raw: bytes, payload: Payload) -> bool:
 
 
 def _deeper_than(limit: int, json: bytes) -> bool:
-    """Peels off the innermost brackets, which takes a tenth of the time of a walk in Python."""
+    """Peels off the innermost brackets, which is quicker than a walk in Python."""
     marks = json.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_SQUARED, _UNMARKED)
     brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])  # those outside strings
     for _ in range(limit):

@@ -13,12 +13,8 @@ from jobpool.engines.native.feed import Feed
 from jobpool.pool.log import log
 from jobpool.pool.processes import leave
 from jobpool.pool.row import Ending
-from jobpool.pool.worker.job_process import (
-    JobProcessDied,
-    kill_subprocesses,
-    renew_connections,
-    run_forked,
-)
+from jobpool.pool.worker.job_process import JobProcessDied, kill_subprocesses, run_forked
+from jobpool.pool.worker.life import run_fork_hooks
 from jobpool.pool.worker.runs import JobAborted, Run, Shutdown, throw
 from jobpool.queue import outcome as outcomes
 from jobpool.queue import payload as payloads
@@ -153,7 +149,7 @@ class Attempts:
     def _in_own_process(self, task: Task, run: Run, call: Call) -> Outcome | None:
         def job() -> Outcome | None:
             self._is_a_fork = False
-            renew_connections(self.worker)
+            run_fork_hooks(self.worker)
             outcome = call(task, run)
             if run.cut_short:
                 kill_subprocesses(self.worker, run)

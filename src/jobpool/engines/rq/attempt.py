@@ -16,7 +16,8 @@ from jobpool.engines.rq.station import AWAY, RETRY
 from jobpool.pool.log import Outage
 from jobpool.pool.row import Ending, Verdict
 from jobpool.pool.subprocesses import kill_group
-from jobpool.pool.worker.job_process import kill_subprocesses, renew_connections
+from jobpool.pool.worker.job_process import kill_subprocesses
+from jobpool.pool.worker.life import run_fork_hooks
 from jobpool.pool.worker.runs import JobAborted, JobTimeout, Shutdown, interrupt_for, throw
 from jobpool.pool.worker.worker import Worker
 
@@ -87,7 +88,7 @@ class Attempt:
             run.interrupter = throw
             self.worker.runs.interrupt_due()
             if os.getpid() != self.worker.pid:
-                renew_connections(self.worker)
+                run_fork_hooks(self.worker)
             if self._doom:
                 self._fail_as_doomed()
             result = perform()

@@ -54,12 +54,6 @@ def run_forked(worker: Worker, run: Run, job: Callable[[], T]) -> T:
         raise JobProcessDied(describe_exit(status)) from None
 
 
-def renew_connections(worker: Worker) -> None:
-    """In a job's own process, where what the hooks opened in the worker looks closed."""
-    worker.generation.application.run_hooks("after_fork", worker)
-    take_signals(worker)  # again, whatever the hooks have done to them
-
-
 def _collect(reader: int, pid: int) -> tuple[bytes, int]:
     """The job's own forks may keep the pipe open, so the child's exit ends the reading too."""
     poller, chunks, ended, status = select.poll(), [], 0, 0

@@ -35,8 +35,7 @@ def live(generation: Generation, row: Row, token: bytes, config: Config) -> None
     try:
         hygiene.after_fork()
         os.nice(settings.nice)
-        generation.application.run_hooks("after_fork", worker)
-        take_signals(worker)  # again, whatever the hooks have done to them
+        run_fork_hooks(worker)
         signal.raise_signal(NUDGE)  # for one that came before there was a handler
         generation.application.engines[settings.engine].work(worker)
     except (Dismissed, Shutdown):
@@ -93,6 +92,12 @@ def take_signals(worker: Worker) -> None:
             signal.SIGHUP: reopen,
         }
     )
+
+
+def run_fork_hooks(worker: Worker) -> None:
+    """Also in a job's own process, where what the hooks opened in the worker looks closed."""
+    worker.generation.application.run_hooks("after_fork", worker)
+    take_signals(worker)  # again, whatever the hooks have done to them
 
 
 def enter_job_process(worker: Worker) -> None:
