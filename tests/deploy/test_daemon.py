@@ -273,6 +273,6 @@ def test_run_can_start_a_daemon_that_a_swap_starts_again(site, swap):
 
 def test_a_daemon_starts_with_its_standard_streams_closed(site):
     site.run("-c", '"$0" --daemon <&- >&- 2>&-', JOBPOOL, program="sh")
-    site.await_log("is ready")
+    assert "is ready" in site.log()
     site.push("note")
     site.await_event("note")

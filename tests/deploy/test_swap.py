@@ -256,7 +256,7 @@ def test_a_swap_that_waits_behind_a_hot_swap_leaves_that_pool_alone(site):
     site.await_log("starting a successor")
     site.open("import")
     assert (swapping.wait(), first.wait()) == (1, 0)
-    site.await_log("has taken over meanwhile")
+    assert "has taken over meanwhile" in site.log()
     site.push("note", "after")
     assert site.await_event("note", "after")["pid"] in hot.workers()
 
@@ -277,7 +277,7 @@ def test_a_stop_during_a_swap_stops_both(site, deploy):
     site.await_event("importing")
     site.run("stop")
     assert swapping.wait() == 1
-    site.await_log("stopped before it was ready")
+    assert "stopped before it was ready" in site.log()
     until(lambda: not site.processes())
     assert not site.pidfile.exists()
 

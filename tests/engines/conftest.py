@@ -97,14 +97,9 @@ class RqApp:
 
     def loose_ends(self):
         """The keys that say that some job is taken or running."""
-        patterns = (
-            "rq:jobpool:held",
-            "rq:jobpool:leases",
-            "rq:wip:*",
-            "rq:execution*",
-            "*:intermediate",
-        )
-        return [key for pattern in patterns for key in self.site.redis.keys(pattern)]
+        patterns = ("rq:jobpool:*", "rq:wip:*", "rq:execution*", "*:intermediate")
+        keys = [key for pattern in patterns for key in self.site.redis.keys(pattern)]
+        return [key for key in keys if key != b"rq:jobpool:steady"]  # which names no job
 
 
 @pytest.fixture(params=["current", *(pytest.param(v, marks=pytest.mark.full) for v in PINNED)])

@@ -107,7 +107,7 @@ def test_signal_29_logs_the_status_and_hands_it_to_hooks(site, status):
     given = site.await_event("info")["value"]
     assert given.keys() == printed.keys()
     assert [(w["pid"], w["job"]) for w in given["workers"]] == [(worker, "jobs.hold")]
-    site.await_log("jobs.hold (default)")
+    assert "jobs.hold (default)" in site.log()
 
 
 def test_stacks_reach_a_job_that_is_stuck_in_c_code(site):

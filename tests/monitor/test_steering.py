@@ -55,7 +55,7 @@ def test_a_range_grows_with_a_backlog_and_shrinks_around_a_running_job(site):
     site.open("a")
     pool.await_workers(0)
     assert sorted(site.values("start")) == sorted(site.values("end")) == list("abcd")
-    site.await_log("scaling default from 1 to 0: workers are idle")
+    assert "scaling default from 1 to 0: workers are idle" in site.log()
 
 
 def test_an_engine_that_shows_no_queues_grows_while_all_its_workers_are_busy(site):

@@ -146,4 +146,4 @@ def test_a_loader_that_hangs_with_the_gil_stalls_nothing_and_is_started_again(si
     site.await_event("start", "job", count=2)
     holds_for(0.2, lambda: len(pool.workers()) == 1)
     pool.await_workers(2)
-    site.await_log("no answer")
+    assert "no answer" in site.log()

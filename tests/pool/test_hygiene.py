@@ -164,7 +164,7 @@ def test_threads_from_the_import_are_named_and_do_not_hold_up_the_exit(site):
         threading.Thread(target=time.sleep, args=[3600], name="metrics-pusher").start()
     """)
     pool = site.start()
-    site.await_log("metrics-pusher")
+    assert "metrics-pusher" in site.log()
     pool.signal(signal.SIGQUIT)
     assert pool.wait() == 0
 

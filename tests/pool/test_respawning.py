@@ -27,7 +27,7 @@ def test_workers_that_die_at_boot_back_off_while_other_groups_work(site):
     assert site.values("note") == ["default"]
     gaps = [b["at"] - a["at"] for a, b in pairwise(site.events("boot"))]
     assert all(gap >= least for gap, least in zip(gaps, (0, 0.1, 0.2, 0.4), strict=False))
-    site.await_log("RuntimeError: no warehouse")
+    assert "RuntimeError: no warehouse" in site.log()
 
     site.open("warehouse")
     site.await_event("note", "reports")
@@ -38,7 +38,7 @@ def test_a_foreground_pool_with_no_working_group_keeps_trying(site):
     pool = site.spawn("--pidfile", site.pidfile)
     site.await_event("boot", count=4)
     assert site.pid() is None
-    site.await_log("exited with status 3")
+    assert "exited with status 3" in site.log()
     site.open("db")
     until(lambda: site.pid() == pool.pid)
 
@@ -69,7 +69,7 @@ def test_a_worker_that_hangs_before_it_is_ready_is_replaced(site):
     site.push("note")
     assert site.await_event("note")["pid"] != hung
     assert not alive(hung)
-    site.await_log("boot_timeout")
+    assert "boot_timeout" in site.log()
 
 
 def test_a_failed_fork_is_logged_and_tried_again(site):
