@@ -7,6 +7,9 @@ import threading
 import hiredis
 import pytest
 
+from jobpool.queue.compat import check_server
+from jobpool.queue.errors import RedisUnusable
+from jobpool.queue.store import Store
 from servers.trials import refusal
 from support import Pool, free_port, until
 
@@ -81,3 +84,27 @@ def test_that_wait_ends_with_boot_timeout(new_server, new_site):
     said = site.run(status=1).stderr.splitlines()[-1]
     assert "boot_timeout" in said
     assert f"127.0.0.1:{site.server.port}" in said
+
+
+@pytest.mark.parametrize("command", ["EVALSHA", "EVAL", "BLMOVE"])
+def test_a_server_without_a_command_that_jobs_need_is_refused(new_server, new_site, command):
+    server = new_server("--rename-command", command, "").start()
+    assert f"refuses {command}, which jobpool needs" in refusal(new_site(server), server.url)
+
+
+def test_so_is_one_without_a_command_that_scripts_call(new_server, new_site):
+    server = new_server("--rename-command", "HSET", "other").start()
+    assert "Unknown Redis command" in refusal(new_site(server), server.url)
+
+
+def test_the_check_stays_within_its_prefix_and_passes_a_full_server(server):
+    server.client.execute_command("ACL", "SETUSER", "rq", "on", ">secret", "~rq:*", "+@all")
+    link = Store(server.url.replace("//", "//rq:secret@"), "rq").link()
+    assert check_server(link, "there") == []
+    server.client.config_set("maxmemory", 1)
+    assert check_server(link, "there") == []
+    assert not server.client.acl_log() and not server.client.dbsize()
+
+    server.client.execute_command("ACL", "SETUSER", "rq", "-blmove")
+    with pytest.raises(RedisUnusable, match="Redis at there refuses BLMOVE"):
+        check_server(link, "there")

@@ -24,6 +24,8 @@ LASTING = (exceptions.AuthenticationError, exceptions.NoPermissionError, SSLCert
 # Lasting too, though redis-py has no class for them.
 LASTING_REFUSAL = re.compile(
     "DB index is out of range|not allowed in cluster mode|user executing the script|ACL failure"
+    "|unknown (Redis )?command",
+    re.IGNORECASE,
 )
 
 _pack: Callable[[Any], bytes] = hiredis.pack_command
@@ -101,11 +103,12 @@ class Link:
     def _failure(self, error: Exception) -> RedisUnavailable:
         # Even after a mere refusal such as READONLY: the next connection looks for the master anew.
         self.close()
-        kind = RedisUnusable if _is_lasting(error) else RedisUnavailable
+        kind = RedisUnusable if is_lasting(error) else RedisUnavailable
         return kind(redact(f"Redis at {self._url}: {error}"))
 
 
-def _is_lasting(error: BaseException | None) -> bool:
+def is_lasting(error: BaseException | None) -> bool:
+    """Whether this is a refusal that waiting will not mend."""
     while isinstance(error, exceptions.RedisError) and not isinstance(error, LASTING):
         if LASTING_REFUSAL.search(str(error)):
             return True

@@ -10,9 +10,9 @@ from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
 
-from jobpool.config import ConfigError, redact
+from jobpool.config import ConfigError
 from jobpool.config.places import embedded_dir, embedded_socket
-from jobpool.queue.errors import RedisUnusable
+from jobpool.queue.compat import check_server
 from jobpool.queue.link import Argument, Link
 from jobpool.queue.scripts import Script
 from jobpool.queue.sentinel import Sentinels
@@ -21,7 +21,6 @@ T = TypeVar("T")
 
 TIMEOUT = 5.0
 SHORTEST_TIMEOUT, LONGEST_TIMEOUT = 0.5, 3600.0  # to which a URL's own are held
-OLDEST_REDIS = (6, 2)
 SPARE_LINKS = 32
 LIMITS: dict[str, Any] = {"socket_timeout": TIMEOUT, "socket_connect_timeout": TIMEOUT}
 # Whatever a URL asks for on other clients' behalf, replies are bytes in RESP2 and nothing is
@@ -133,27 +132,8 @@ class Store:
 
     def check(self, link: Link) -> list[str]:
         """Refuse a server that cannot keep the promises; return warnings about one that may not."""
-        info = _info(link)
-        version = info.get("redis_version")
-        where = redact(f"Redis at {self.url}")
-        if version and tuple(map(int, version.split(".")[:2])) < OLDEST_REDIS:
-            raise RedisUnusable(f"{where} is version {version}; jobpool needs 6.2 or later")
-        if info.get("cluster_enabled") == "1":
-            raise RedisUnusable(f"{where} is in cluster mode; use a single server or Sentinel")
-        if "sentinel_masters" in info:
-            raise RedisUnusable(f"{where} is a Sentinel; write redis+sentinel://host:port/service")
-        policy = info.get("maxmemory_policy", "noeviction")
-        if policy.startswith("allkeys"):
-            return [f"{where} may evict jobs (maxmemory-policy {policy}); set it to noeviction"]
-        return []
+        return check_server(link, self.url)
 
 
 def known_queues(link: Link) -> set[str]:
     return {name.decode(errors="replace") for name in link.call("SMEMBERS", f"{link.prefix}queues")}
-
-
-def _info(link: Link) -> dict[str, str]:
-    link.send(("INFO",))
-    reply = link.read(refusable=True)  # ACLs often withhold INFO, and jobs run without it
-    lines = reply.decode(errors="replace").splitlines() if isinstance(reply, bytes) else []
-    return {name: value for name, _, value in (line.partition(":") for line in lines)}

@@ -1,0 +1,49 @@
+"""The check that a Redis server has what a pool needs, whichever engine connects to it."""
+
+from jobpool.config import redact
+from jobpool.queue.errors import RedisUnusable
+from jobpool.queue.link import Command, Link, is_lasting
+
+OLDEST_REDIS = (6, 2)
+
+
+def check_server(link: Link, address: str) -> list[str]:
+    """Raise RedisUnusable for a server that cannot keep the promises; return any warnings.
+
+    It writes nothing, never blocks, and names no key outside the link's prefix.
+    """
+    info = _info(link)
+    version = info.get("redis_version")
+    where = redact(f"Redis at {address}")
+    if version and tuple(map(int, version.split(".")[:2])) < OLDEST_REDIS:
+        raise RedisUnusable(f"{where} is version {version}; jobpool needs 6.2 or later")
+    if info.get("cluster_enabled") == "1":
+        raise RedisUnusable(f"{where} is in cluster mode; use a single server or Sentinel")
+    if "sentinel_masters" in info:
+        raise RedisUnusable(f"{where} is a Sentinel; write redis+sentinel://host:port/service")
+    for command in _probes(link.prefix):
+        link.send(command)
+        reply = link.read(refusable=True)
+        if isinstance(reply, Exception) and is_lasting(reply):
+            raise RedisUnusable(f"{where} refuses {command[0]!s}, which jobpool needs: {reply}")
+    policy = info.get("maxmemory_policy", "noeviction")
+    if policy.startswith("allkeys"):
+        return [f"{where} may evict jobs (maxmemory-policy {policy}); set it to noeviction"]
+    return []
+
+
+def _probes(prefix: str) -> list[Command]:
+    """The commands that hosts tend to disable. An error about their arguments shows they exist."""
+    key = f"{prefix}jobpool:nothing"
+    return [
+        ("EVAL", "return 1", 0),
+        ("EVALSHA", "0" * 40, 0),
+        ("BLMOVE", key, key, "LEFT", "LEFT", -1),
+    ]
+
+
+def _info(link: Link) -> dict[str, str]:
+    link.send(("INFO",))
+    reply = link.read(refusable=True)  # ACLs often withhold INFO, and jobs run without it
+    lines = reply.decode(errors="replace").splitlines() if isinstance(reply, bytes) else []
+    return {name: value for name, _, value in (line.partition(":") for line in lines)}
