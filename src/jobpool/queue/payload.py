@@ -65,10 +65,13 @@ def write(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], meta: Meta)
 
 
 def rewrite(raw: bytes, meta: Meta) -> bytes:
-    """A readable job with other bookkeeping. Every other field keeps its exact bytes."""
-    fields: dict[str, object] = dict(_fields(raw))
-    fields.pop("jobpool", None)
-    return _encode(fields | {"jobpool": meta})
+    """A readable job with other bookkeeping. Unknown fields, in that too, keep their bytes."""
+    fields = _fields(raw)
+    stored = _fields(fields.pop("jobpool", b"{}"))
+    unknown = {name: text for name, text in stored.items() if name not in Meta.__struct_fields__}
+    known = msgspec.to_builtins(meta)
+    last = {"at": known.pop("at")} if "at" in known else {}
+    return _encode({**fields, "jobpool": known | unknown | last})
 
 
 def rewrite_open(raw: bytes, meta: Meta) -> bytes:
