@@ -4,7 +4,9 @@ redis-py's client retries, pools and converts replies. Its bare connection does 
 which is what a queue needs, and takes half the time.
 """
 
+import contextlib
 import re
+import socket
 from collections.abc import Callable, Sequence
 from ssl import SSLCertVerificationError
 from typing import Any
@@ -27,6 +29,10 @@ LASTING_REFUSAL = re.compile(
     "|unknown (Redis )?command",
     re.IGNORECASE,
 )
+
+CHUNK = 64 * 1024
+BUFFERED_RATE = 1024 * 1024  # bytes a second at which a proxy is taken to pass on its buffer
+PROBE_TIMEOUT = 1.0
 
 _pack: Callable[[Any], bytes] = hiredis.pack_command
 
@@ -73,7 +79,10 @@ class Link:
         try:
             if self._connection._sock is None:
                 self._connection.connect()
-            self._connection.send_packed_command([packed], check_health=False)
+            if len(packed) <= CHUNK:
+                self._connection.send_packed_command([packed], check_health=False)
+            else:
+                self._send_large(packed)
         except TROUBLE as error:
             raise self._failure(error) from None
 
@@ -97,8 +106,30 @@ class Link:
         except TROUBLE:
             self.close()
 
+    def drop_if_unanswered(self) -> None:
+        """Find out with a harmless request whether the connection was dropped without notice."""
+        try:
+            if self._connection._sock is not None:
+                self.send(("TIME",))  # the documented ACL has no PING
+                if self._connection.can_read(PROBE_TIMEOUT):
+                    self.read()
+                else:
+                    self.close()
+        except TROUBLE:
+            self.close()
+
     def close(self) -> None:
         self._connection.disconnect()
+
+    def _send_large(self, packed: bytes) -> None:
+        """Send in chunks, each with a timeout of its own, so that only silence is an outage."""
+        connection, view = self._connection, memoryview(packed)
+        # Else the kernel takes megabytes at once, and sends them during the wait for the reply.
+        with contextlib.suppress(OSError):  # a unix socket has no such option
+            connection._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * CHUNK)
+        chunks = [view[start : start + CHUNK] for start in range(0, len(view), CHUNK)]
+        connection.send_packed_command(chunks, check_health=False)
+        connection.can_read(len(packed) / BUFFERED_RATE)  # a proxy's progress cannot be seen
 
     def _failure(self, error: Exception) -> RedisUnavailable:
         # Even after a mere refusal such as READONLY: the next connection looks for the master anew.

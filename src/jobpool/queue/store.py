@@ -1,6 +1,8 @@
 """A namespace on a Redis server: how to reach it, and whether it will do."""
 
+import contextlib
 import os
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
@@ -13,6 +15,7 @@ from redis.retry import Retry
 from jobpool.config import ConfigError
 from jobpool.config.places import embedded_dir, embedded_socket
 from jobpool.queue.compat import check_server
+from jobpool.queue.errors import RedisUnavailable
 from jobpool.queue.link import Argument, Link
 from jobpool.queue.scripts import Script
 from jobpool.queue.sentinel import Sentinels
@@ -22,6 +25,7 @@ T = TypeVar("T")
 TIMEOUT = 5.0
 SHORTEST_TIMEOUT, LONGEST_TIMEOUT = 0.5, 3600.0  # to which a URL's own are held
 SPARE_LINKS = 32
+IDLE = 0.5  # seconds after which a load balancer may have dropped a connection without notice
 LIMITS: dict[str, Any] = {"socket_timeout": TIMEOUT, "socket_connect_timeout": TIMEOUT}
 # Whatever a URL asks for on other clients' behalf, replies are bytes in RESP2 and nothing is
 # retried: a command that is sent again may enqueue a job twice.
@@ -89,7 +93,7 @@ class Store:
         self.url, self.namespace = url, namespace
         self.prefix = f"{namespace}:" if namespace else ""
         self._pool = connection_pool(url)
-        self._spare: list[Link] = []
+        self._spare: list[tuple[Link, float]] = []  # each with the time of its last use
         self._pid = os.getpid()
 
     def link(self) -> Link:
@@ -107,20 +111,16 @@ class Store:
 
     def borrow(self, use: Callable[..., T], *arguments: Any) -> T:
         """Call `use(link, *arguments)` with a connection that no other thread has meanwhile."""
-        if self._pid != os.getpid():
-            self._spare, self._pid = [], os.getpid()
-        try:
-            link = self._spare.pop()
-            link.drop_if_stale()
-        except IndexError:
-            link = self.link()
+        link = self._take_link()
         try:
             reply = use(link, *arguments)
-        except BaseException:
+        except BaseException as error:
             link.close()  # a timeout may have struck between a command and its reply
+            if isinstance(error, RedisUnavailable):  # the cause is likely to have hit them all
+                self._close_spare_links()
             raise
         if len(self._spare) < SPARE_LINKS:
-            self._spare.append(link)
+            self._spare.append((link, time.monotonic()))
         else:
             link.close()
         return reply
@@ -133,6 +133,24 @@ class Store:
     def check(self, link: Link) -> list[str]:
         """Refuse a server that cannot keep the promises; return warnings about one that may not."""
         return check_server(link, self.url)
+
+    def _take_link(self) -> Link:
+        """A spare connection, tested beforehand because a request cannot be repeated, or a new."""
+        if self._pid != os.getpid():
+            self._spare, self._pid = [], os.getpid()
+        try:
+            link, last_used = self._spare.pop()
+        except IndexError:
+            return self.link()
+        link.drop_if_stale()
+        if time.monotonic() - last_used > IDLE:
+            link.drop_if_unanswered()
+        return link
+
+    def _close_spare_links(self) -> None:
+        with contextlib.suppress(IndexError):  # other threads take from the list too
+            while True:
+                self._spare.pop()[0].close()
 
 
 def known_queues(link: Link) -> set[str]:
