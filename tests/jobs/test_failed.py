@@ -167,7 +167,7 @@ def test_rival_retries_amid_appends_and_removals_move_each_job_once(site, failur
 def test_a_long_list_is_read_by_the_page_and_retried_in_order(site):
     site.redis.rpush(FAILED, *map(record, range(20_000)))
     assert len(listed(site)) == 50
-    assert site.redis.info("commandstats")["cmdstat_lrange"]["calls"] == 1
+    assert site.redis.info("commandstats")["cmdstat_lindex"]["calls"] <= 500
     site.run("failed", "retry", "--job", "odd")
     assert numbers(site.waiting()) == list(range(1, 20_000, 2))
     assert "cmdstat_lpos" not in site.redis.info("commandstats")  # no record had to be searched
@@ -200,3 +200,9 @@ def test_keep_failed_drops_only_what_is_older(site):
     site.run("reload")
     until(lambda: site.redis.llen(FAILED) == 2)
     assert numbers(site.failures()) == [-1, 1200]
+
+
+def test_a_failure_dated_by_a_clock_that_ran_ahead_keeps_no_other_from_expiring(site, failures):
+    site.redis.rpush(FAILED, record(0, age=-86400), record(1, age=7200), record(2))
+    failures.expire(3600)
+    assert numbers(site.failures()) == [0, 2]

@@ -101,7 +101,6 @@ def test_the_sweep_frees_only_ids_whose_job_is_nowhere(site, define):
     site.await_event("start", "a")
     Pool(pool.housekeeper()).signal(signal.SIGSTOP)  # so that the sweep below is the only one
 
-    jobs.note.options(id="delayed", delay=3600).enqueue()
     jobs.note.options(id="at a node worker", queue="node").enqueue()
     jobs.note.options(id="run by a node worker", queue="node").enqueue()
     working, _ = map(json.loads, site.redis.lpop("resque:queue:node", 2))
@@ -111,6 +110,7 @@ def test_the_sweep_frees_only_ids_whose_job_is_nowhere(site, define):
     jobs.note.enqueue_many(((n,) for n in range(2 * PAGE + 1)), id=str)
     site.redis.lrem("resque:queue:default", 1, site.redis.lindex("resque:queue:default", 701))
     age(site)
+    jobs.note.options(id="delayed", delay=3600).enqueue()
 
     before = set(site.redis.hkeys(UNIQUE))
     assert Sweep(jobs.app.store()).free_orphaned_ids() == 2
@@ -149,14 +149,59 @@ def test_the_sweep_frees_nothing_while_jobs_move_about(site, define):
     assert "freed" not in site.log()
 
 
-def test_the_sweep_reads_no_queue_whose_jobs_simply_wait(site, define):
-    jobs = define()
-    jobs.note.enqueue_many(((n,) for n in range(5000)), id=str)
-    store = jobs.app.store()
+def jobs_read_by(sweep, site):
+    site.redis.config_resetstat()
+    assert sweep.free_orphaned_ids() == 0
+    return site.redis.info("commandstats")["cmdstat_lindex"]["calls"]
+
+
+def wait_until_old_enough(store):
+    """The sweep leaves an id alone for its first second."""
     old_enough = store.now() + 1
     until(lambda: store.now() > old_enough)
-    assert Sweep(store).free_orphaned_ids() == 0
-    assert "cmdstat_lrange" not in site.redis.info("commandstats")
+
+
+def test_a_job_removed_from_the_middle_of_a_queue_that_stands_still_frees_its_id(site, define):
+    jobs, key = define(), "resque:queue:default"
+    jobs.note.enqueue_many(((n,) for n in range(2000)), id=str)
+    sweep = Sweep(jobs.app.store())
+    wait_until_old_enough(sweep.store)
+    assert sweep.free_orphaned_ids() == 0
+    assert jobs_read_by(sweep, site) == 2  # its ends, which show that nothing has changed
+
+    site.redis.lrem(key, 1, site.redis.lindex(key, 700))
+    jobs.note.enqueue("which makes up the length")
+    assert sweep.free_orphaned_ids() == 1
+    assert jobs.note.options(id="700").enqueue() and not jobs.note.options(id="701").enqueue()
+
+    assert sweep.free_orphaned_ids() == 0
+    jobs.note.options(id="came and went between two looks").enqueue()
+    site.redis.rpop(key)
+    wait_until_old_enough(sweep.store)
+    assert sweep.free_orphaned_ids() == 1
+
+
+def test_the_sweep_reads_no_long_queue_that_will_soon_be_empty(site, define):
+    jobs = define()
+    jobs.note.enqueue_many(((n,) for n in range(15_000)), id=str)
+    sweep = Sweep(jobs.app.store())
+    wait_until_old_enough(sweep.store)
+    assert jobs_read_by(sweep, site) == 2
+    site.redis.hincrby("resque:jobpool:taken", "default", 5000)
+    assert jobs_read_by(sweep, site) == 2
+    assert jobs_read_by(sweep, site) > 15_000  # now that it has stopped
+
+
+def test_an_id_taken_while_the_clock_ran_ahead_is_freed_only_if_its_job_is_gone(site, define):
+    jobs = define()
+    jobs.note.options(id="delayed", delay=86400).enqueue()
+    for id in ("waiting", "gone"):
+        jobs.note.options(id=id).enqueue()
+        rest, _, due = site.redis.hget(UNIQUE, id).rpartition(b"\0")
+        site.redis.hset(UNIQUE, id, b"%s\0%d" % (rest, int(due) + 86_400_000_000))
+    site.redis.rpop("resque:queue:default")
+    assert Sweep(jobs.app.store()).free_orphaned_ids() == 1
+    assert set(site.redis.hkeys(UNIQUE)) == {b"delayed", b"waiting"}
 
 
 def test_the_sweep_forgets_deleted_queues_and_schedules_long_unused(app, server):

@@ -19,6 +19,8 @@ P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 
 BATCH_JOBS, BATCH_BYTES = 1000, 1024 * 1024
+# While the set of delayed jobs grows, each addition makes Redis rehash another job, of any size.
+BATCH_DELAYED_JOBS = 100
 LONGEST_NAME = 1000
 
 
@@ -103,6 +105,7 @@ class Enqueuer(Generic[P, R]):
         stem, width = payload.new_run(), 3 if id else 1
         batch: list[Argument] = []
         size = added = 0
+        most = BATCH_DELAYED_JOBS if self.delay or self.at else BATCH_JOBS
 
         def flush() -> None:
             nonlocal batch, size, added
@@ -117,8 +120,8 @@ class Enqueuer(Generic[P, R]):
                 unique = checked_name(id(*args, **kwargs), "id") if id else ""
                 job = self.write(args, kwargs, run, unique)
                 batch += (job, unique, run) if id else (job,)
-                size += len(job)
-                if len(batch) >= BATCH_JOBS * width or size >= BATCH_BYTES:
+                size += len(job) + len(unique)
+                if len(batch) >= most * width or size >= BATCH_BYTES:
                     flush()
         finally:
             flush()

@@ -36,9 +36,11 @@ class FailedList:
 
     def newest_first(self) -> Iterator[FailureRecord]:
         """In this direction a removal meanwhile may show a record twice, but hides none."""
-        for end in range(len(self), 0, -PAGE):
-            page = self._page(max(end - PAGE, 0), end)
-            yield from (record for record in reversed(page) if record.raw)
+        index = len(self) - 1
+        while index >= 0:
+            page = self._page(index, -1)
+            yield from (record for record in page if record.raw)
+            index = index - len(page) if page else min(index, len(self)) - 1
 
     def retry(self, records: Sequence[FailureRecord], queue: str | None = None) -> Counter[Fate]:
         """Move their jobs to the end of their queues, or of `queue`, as if newly enqueued."""
@@ -51,46 +53,55 @@ class FailedList:
 
     def expire(self, age: float) -> bool:
         """Drop a page of failures older than `age`. Returns whether there may be more."""
-        limit, old, start, size = self.store.now() - age, list[FailureRecord](), 0, 1
-        while len(old) < PAGE and (page := self._page(start, start + size)):
+        now, start = self.store.now(), 0
+        first = self.store.call("LINDEX", self.key, 0)  # most often, it alone has to be read
+        page = [] if first is None else [FailureRecord(0, first)]
+        while page:
+            old, ended = [], False
             for record in page:
                 failed_by = record.read().failed_by
-                if failed_by is not None and failed_by > limit:
-                    self._remove(old, lambda _: NO_SEQUEL)
-                    return False
-                if failed_by is not None or not record.raw:  # one of unknown age stays
+                if failed_by is not None and now - age < failed_by < now + 60:
+                    ended = True
+                    break
+                # One of unknown age stays, as does one dated in the future by a wrong clock.
+                if not record.raw or (failed_by is not None and failed_by <= now - age):
                     old.append(record)
-            start, size = start + size, PAGE
-        self._remove(old, lambda _: NO_SEQUEL)
-        return len(old) >= PAGE
+            self._remove(old, lambda _: NO_SEQUEL)
+            if ended or (old and len(page) > 1):
+                return not ended
+            start += len(page) - len(old)
+            page = self._page(start, 1)
+        return False
 
     def admit_misdirected(self) -> None:
         """Record the items of resque-scheduler's that promote.lua found no queue for."""
         failed_at = time.strftime(UTC_TIME, time.gmtime(self.store.now()))
         why = BadPayload("a delayed item of resque-scheduler's names no queue that can take it")
-        for item in self.store.call("LRANGE", f"{self.store.prefix}jobpool:misdirected", 0, PAGE):
+        for item in self.store.run(scripts.PAGE, "jobpool:misdirected", 0, 1):
             rest = outcome.unreadable(outcome.Claim("housekeeper:0:-", 0, "", item), why).data
             self.store.run(
                 scripts.MISDIRECTED, item, f'{{"failed_at":"{failed_at}",'.encode() + rest
             )
 
-    def _page(self, start: int, end: int) -> list[FailureRecord]:
-        page = self.store.call("LRANGE", self.key, start, end - 1)
-        return [FailureRecord(index, raw) for index, raw in enumerate(page, start)]
+    def _page(self, start: int, direction: int) -> list[FailureRecord]:
+        page = self.store.run(scripts.PAGE, "failed", start, direction)
+        return [FailureRecord(start + direction * n, raw) for n, raw in enumerate(page)]
 
     def _remove(
         self, records: Sequence[FailureRecord], sequel_of: Callable[[FailureRecord], Sequel | None]
     ) -> Counter[Fate]:
         fates = Counter[Fate]()
         for batch in _batches(sorted(records, key=lambda record: record.index)):
-            shift = fates[Fate.REMOVED] + fates[Fate.GONE]
-            arguments: list[Argument] = []
-            for record in batch:
-                if sequel := sequel_of(record):
+            sequels = [(record, sequel) for record in batch if (sequel := sequel_of(record))]
+            fates.update([Fate.INCOMPLETE] * (len(batch) - len(sequels)))
+            while sequels:
+                shift = fates[Fate.REMOVED] + fates[Fate.GONE]
+                arguments: list[Argument] = []
+                for record, sequel in sequels:
                     arguments += (record.index - shift, record.raw, *sequel)
-                else:
-                    fates[Fate.INCOMPLETE] += 1
-            fates.update(map(Fate, self.store.run(scripts.REMOVE, *arguments).decode()))
+                letters = self.store.run(scripts.REMOVE, *arguments).decode()
+                fates.update(map(Fate, letters))
+                del sequels[: len(letters)]
         return fates
 
 

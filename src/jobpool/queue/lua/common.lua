@@ -36,10 +36,12 @@ local function append(queue, payload)
 end
 
 local function schedule(queue, payload, due)
-  local first = call('ZRANGE', own .. 'delayed', 0, 0, 'WITHSCORES')[2]
   call('ZADD', own .. 'delayed', whole(due), queue .. '\0' .. close(payload, due))
-  if not first or due < tonumber(first) then
-    -- Housekeepers sleep until the first due time that they know of, or until this list fills.
+  -- Housekeepers sleep until the first due time that they know of, or until the alarm. That time
+  -- has a key of its own, since the set would tell it only together with a job of any size.
+  local first = tonumber(call('GET', own .. 'next_due'))
+  if not first or first <= now or due < first then
+    call('SET', own .. 'next_due', whole(due))
     ring('alarm')
   end
 end

@@ -1,15 +1,20 @@
 -- Take records off the failed list, and enqueue the jobs of those that come with one.
 -- prefix, then for each, oldest first: index, record, queue, job, whether that is open, id, run.
 -- Returns a letter for each: "r" removed, "g" gone already, "h" its id is held, "b" broken queue.
+-- The letters end early if the budget does.
 --
 -- Others append and remove meanwhile, so a record is at its index or nearer the head.
 local failed, MARK = prefix .. 'failed', '\0'
 local fates, marked, slip, gone = {}, 0, 0, 0
+local first_mark, last_mark, searched = math.huge, 0, false
 
 local function find(record, index)
-  if index >= slip and call('LINDEX', failed, index - slip) == record then return index - slip end
+  if index >= slip and read_item(failed, index - slip) == record then return index - slip end
   local found = call('LPOS', failed, record, 'MAXLEN', index + 1)
   if found then slip = index - found end
+  -- The first search is free, for the slip that it finds serves the rest of the page.
+  if searched then charge(8 * (found or index)) end
+  searched = true
   return found
 end
 
@@ -23,15 +28,19 @@ end
 
 pass_when_full()
 for i = 2, #ARGV, 7 do
+  if not has_budget() then break end
   local index, fate = find(ARGV[i + 1], math.max(ARGV[i] - gone, 0)), 'g'
   if index then fate = ARGV[i + 2] == '' and 'r' or enqueue(unpack(ARGV, i + 2, i + 6)) end
   if fate == 'r' then
     call('LSET', failed, index, MARK) -- so that one pass over the list removes them all
-    marked = marked + 1
+    marked, first_mark, last_mark = marked + 1, math.min(first_mark, index), index
   elseif fate == 'g' then
     gone = gone + 1
   end
   fates[#fates + 1] = fate
 end
-if marked > 0 then call('LREM', failed, marked, MARK) end
+if marked > 0 then
+  local nearer_the_end = call('LLEN', failed) - first_mark < last_mark
+  call('LREM', failed, nearer_the_end and -marked or marked, MARK)
+end
 return table.concat(fates)

@@ -1,28 +1,34 @@
--- Name the runs that are on one page of a queue, counted from its end, where nothing leaves.
--- With the first page, or without a queue, also those that any worker has at that same moment.
--- prefix, queue, jobs to skip, jobs on a page. Returns {whether that was all, runs}.
-local queue, skip, page = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
-local runs = {}
+-- Name the runs of one page of jobs. Returns {how many places were looked at, runs}.
+-- prefix, "queue", its name, jobs to skip from its end, where nothing leaves; or
+-- prefix, "workers", then for each place: a worker, and a ticket or else "" for Resque's record.
+local looked, runs = 0, {}
 
-local function note(texts)
-  for _, text in ipairs(texts) do
-    local _, at = string.find(text, '"run"', 1, true)
-    while at do
-      runs[#runs + 1] = string.match(text, '^%s*:%s*"(%w+)"', at + 1)
-      _, at = string.find(text, '"run"', at, true)
-    end
+local function note(text)
+  looked = looked + 1
+  local _, at = string.find(text, '"jobpool"', 1, true)
+  while at do
+    _, at = string.find(text, '"run"', at, true)
+    if at then runs[#runs + 1] = string.match(text, '^%s*:%s*"(%w+)"', at + 1) end
   end
 end
 
-local key = prefix .. 'queue:' .. queue
-if queue ~= '' and call('TYPE', key).ok == 'list' then
-  note(call('LRANGE', key, -skip - page, -skip - 1))
-  if call('LLEN', key) > skip + page then return {0, runs} end
+if ARGV[2] == 'queue' then
+  while has_budget() do
+    local job = read_item(prefix .. 'queue:' .. ARGV[3], -1 - ARGV[4] - looked)
+    if not job then break end
+    note(job)
+  end
+else
+  for i = 3, #ARGV, 2 do
+    if not has_budget() then break end
+    local worker, ticket, job = ARGV[i], ARGV[i + 1], nil
+    if ticket == '' then
+      job = call('GET', prefix .. 'worker:' .. worker) or ''
+    else
+      job = call('HGET', own .. 'held:' .. worker, ticket) or ''
+    end
+    charge(#job)
+    note(job)
+  end
 end
-for _, worker in ipairs(call('ZRANGE', own .. 'beats', 0, -1)) do
-  note(call('HVALS', own .. 'held:' .. worker))
-end
-for _, worker in ipairs(call('SMEMBERS', prefix .. 'workers')) do -- Ruby's and Node's too
-  note({call('GET', prefix .. 'worker:' .. worker) or ''})
-end
-return {1, runs}
+return {looked, runs}

@@ -1,0 +1,166 @@
+"""The search for unique ids whose job is nowhere: it was removed, or another system ran it."""
+
+import math
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple
+
+from jobpool.queue import scripts
+from jobpool.queue.link import Link
+from jobpool.queue.store import Store
+
+PAGE, MOST_SUSPECTS = 500, 100_000
+LOOKS, BETWEEN_LOOKS = 3, 0.1
+SHORT_QUEUE = 10_000  # jobs; cheap enough to search even while it moves
+SOON = 12  # passes over the ids
+SEARCH_VALID = 300e6  # microseconds for which a queue that looks the same is not searched again
+FAR_AHEAD = 60e6
+
+Entry = tuple[bytes, bytes]
+
+_DUE = re.compile(rb'"at":(\d+)}}$')
+
+
+class Hold(NamedTuple):
+    """An entry of the `unique` hash."""
+
+    entry: Entry
+    run: bytes
+    queue: bytes
+    due: int
+
+    @classmethod
+    def of(cls, entry: Entry) -> "Hold":
+        run, queue, due = entry[1].split(b"\0")
+        return cls(entry, run, queue, int(due))
+
+
+class QueueView(NamedTuple):
+    """A queue as one pass over the ids found it, and which of its ids that pass searches for."""
+
+    fingerprint: tuple[int, ...]  # changes when a job leaves
+    taken: int
+    front: float  # the first job's due time; a job that was due before it should have left
+    search_from: float  # jobs due since then may have been removed unnoticed
+    searched_until: float  # once this pass is over
+    full_search_at: float
+
+
+class OrphanSearch:
+    """Passes over the ids again and again, a part in each call."""
+
+    def __init__(self, store: Store) -> None:
+        self.store, self._own = store, f"{store.prefix}jobpool:"
+        self._cursor = 0
+        self._views: dict[bytes, QueueView] = {}
+        self._last_views: dict[bytes, QueueView] = {}
+
+    def find(self) -> list[Entry]:
+        """The entries of the next part whose job is gone.
+
+        A look follows a job's own way, from delayed through its queue to a worker, so only a job
+        that is put back can slip past it; hence several looks. One that starts over gets a new
+        entry. Ruby's worker also says what it has taken only a moment later.
+        """
+        now = self.store.now() * 1e6
+        if not (horizon := self._promoted_until(now)):
+            return []
+        cursor, suspects = self._suspects(now, horizon)
+        missing = self._not_at_a_worker(suspects)
+        for look in range(LOOKS):
+            if missing:
+                time.sleep(BETWEEN_LOOKS if look else 0)
+                missing = self._not_at_a_worker(self._not_in_their_queues(missing))
+        self._cursor = cursor  # only now, so that an outage skips no id
+        if not cursor:
+            self._last_views, self._views = self._views, {}
+        return [hold.entry for hold in missing]
+
+    def _suspects(self, now: float, horizon: float) -> tuple[int, list[Hold]]:
+        cursor, suspects = self._cursor, list[Hold]()
+        while len(suspects) < MOST_SUSPECTS:
+            cursor, flat = self.store.call("HSCAN", f"{self._own}unique", cursor, "COUNT", PAGE)
+            holds = [Hold.of(entry) for entry in pairs(flat)]
+            # A time ahead that no delayed job has was stamped by a clock since put back.
+            ahead = self._not_delayed([hold for hold in holds if hold.due > now + FAR_AHEAD])
+            for hold in chain((hold for hold in holds if hold.due < horizon), ahead):
+                if hold.queue not in self._views:
+                    self._views[hold.queue] = self._view(hold.queue, horizon)
+                view = self._views[hold.queue]
+                if not view.front <= hold.due < view.search_from:
+                    suspects.append(hold)
+            if not (cursor := int(cursor)):
+                break
+        return cursor, suspects
+
+    def _promoted_until(self, now: float) -> float:
+        """No job that was due before this time is still among the delayed ones; 0 if unknown."""
+        horizon = now - 1e6
+        first = self.store.call("ZRANGE", f"{self._own}delayed", 0, 0, "WITHSCORES")
+        if first and float(first[1]) < horizon:
+            return 0  # promotion is behind
+        return 0 if self.store.call("EXISTS", f"{self._own}postponed") else horizon
+
+    def _view(self, queue: bytes, horizon: float) -> QueueView:
+        """A queue is searched unless it is as it was at its last search, or will soon be empty."""
+        call, key = self.store.call, f"{self.store.prefix}queue:".encode() + queue
+        length = call("LLEN", key) if call("TYPE", key) == b"list" else 0
+        head, tail = ((length and call("LINDEX", key, end)) or b"" for end in (0, -1))
+        taken = int(call("HGET", f"{self._own}taken", queue) or 0)
+        due = _DUE.search(head[-40:])
+        fingerprint = (length, taken, hash(head), hash(tail))
+        view = QueueView(fingerprint, taken, int(due[1]) if due else math.inf, 0, horizon, horizon)
+
+        last = self._last_views.get(queue)
+        if length > SHORT_QUEUE and (not last or (taken - last.taken) * SOON > length):
+            return view._replace(search_from=math.inf, searched_until=0, full_search_at=0)
+        unchanged = last and last.fingerprint == fingerprint
+        if last and unchanged and 0 <= horizon - last.full_search_at < SEARCH_VALID:
+            return view._replace(
+                search_from=last.searched_until, full_search_at=last.full_search_at
+            )
+        return view
+
+    def _not_delayed(self, holds: list[Hold]) -> list[Hold]:
+        found: list[int] = []
+        while rest := holds[len(found) :]:
+            found += self.store.run(scripts.SCHEDULED, *(hold.due for hold in rest))
+        return [hold for hold, is_delayed in zip(holds, found, strict=True) if not is_delayed]
+
+    def _not_in_their_queues(self, holds: list[Hold]) -> list[Hold]:
+        by_queue = defaultdict[bytes, dict[bytes, Hold]](dict)
+        for hold in holds:
+            by_queue[hold.queue][hold.run] = hold
+        for queue, missing in by_queue.items():
+            skip, looked = 0, 1
+            while missing and looked:
+                looked, runs = self.store.run(scripts.SIGHT, "queue", queue, skip)
+                skip += looked
+                for run in runs:
+                    missing.pop(run, None)
+        return [hold for missing in by_queue.values() for hold in missing.values()]
+
+    def _not_at_a_worker(self, holds: list[Hold]) -> list[Hold]:
+        places = self.store.borrow(self._workers_places) if holds else []
+        running, start = set(), 0
+        while page := places[start : start + PAGE]:
+            looked, runs = self.store.run(scripts.SIGHT, "workers", *chain.from_iterable(page))
+            running.update(runs)
+            start += looked
+        return [hold for hold in holds if hold.run not in running]
+
+    def _workers_places(self, link: Link) -> list[tuple[bytes, bytes]]:
+        """Each ticket of our workers, and the one record of each of Ruby's and Node's."""
+        ours = link.call("ZRANGE", f"{self._own}beats", 0, -1)
+        others = set(link.call("SMEMBERS", f"{link.prefix}workers")).difference(ours)
+        held = link.call_each([("HKEYS", f"{self._own}held:".encode() + name) for name in ours])
+        places = [(name, one) for name, tickets in zip(ours, held, strict=True) for one in tickets]
+        return places + [(name, b"") for name in others]
+
+
+def pairs(flat: list[bytes]) -> Iterator[Entry]:
+    """A hash's fields and values, from a reply that lists them in turn."""
+    return zip(flat[::2], flat[1::2], strict=True)
