@@ -2,11 +2,18 @@
 
 import os
 import signal
+import sys
+import time
 from collections import Counter
+from pathlib import Path
 
 import pytest
+from engines.conftest import RqApp
+from native.rig import kill_host
+from rq import Queue
 
 from support import Pool, alive, holds_for, until
+from support.proxy import Proxy
 
 # Stops in the gap where stock RQ has the job in no queue and no registry.
 DAWDLER = """
@@ -235,10 +242,81 @@ def test_a_full_redis_loses_no_job(rq, site):
     job = rq.enqueue("note")
     site.redis.config_set("maxmemory", 1)
     pool.signal(signal.SIGCONT)
-    until(lambda: not alive(worker) and rq.waiting() == [job])
-    assert site.redis.hget(f"rq:job:{job}", "jobpool_deaths") == b"0"
+    site.await_log("used memory > 'maxmemory'")
+    assert (rq.waiting(), pool.workers()) == ([job], {worker})
+    rq.run("reload")  # so workers can boot meanwhile
     site.redis.config_set("maxmemory", 0)
     rq.await_status(job, "finished")
+    assert site.redis.scard("rq:workers") == 1
+
+
+def test_jobs_wait_while_redis_takes_no_more_clients(rq, site):
+    rq.start()
+    rq.await_status(rq.enqueue("note, 'first'"), "finished")
+    site.redis.config_set("maxclients", 1)
+    jobs = [rq.enqueue(f"note, {number}") for number in range(20)]
+    site.await_log("max number of clients")
+    site.redis.config_set("maxclients", 1000)
+    for job in jobs:
+        rq.await_status(job, "finished")
+    assert site.values("note") == ["first", *range(20)]
+
+
+def test_a_worker_leaves_connections_that_have_gone_silent(new_site, server):
+    with Proxy(server) as proxy:
+        rq = RqApp(site := new_site(proxy), Path(sys.executable).parent)
+        rq.config(settings="fork_per_job: false")
+        pool = rq.start()
+        rq.await_status(rq.enqueue("note, 1"), "finished")
+        proxy.silence()
+        job = Queue(connection=server.client).enqueue("tasks.note", 2)
+        rq.await_status(job.id, "finished")
+        proxy.silence()
+        pool.signal(signal.SIGQUIT)
+        assert (pool.wait(), site.values("note")) == (0, [1, 2])
+
+
+def test_a_job_may_block_on_its_connection_for_longer_than_the_pool_would(current_rq, site):
+    current_rq.tasks("""
+        def timeout():
+            options = rq.get_current_job().connection.connection_pool.connection_kwargs
+            record("timeout", options["socket_timeout"])
+    """)
+    current_rq.ask("queue().enqueue('tasks.timeout').id")
+    current_rq.run("--burst")
+    assert site.values("timeout")[0] > 400
+
+
+def test_a_dead_hosts_job_is_taken_back_after_the_clock_was_set_back(current_rq, site):
+    rq, tomorrow = current_rq, time.time() + 86400
+    rq.config(settings="recover_after: 1s")
+    rq.start()
+    _, started = rq.hold("a")
+    kill_host(site)
+    (worker,) = site.redis.zrange("rq:jobpool:leases", 0, -1)
+    site.redis.zadd("rq:jobpool:leases", {worker: tomorrow})
+    site.redis.hset("rq:jobpool:steady", mapping={"since": tomorrow, "last": tomorrow})
+    rq.start("--appname", "another host")
+    assert site.await_event("start", "a", count=2)["pid"] != started["pid"]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (("--cluster-enabled", "yes"), "cluster mode"),
+        (("--rename-command", "BLMOVE", ""), "BLMOVE"),
+        (("--rename-command", "EVALSHA", ""), "EVALSHA"),
+    ],
+)
+def test_a_server_that_will_not_do_is_refused(new_site, new_server, options, cause):
+    rq = RqApp(new_site(new_server(*options).start()), Path(sys.executable).parent)
+    assert cause in rq.run(status=1).stderr
+
+
+def test_a_server_that_evicts_is_warned_of(current_rq, site):
+    site.redis.config_set("maxmemory-policy", "allkeys-lru")
+    current_rq.start()
+    site.await_log("may evict jobs")
 
 
 def test_a_horse_has_its_own_connections_and_none_of_the_workers(rq, site):

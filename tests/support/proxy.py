@@ -19,7 +19,7 @@ class Proxy:
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.lost = []  # the markers of what it has dropped
         self._traps = []
-        self._clients = set()
+        self._clients, self._silenced = set(), set()
         self._connected, self._closed = True, False
         self._lock = threading.Lock()
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
@@ -46,6 +46,11 @@ class Proxy:
         with self._lock:
             for near in self._clients:
                 _hang_up(near)
+
+    def silence(self):
+        """Have every connection stay open and carry nothing more. New ones work."""
+        with self._lock:
+            self._silenced |= self._clients
 
     def disconnect(self):
         """Hang up on every connection, and on each new one until `reconnect`."""
@@ -82,6 +87,8 @@ class Proxy:
             while True:
                 for key, _ in selector.select():
                     (sink, kind), data = key.data, key.fileobj.recv(1 << 16)
+                    if data and near in self._silenced:
+                        continue
                     trap = self._spring(kind, data)
                     while trap and trap.silently and near.recv(1 << 16):
                         pass

@@ -1,25 +1,32 @@
 """One RQ job under the pool's eye: on the scoreboard, within its time, and open to interruption."""
 
+import contextlib
 import math
 import os
 import signal
 import time
 from collections.abc import Callable
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any, NoReturn, TypeVar
 
 from rq import Queue, Retry
 from rq.exceptions import DeserializationError
 from rq.timeouts import JobTimeoutException
 
+from jobpool.engines.rq.client import NoRetry
+from jobpool.engines.rq.feed import Feed
 from jobpool.engines.rq.ledger import ENDING, age
-from jobpool.engines.rq.station import AWAY, RETRY
+from jobpool.engines.rq.station import AWAY, RETRY, unless_away
 from jobpool.pool.log import Outage
 from jobpool.pool.row import Ending, Verdict
 from jobpool.pool.subprocesses import kill_group
 from jobpool.pool.worker.job_process import kill_subprocesses
 from jobpool.pool.worker.life import run_fork_hooks
 from jobpool.pool.worker.runs import JobAborted, JobTimeout, Shutdown, interrupt_for, throw
-from jobpool.pool.worker.worker import Worker
+
+T = TypeVar("T")
+
+MOST_STORES = 10
 
 
 class WorkerLost(Exception):
@@ -34,8 +41,9 @@ DOOMS: dict[str, type[BaseException]] = {
 
 
 class Attempt:
-    def __init__(self, worker: Worker, job: Any, queue: str, doom: str) -> None:
-        self.worker, self.job, self._doom = worker, job, doom
+    def __init__(self, feed: Feed, job: Any, queue: str, doom: str) -> None:
+        self.feed, self.job, self._doom = feed, job, doom
+        self.worker = worker = feed.worker
         self.horse = 0
         self.begun = False  # whether the worker class has passed the job on to RQ
         limit = worker.settings.timeout
@@ -49,19 +57,29 @@ class Attempt:
         """Around RQ's `execute_job`, in the worker."""
         row, perform = self.worker.row, self.job.perform
         self.job.perform = lambda: self._perform(perform)
+        self.job.heartbeat = partial(unless_away, self.job.heartbeat)  # RQ would fail the job
         try:
             execute()
         except Shutdown:
             pass  # the horse gave the job back, and then died of the outage
-        except BaseException as error:
-            self.record(Ending.INTERRUPTED if isinstance(error, AWAY) else Ending.FAILED)
+        except AWAY as error:
+            self.record(Ending.INTERRUPTED)
+            self.feed.outage.began(error)
+            self.feed.station.reconnect()
+            self.feed.rq_worker.execution = None
+        except BaseException:
+            self.record(Ending.FAILED)
             raise
         finally:
-            del self.job.perform
-            ending = Ending(row.memo[ENDING])
+            del self.job.perform, self.job.heartbeat
+            ending = self.ending
             if self.horse and ending and row.due_verdict(time.monotonic(), self.run.started, 0):
                 kill_group(self.horse)
             self.worker.runs.end(self.run, ending)
+
+    @property
+    def ending(self) -> Ending:
+        return Ending(self.worker.row.memo[ENDING])
 
     def record(self, ending: Ending) -> None:
         self.worker.row.memo[ENDING] = ending
@@ -77,6 +95,26 @@ class Attempt:
         if given_back or isinstance(self.run.cut_short, Shutdown):
             self.give_back()
 
+    def store_outcome(self, store: Callable[[], object]) -> None:
+        """Call RQ's `store` until Redis has the outcome. RQ alone would try once."""
+        job, feed = self.job, self.feed
+        before = [(owner, dict(vars(owner))) for owner in (job, feed.rq_worker)]
+        outage = Outage(f"recording RQ job {job.id!r}")
+        for _ in range(MOST_STORES):  # then Redis refuses this very outcome, and the job goes back
+            NoRetry.last_error = None
+            unless_away(store)
+            if not NoRetry.last_error:
+                break
+            outage.began(NoRetry.last_error)
+            if not self._through_outage(partial(feed.ledger.lacks_outcome, feed.name)):
+                self._through_outage(self._enqueue_dependents)
+                break
+            for owner, attributes in before:  # such as the retries left
+                vars(owner).update(attributes)
+        else:
+            return
+        outage.ended()
+
     def _perform(self, perform: Callable[[], object]) -> object:
         """Around the job's function, in whichever process runs it."""
         job, run, row = self.job, self.run, self.worker.row
@@ -91,6 +129,7 @@ class Attempt:
                 run_fork_hooks(self.worker)
             if self._doom:
                 self._fail_as_doomed()
+            job.connection = self.feed.station.apps_client
             result = perform()
             run.raise_if_swallowed()
         except BaseException as error:
@@ -103,28 +142,49 @@ class Attempt:
             raise
         finally:
             run.interrupter, row.deadline = None, 0
+            job.connection = self.feed.rq_worker.connection
             signal.alarm(0)  # RQ's timeout, which is for the job and not for the wait
-            if row.memo[ENDING] != Ending.INTERRUPTED:
+            if row.memo[ENDING] != Ending.INTERRUPTED and _has_callbacks(job):
                 self._await_redis()
         if isinstance(result, Retry):
             self.record(Ending.RETRIED)
         return result
 
     def _await_redis(self) -> None:
-        """RQ tries once to record an outcome, and a job without one would run again."""
-        row, outage = self.worker.row, Outage(f"recording RQ job {self.job.id!r}")
+        """Callbacks run once and are given RQ's connection, so they wait out an outage."""
+        outage = Outage(f"recording RQ job {self.job.id!r}")
+        try:
+            self._probe()
+        except AWAY as error:
+            outage.began(error)
+            self._through_outage(outage.ended)
+
+    def _probe(self) -> None:
+        """A write that changes nothing, but that a full or read-only server refuses."""
+        self.job.connection.setrange(f"{self.job.redis_job_namespace_prefix}:", 0, "")
+
+    def _through_outage(self, step: Callable[[], T]) -> T:
+        """Call `step` once Redis takes writes. A stop allows that `shutdown_timeout` at most."""
+        row = self.worker.row
         while True:
-            try:
-                # It changes nothing, but a server that is full or read-only refuses it.
-                self.job.connection.setrange(f"{self.job.redis_job_namespace_prefix}:", 0, "")
-                return outage.ended()
-            except AWAY as error:
-                outage.began(error)
+            self.feed.station.reconnect()
+            with contextlib.suppress(*AWAY):
+                self._probe()
+                return step()
             if row.stop:
                 row.give_up_within(row.shutdown_timeout)
             if 0 < row.stop_by <= time.monotonic():
                 self.give_back()
             time.sleep(RETRY)
+
+    def _enqueue_dependents(self) -> None:
+        """What follows an outcome in RQ, and was skipped if the outcome's reply was lost."""
+        for name in {self.job.origin, *self.feed.station.queue_names()}:
+            queue = self.feed.station.queue(name)
+            if name == self.job.origin and self.job._status in ("finished", "failed"):
+                queue.enqueue_dependents(self.job)
+            if hasattr(queue, "ready_job_registry"):  # RQ 3 moves them there first
+                queue.ready_job_registry.cleanup()
 
     def _show_name(self) -> None:
         try:
@@ -139,3 +199,7 @@ class Attempt:
         if name != JobTimeout.__name__:
             self.job.retries_left = 0
         raise DOOMS[name](message)
+
+
+def _has_callbacks(job: Any) -> bool:
+    return bool(job._success_callback_name or job._failure_callback_name)

@@ -9,7 +9,7 @@ from rq import worker_registration
 from rq.exceptions import DequeueTimeout
 
 from jobpool.engines.rq.fitness import unhookable
-from jobpool.engines.rq.ledger import ENDING, ENROLLED, Claim, Suspended, worker_name
+from jobpool.engines.rq.ledger import ENDING, ENROLLED, Claim, Suspended, Why, worker_name
 from jobpool.engines.rq.station import AWAY, RETRY, Station
 from jobpool.engines.rq.watch import LOOK, Watch
 from jobpool.pool.log import Outage
@@ -33,7 +33,7 @@ class Feed:
         self._watch = Watch(worker, self.ledger)
         self._unsettled: Callable[[], None] | None = None
         self._popped = self._listed = False
-        self._globs_due = 0.0
+        self._globs_due = self._resume_at = 0.0
         worker.row.memo[ENROLLED] = True
 
     def next_job(self, dequeue: Callable[[], Dequeued], patience: float) -> Dequeued:
@@ -52,10 +52,13 @@ class Feed:
                 self._stay_listed()
                 if not may_take:
                     self._pause()
+                elif (rest := self._resume_at - time.monotonic()) > 0:
+                    worker.wait(rest)
                 elif found := self._try_for_job(dequeue, deadline):
                     return found
             except AWAY as error:
                 self.outage.began(error)
+                self.station.reconnect()
                 self._listed = False
                 # A claim may have been made whose reply was lost.
                 self._unsettled = self._unsettled or partial(
@@ -73,15 +76,22 @@ class Feed:
             self.done()
             self._settle()
         self.claim = self.ledger.claim(self.name, self.worker.recover_after, queue_keys)
-        self.outage.ended()
+        if not self.claim:
+            self.outage.ended()
         self.in_backlog |= bool(self.claim)
         return self.claim and self.claim[:2]
 
     def done(self) -> None:
-        """RQ has had the job. Should it still count as started, it goes back."""
-        interrupted = self.worker.row.memo[ENDING] == Ending.INTERRUPTED
-        death = "" if interrupted else "left it without an outcome"
-        self._unsettled = partial(self.ledger.settle, self.name, "done", death)
+        """RQ has had the job. Unless Redis shows an outcome, it goes back."""
+        ending = self.worker.row.memo[ENDING]
+        death = "" if ending == Ending.INTERRUPTED else "left it without an outcome"
+        # Only a job that met no trouble can be one that its worker class chose to pass over.
+        why: Why = "done" if ending == Ending.SUCCEEDED else "unsure"
+        self._unsettled = partial(self.ledger.settle, self.name, why, death)
+        if ending != Ending.INTERRUPTED:
+            self.outage.ended()
+        else:
+            self._resume_at = time.monotonic() + RETRY  # Redis may refuse the next start too
 
     def refuse_stray(self, found: Dequeued) -> NoReturn:
         if found:
@@ -152,8 +162,7 @@ class Feed:
             return False
         self._listed = False
         worker_registration.unregister(rq_worker)
-        shared = {key: getattr(rq_worker, key) for key in ("connection", "job_class", "serializer")}
-        rq_worker.queues = [rq_worker.queue_class(name, **shared) for name in names]
+        rq_worker.queues = list(map(self.station.queue, names))
         rq_worker._ordered_queues = rq_worker.queues[:]
         return True
 
@@ -168,5 +177,5 @@ class Feed:
             rq_worker.connection.hset(rq_worker.key, mapping=record)
             worker_registration.register(rq_worker)
             self._listed = True
-        if rq_worker.pubsub_thread and not rq_worker.pubsub_thread.is_alive():
+        if not (rq_worker.pubsub_thread and rq_worker.pubsub_thread.is_alive()):
             rq_worker.subscribe()  # RQ 1 stops listening for commands at the first error

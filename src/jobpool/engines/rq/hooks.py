@@ -13,13 +13,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import redis
 from rq.command import parse_payload
 
 from jobpool.engines.rq.attempt import Attempt
 from jobpool.engines.rq.feed import Dequeued, Feed
 from jobpool.engines.rq.fitness import OVERLAPS, unhookable
-from jobpool.engines.rq.station import AWAY
+from jobpool.engines.rq.station import AWAY, unless_away
 from jobpool.pool import hygiene
 from jobpool.pool.log import flush_output
 from jobpool.pool.processes import SIGNALS
@@ -54,12 +53,6 @@ def signals_blocked() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def unless_away(method: Callable[..., object], *more: Any, **named: Any) -> None:
-    """For bookkeeping that can miss a turn. In RQ an outage there ends the worker."""
-    with contextlib.suppress(*AWAY):
-        method(*more, **named)
 
 
 class QueueHooks(Theirs):  # type: ignore[misc]
@@ -121,12 +114,13 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
         with self._noting_errors():
             if not feed.claim or feed.claim.job_id != job.id:
                 feed.refuse_stray((job, queue))
-            self._attempt = attempt = Attempt(feed.worker, job, queue.name, feed.claim.doom)
+            self._attempt = attempt = Attempt(feed, job, queue.name, feed.claim.doom)
             enqueued_at = job.enqueued_at
             attempt.supervise(partial(super().execute_job, job, queue))
             self._attempt = None
             # A class may also pass a job over, if it gives it another status or queues it again.
-            untouched = not attempt.begun and job.enqueued_at == enqueued_at
+            passed_over = not attempt.begun and attempt.ending is Ending.SUCCEEDED
+            untouched = passed_over and job.enqueued_at == enqueued_at
             if untouched and job.get_status() == "queued" and job.get_position() is None:
                 attempt.record(Ending.INTERRUPTED)
                 raise unhookable(f"execute_job returned before its job ran, as if it {OVERLAPS}")
@@ -143,22 +137,32 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
                 flush_output()  # RQ ends it with os._exit
 
     def prepare_job_execution(self, *more: Any, **named: Any) -> None:
-        self._or_give_back(super().prepare_job_execution, *more, **named)
+        """RQ would record a lost connection as the job's own failure."""
+        try:
+            super().prepare_job_execution(*more, **named)
+        except AWAY as error:
+            self._feed.outage.began(error)
+            if self._attempt:
+                self._attempt.give_back()
+            raise
 
     def handle_job_success(self, *more: Any, **named: Any) -> None:
-        self._or_give_back(super().handle_job_success, *more, **named)
+        self._store(super().handle_job_success, *more, **named)
+
+    def handle_job_retry(self, *more: Any, **named: Any) -> None:
+        self._store(super().handle_job_retry, *more, **named)
 
     def handle_exception(self, *more: Any, **named: Any) -> Any:
         if self._attempt:
             self._attempt.escape_if_shut_down()
         return super().handle_exception(*more, **named)
 
-    def handle_job_failure(self, job: Any, *more: Any, **named: Any) -> Any:
+    def handle_job_failure(self, job: Any, *more: Any, **named: Any) -> None:
         if self._attempt:
             self._attempt.escape_if_shut_down()
             retries = job.retries_left and self._stopped_job_id != job.id
             self._attempt.record(Ending.RETRIED if retries else Ending.FAILED)
-        return super().handle_job_failure(job, *more, **named)
+        self._store(super().handle_job_failure, job, *more, **named)
 
     # The work horse.
 
@@ -185,7 +189,7 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
 
     def subscribe(self) -> None:
         with signals_blocked():  # a signal that went to that thread would wake nobody
-            super().subscribe()
+            unless_away(super().subscribe)
 
     def handle_payload(self, message: Any) -> None:
         if parse_payload(message).get("command") == "shutdown":
@@ -227,6 +231,9 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
     def run_maintenance_tasks(self) -> None:
         unless_away(super().run_maintenance_tasks)
 
+    def register_birth(self) -> None:
+        unless_away(super().register_birth)
+
     def register_death(self) -> None:
         unless_away(super().register_death)
 
@@ -239,14 +246,11 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
         attempt.begun = True
         return attempt
 
-    def _or_give_back(self, step: Callable[..., object], *more: Any, **named: Any) -> None:
-        """RQ would record a lost connection as the job's own failure."""
-        try:
-            step(*more, **named)
-        except (redis.ConnectionError, redis.TimeoutError):
-            if self._attempt:
-                self._attempt.give_back()
-            raise
+    def _store(self, outcome: Callable[..., object], *more: Any, **named: Any) -> None:
+        if self._attempt:
+            self._attempt.store_outcome(partial(outcome, *more, **named))
+        else:  # RQ's maintenance also fails jobs
+            outcome(*more, **named)
 
     def _nudge(self) -> None:
         os.kill(os.getpid(), NUDGE)

@@ -24,10 +24,12 @@ FATES = {
     b"failed": "has failed",
 }
 
-CLAIM, SETTLE, BEAT, SURVEY = (
+CLAIM, SETTLE, UNRECORDED, BEAT, SURVEY = (
     script(name, folder=Path(__file__).with_name("lua"))
-    for name in ("claim", "settle", "beat", "survey")
+    for name in ("claim", "settle", "unrecorded", "beat", "survey")
 )
+
+Why = Literal["done", "unsure", "dead", "silent"]  # see settle.lua
 
 
 class Suspended(Exception):
@@ -82,13 +84,11 @@ class Ledger:
             raise Suspended
         return Claim(*(part.decode() for part in reply)) if reply else None
 
-    def settle(
-        self,
-        worker: str,
-        why: Literal["done", "unsure", "dead", "silent"],
-        death: str = "",
-        doom: str = "",
-    ) -> None:
+    def lacks_outcome(self, worker: str) -> bool:
+        """Whether the job that this worker has begun still waits for RQ to record its end."""
+        return bool(self._run(UNRECORDED, worker))
+
+    def settle(self, worker: str, why: Why, death: str = "", doom: str = "") -> None:
         if reply := self._run(SETTLE, worker, why, death, doom):
             cause = f"lost its worker, which {death}" if death else "was interrupted"
             job = reply[0].decode(errors="replace")

@@ -2,19 +2,21 @@
 
 import inspect
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from redis import RedisError
 from rq.scheduler import RQScheduler
 
 from jobpool.config import QueueList, redact
-from jobpool.engines.rq.ledger import BRISK, Ledger
+from jobpool.engines.rq.client import use_own_client
+from jobpool.engines.rq.ledger import Ledger
 from jobpool.engines.rq.recipe import Recipe
 from jobpool.pool.engine import StoreAway, StoreUnusable
+from jobpool.queue.compat import check_server
 from jobpool.queue.errors import RedisUnavailable, RedisUnusable
-from jobpool.queue.link import LASTING
+from jobpool.queue.link import is_lasting
 
 AWAY = (RedisError, RedisUnavailable)
 RETRY = 0.2
@@ -26,8 +28,14 @@ def store_trouble() -> Iterator[None]:
     try:
         yield
     except AWAY as error:
-        kind = StoreUnusable if isinstance(error, (RedisUnusable, *LASTING)) else StoreAway
+        kind = StoreUnusable if isinstance(error, RedisUnusable) or is_lasting(error) else StoreAway
         raise kind(redact(str(error))) from None
+
+
+def unless_away(method: Callable[..., object], *more: Any, **named: Any) -> None:
+    """For bookkeeping that can miss a turn. In RQ an outage there ends the worker."""
+    with suppress(*AWAY):
+        method(*more, **named)
 
 
 class Station:
@@ -38,16 +46,20 @@ class Station:
         self.follows_globs = recipe.follows_globs(queue_list)
         with store_trouble():
             self.rq_worker = recipe.build(queue_list)
+            self.apps_client, self.ledger = self.rq_worker.connection, Ledger(self.rq_worker)
+            use_own_client(self.rq_worker)
             self.rq_worker.get_redis_server_version()  # RQ would ask between a pop and its job
-            self.ledger = Ledger(self.rq_worker)
-            self.ledger.link.call("PING")
+            self.warnings = check_server(self.ledger.link, self.ledger.address)
 
-    def shorten_timeouts(self) -> None:
-        """RQ allows a silent server seven minutes."""
-        pool = self.rq_worker.connection.connection_pool
-        pool.connection_kwargs.update(BRISK)
-        pool.disconnect()
-        pool.reset()
+    def reconnect(self) -> None:
+        """After an error: other connections may be silent too, or lead to a former master."""
+        self.rq_worker.connection.connection_pool.disconnect(inuse_connections=False)
+        self.ledger.link.close()
+
+    def queue(self, name: str) -> Any:
+        worker = self.rq_worker
+        shared = {key: getattr(worker, key) for key in ("connection", "job_class", "serializer")}
+        return worker.queue_class(name, **shared)
 
     def queue_names(self) -> list[str]:
         if self.follows_globs:

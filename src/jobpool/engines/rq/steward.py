@@ -3,13 +3,13 @@
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
 
 from jobpool.config import GroupSettings, QueueList
 from jobpool.engines.rq.ledger import ENDING, ENROLLED, Ledger, Tally, worker_name
 from jobpool.engines.rq.recipe import Recipe
-from jobpool.engines.rq.station import Station, store_trouble
+from jobpool.engines.rq.station import AWAY, Station, store_trouble
 from jobpool.pool.engine import Chore, Figures, QueueFigures, Steward, StoreAway
 from jobpool.pool.housekeeper.desk import Desk
 from jobpool.pool.log import log
@@ -64,7 +64,7 @@ class RqSteward(Steward):
     def scheduling_rq_jobs(self, desk: Desk) -> None:
         desk.wait_for(lambda briefing: briefing.current and not briefing.leaving)
         try:
-            each(lambda group: self._station(group).enqueue_due(), self._groups())
+            each(self._enqueue_due, self._groups())
         finally:
             time.sleep(1.005 - time.time() % 1)  # RQ schedules to the whole second
 
@@ -81,6 +81,14 @@ class RqSteward(Steward):
             delayed=sum(tally.scheduled for tally in found.values()),
             failed=sum(tally.failed for tally in found.values()),
         )
+
+    def _enqueue_due(self, group: str) -> None:
+        station = self._station(group)
+        try:
+            station.enqueue_due()
+        except AWAY:
+            station.reconnect()
+            raise
 
     def _beat(self, living: dict[Ledger, list[str]], patience: float, ledger: Ledger) -> None:
         for name in ledger.beat(living[ledger], patience):
@@ -101,9 +109,15 @@ class RqSteward(Steward):
         if group not in stations or stations[group][0] != settings.rq:
             # Only the options: the group's other settings may by now be another engine's.
             station = Station(self._recipe(GroupSettings(rq=settings.rq)), QueueList.parse(group))
-            station.shorten_timeouts()
             stations[group] = settings.rq, station
+            for warning in station.warnings:
+                _warn_once(warning)
         return stations[group][1]
+
+
+@cache
+def _warn_once(warning: str) -> None:
+    log.warning("%s", warning)
 
 
 def blame(row: Row) -> tuple[str, str]:

@@ -10,6 +10,11 @@ if gap < 0 or gap >= lease / 2 then since = now end
 redis.call('DEL', steady) -- a full Redis refuses a script whose first write may add memory
 redis.call('HSET', steady, 'since', since, 'last', now)
 
+if gap < 0 then -- the clock was set back, and these leases would last that much longer
+  for _, worker in ipairs(redis.call('ZRANGEBYSCORE', leases, now + lease, '+inf')) do
+    redis.call('ZADD', leases, now + lease, worker)
+  end
+end
 for index = 3, #ARGV do redis.call('ZADD', leases, 'XX', now + lease, ARGV[index]) end
 
 -- After a gap every lease has lapsed, and the living need time to renew theirs.

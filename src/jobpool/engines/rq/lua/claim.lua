@@ -20,8 +20,9 @@ for index = 5, #ARGV do
       queue = queue, id = id, job = job,
       started_at = was[1] or '', deaths = tonumber(was[2]) or 0, doom = was[3] or '',
     }
-    redis.call('LPOP', queue)
+    -- First the write that a full Redis refuses, since RQ could not start the job then.
     redis.call('HSET', held, worker, cjson.encode(claim))
+    redis.call('LPOP', queue)
     redis.call('ZADD', leases, now + lease, worker)
     -- They travel in the claim, so a retry or a requeue by RQ starts with a clean record.
     redis.call('HDEL', job, 'jobpool_deaths', 'jobpool_doom')

@@ -1,6 +1,6 @@
 -- End a worker's claim, and put the job back at the head of its queue unless RQ saw it through.
 -- ARGV: prefix, worker, why, death, doom
---   why    'done' (RQ has had the job), 'unsure' (it has not), 'dead' or 'silent'
+--   why    'done' (RQ has had the job), 'unsure' (it may not have), 'dead' or 'silent'
 --   death  how the worker died under the job, or '' if that is not to count as a delivery
 --   doom   a failure for the next worker to record in place of running the job, or ''
 -- Returns {job id, 'back' | 'doomed' | 'failed'}, or {} if there was nothing to put right.
@@ -36,14 +36,13 @@ local entry = redis.call('HGET', held, worker)
 if not entry then return {} end
 
 local claim = cjson.decode(entry)
-local status, runner, started_at, origin =
-  unpack(redis.call('HMGET', claim.job, 'status', 'worker_name', 'started_at', 'origin'))
+local status, started_at, origin =
+  unpack(redis.call('HMGET', claim.job, 'status', 'started_at', 'origin'))
 redis.call('HDEL', held, worker)
 redis.call('ZREM', leases, worker)
 
-local cut_short = status == 'started' and runner == worker
 local unbegun = why ~= 'done' and (started_at or '') == claim.started_at and status ~= 'canceled'
-if not origin or not (cut_short or unbegun) then return {} end
+if not origin or not (unbegun or lacks_outcome(claim, worker)) then return {} end
 forget_executions(claim.id, origin)
 
 if claim.doom ~= '' and death ~= '' then
