@@ -1,0 +1,165 @@
+"""For each engine: ways for a job to live, and all the places where it could end up.
+
+A life enqueues, and returns for each job the runs it should have and the place it should end in.
+"""
+
+import json
+from datetime import timedelta
+from typing import NamedTuple
+
+import rq
+
+import jobpool
+
+# The same jobs serve every engine. Each run leaves a line, by which it also knows its number.
+JOBS = """
+    import signal
+
+    @app.job(name="step", retries=1, keep_result=600)
+    def step(name, *acts):
+        with (SITE / f"runs-{name}").open("a") as runs:
+            act = acts[min(runs.tell(), len(acts) - 1)]
+            runs.write(".")
+        if act == "retry":
+            raise jobpool.Retry(delay=0.01)
+        if act == "die":
+            rq_job = __import__("rq").get_current_job()
+            worker = int(rq_job.worker_name.split(".")[-2]) if rq_job else os.getpid()
+            os.kill(worker, signal.SIGKILL)
+            time.sleep(60)
+        if act == "raise":
+            raise ValueError(name)
+        return name
+
+    @app.job(name="async step")
+    async def async_step(name, *acts):
+        step(name, *acts)
+
+    def rq_step(name, *acts):
+        return step(name, *acts)
+"""
+
+
+class Expected(NamedTuple):
+    runs: int
+    places: list[str]
+    certain: bool = True  # an enqueue that raised may or may not have arrived
+
+
+class Native:
+    settings = "concurrency: 2"
+
+    def __init__(self, site):
+        self.site, self.app = site, jobpool.App(site.server.url, "resque")
+        self._kept = self.app.job(name="step", keep_result=600)(lambda name, *acts: None)
+        self._plain = jobpool.App(site.server.url, "resque").named("step")
+
+    def plain(self, name):
+        return self._enqueue(self._plain, name, ["return"], Expected(1, []))
+
+    def result_and_id(self, name):
+        return self._enqueue(self._kept.options(id=name), name, ["return"], Expected(1, ["result"]))
+
+    def delayed(self, name):
+        return self._enqueue(self._plain.options(delay=0.01), name, ["return"], Expected(1, []))
+
+    def retried_and_failed(self, name):
+        job = self._plain.options(id=name)
+        return self._enqueue(job, name, ["retry", "raise"], Expected(2, ["failed"]))
+
+    def killed(self, name):
+        return self._enqueue(self._kept, name, ["die", "return"], Expected(2, ["result"]))
+
+    def asynchronous(self, name):
+        return self._enqueue(self.app.named("async step"), name, ["return"], Expected(1, []))
+
+    def prefetched(self, name):
+        jobs = {f"{name}-{number}": Expected(1, []) for number in range(12)}
+        try:
+            self._plain.enqueue_many((each, "return") for each in jobs)
+        except jobpool.RedisUnavailable:
+            return dict.fromkeys(jobs, Expected(1, [], certain=False))
+        return jobs
+
+    def places(self, name):
+        redis, mark = self.site.redis, json.dumps(name).encode()
+        held = [job for key in redis.keys("resque:jobpool:held:*") for job in redis.hvals(key)]
+        found = {
+            "held": held,
+            "waiting": redis.lrange("resque:queue:default", 0, -1),
+            "delayed": redis.zrange("resque:jobpool:delayed", 0, -1),
+            "failed": redis.lrange("resque:failed", 0, -1),
+        }
+        places = [place for place, jobs in found.items() for job in jobs if mark in job]
+        places += ["id"] * redis.hexists("resque:jobpool:unique", name)
+        results = (redis.lrange(key, 0, -1) for key in redis.keys("resque:jobpool:result:*"))
+        return places + ["result" for stored in results for each in stored if mark in each]
+
+    def _enqueue(self, job, name, acts, expected):
+        try:
+            job.enqueue(name, *acts)
+        except jobpool.RedisUnavailable:
+            return {name: expected._replace(certain=False)}
+        return {name: expected}
+
+
+class Rq:
+    settings = "engine: rq, rq: {logging_level: critical}"
+
+    def __init__(self, site):
+        self.site = site
+        self.queue = rq.Queue(connection=site.redis)  # the enqueue is RQ's own, so it is spared
+
+    def plain(self, name):
+        return self._enqueue(name, ["return"], Expected(1, ["finished"]))
+
+    def with_a_dependent(self, name):
+        return self._with_dependent(name, "return", "finished")
+
+    def failed_with_a_dependent(self, name):
+        return self._with_dependent(name, "raise", "failed")
+
+    def retried(self, name):
+        acts = ["raise", "return"]
+        return self._enqueue(name, acts, Expected(2, ["finished"]), retry=rq.Retry(max=1))
+
+    def retried_later(self, name):
+        retry = rq.Retry(max=1, interval=3600)
+        return self._enqueue(name, ["raise"], Expected(1, ["scheduled"]), retry=retry)
+
+    def scheduled(self, name):
+        self.queue.enqueue_in(timedelta(0), "jobs.rq_step", name, "return", job_id=name)
+        return {name: Expected(1, ["finished"])}
+
+    def killed(self, name):
+        for lock in self.site.redis.keys("rq:*clean*"):  # or a new worker skips its maintenance
+            self.site.redis.delete(lock)
+        return self._enqueue(name, ["die", "return"], Expected(2, ["finished"]))
+
+    def places(self, name):
+        redis, id = self.site.redis, name.encode()
+        found = {
+            registry: redis.zrange(f"rq:{registry}:default", 0, -1)
+            for registry in ("wip", "scheduled", "deferred", "ready", "finished", "failed")
+        }
+        found["held"] = [json.loads(job)["id"].encode() for job in redis.hvals("rq:jobpool:held")]
+        found["waiting"] = redis.lrange("rq:queue:default", 0, -1)
+        places = [at for at, ids in found.items() for each in ids if each.split(b":")[0] == id]
+        status = (redis.hget(f"rq:job:{name}", "status") or b"").decode()
+        return places if status in places else [*places, f"status {status}"]
+
+    def _enqueue(self, name, acts, expected, **options):
+        self.queue.enqueue("jobs.rq_step", name, *acts, job_id=name, result_ttl=600, **options)
+        return {name: expected}
+
+    def _with_dependent(self, name, act, place):
+        first = self.queue.create_job("jobs.rq_step", (name, act), job_id=name)
+        first.save()
+        after = rq.job.Dependency([first], allow_failure=True)
+        jobs = self._enqueue(f"{name}-b", ["return"], Expected(1, ["finished"]), depends_on=after)
+        self.queue.enqueue_job(first)
+        return jobs | {name: Expected(1, [place])}
+
+
+class RqSimple(Rq):
+    settings = f"{Rq.settings}, fork_per_job: false"
