@@ -22,7 +22,10 @@ from jobpool.pool.run_dir import CURRENT, STARTING, RunDir
 
 @dataclass(frozen=True)
 class Predecessor:
-    """How the manager in office introduces itself to an applicant."""
+    """How the manager in office introduces itself to an applicant.
+
+    Add no field: release 0.1.0 fails on one that it does not know.
+    """
 
     pid: int
     stopping: bool
@@ -63,7 +66,8 @@ class Seat:
     def meet_predecessor(self) -> Predecessor | None:
         while (pid := self.occupant) is not None:
             try:
-                return Predecessor(**control.ask(self.run_dir.control, "introduce"))
+                answer = control.ask(self.run_dir.control, "introduce")
+                return Predecessor(**control.known_fields(Predecessor, answer))
             except TimeoutError:
                 raise Refused(f"the running manager (pid {pid}) does not answer") from None
             except OSError:

@@ -30,11 +30,11 @@ class StandIn:
         """False once the pool has ended."""
         try:
             while news := os.read(self.channel, 4096):
-                for word, number in map(bytes.split, news.splitlines()):
+                for word, *values in map(bytes.split, news.splitlines()):
                     if word == b"exit":
-                        self.status = int(number)
-                    else:
-                        self.manager = int(number)
+                        self.status = int(values[0])
+                    elif word == b"pid":
+                        self.manager = int(values[0])
                         self._signal(self.stop)  # its predecessor may have got this too late
         except BlockingIOError:
             return True

@@ -18,7 +18,7 @@ from jobpool.daemon.caller import Caller, LastWords
 from jobpool.daemon.lineage import Lineage
 from jobpool.daemon.release import Invocation
 from jobpool.daemon.seat import Seat
-from jobpool.pool.control import Refused
+from jobpool.pool.control import Refused, known_fields
 from jobpool.pool.run_dir import RunDir
 
 VARIABLE = "_JOBPOOL_SUCCESSOR"
@@ -27,7 +27,10 @@ LEEWAY = 2.0  # one that waits its turn gives up by itself after boot_timeout, a
 
 @dataclass(frozen=True)
 class Commission:
-    """What a successor is started with. The numbers are descriptors."""
+    """What a successor is started with. The numbers are descriptors.
+
+    Add no field: release 0.1.0 fails on one that it does not know.
+    """
 
     path: str  # of the run directory
     lineage_name: str
@@ -40,7 +43,7 @@ class Commission:
     def accept(cls) -> Self | None:
         if not (text := os.environ.pop(VARIABLE, None)):
             return None
-        commission = cls(**json.loads(text))
+        commission = cls(**known_fields(cls, json.loads(text)))
         for descriptor in commission.descriptors():
             os.set_inheritable(descriptor, False)
         return commission

@@ -2,6 +2,8 @@
 
 import json
 import socket
+from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,11 @@ class Refused(Exception):
 
 def line(message: dict[str, Any]) -> bytes:
     return json.dumps(message).encode() + b"\n"
+
+
+def known_fields(record: type[Any], message: Mapping[str, Any]) -> dict[str, Any]:
+    """The part of a message that a dataclass takes. A later release may have sent more."""
+    return {field.name: message[field.name] for field in fields(record) if field.name in message}
 
 
 def connect(path: Path, timeout: float | None) -> socket.socket:
