@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -19,6 +20,8 @@ from jobpool.pool.log import log
 from jobpool.pool.manager.events import Request
 from jobpool.pool.manager.manager import Manager, Phase
 
+RUN_DIR_CHECK = 0.5  # seconds between looks
+
 
 @dataclass
 class Office:
@@ -30,6 +33,7 @@ class Office:
     on_info: Callable[[Manager], None]
     bequest: Mapping[str, Any] | None = field(init=False)
     outlives_workers: bool = field(init=False)
+    _next_check: float = field(init=False, default=0.0)
 
     def __post_init__(self) -> None:
         predecessor = self.premises.predecessor
@@ -66,6 +70,7 @@ class Office:
     def tick(self, manager: Manager) -> None:
         self.successors.watch()
         self._follow_lineage(manager)
+        self._check_run_dir(manager)
         if manager.current:
             state = "paused" if manager.demand.paused and not manager.leaving else manager.phase
             self.notifier.report(f"{state}, manager {os.getpid()}: {manager.commands.summary()}")
@@ -98,6 +103,18 @@ class Office:
                 self._hand_over(manager, request)
             case _:
                 raise Refused(f"this manager has no command {request.command!r}", status=2)
+
+    def _check_run_dir(self, manager: Manager) -> None:
+        """Stop if it was deleted. Running workers could not be given its locks anew."""
+        if manager.leaving or time.monotonic() < self._next_check:
+            return
+        self._next_check = time.monotonic() + RUN_DIR_CHECK
+        if path := manager.board.deleted_file(serving=manager.current):
+            manager.failure = Refused(
+                f"{path} was deleted from the run directory; start the pool again"
+            )
+            log.error("%s", manager.failure)
+            manager.stop()
 
     def _follow_lineage(self, manager: Manager) -> None:
         if self.lineage.has_lost_stand_in():

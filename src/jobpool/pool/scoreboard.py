@@ -8,6 +8,7 @@ import secrets
 import signal
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from jobpool.pool.locks import LockFile
@@ -96,6 +97,21 @@ class Scoreboard:
             if (dumps == seen and all(dumps)) or time.monotonic() > deadline:
                 return dumps
             seen = dumps
+
+    def deleted_file(self, *, serving: bool) -> Path | None:
+        """A file that the pool has lost from its run directory, and with it its locks or its name.
+
+        `serving` is whether its manager has taken over, and so has made a control socket.
+        """
+        run_dir = self.run_dir
+        if not os.fstat(self._locks.descriptor).st_nlink:  # another pool may have made a new one
+            return run_dir.scoreboard
+        needed = [run_dir.scoreboard, run_dir.managers]
+        if serving:
+            own = (row for row in self.rows() if row.generation == self.generation)
+            groups = {row.text("group") for row in own if row.ready_at}
+            needed += [run_dir.identity, run_dir.control, *map(run_dir.slots, groups)]
+        return next((path for path in needed if not os.path.exists(path)), None)
 
     def _unreaped(self, row: Row) -> int:
         """The id of a worker that holds no lock itself, while its manager keeps the id taken."""
