@@ -1,11 +1,15 @@
 """The run directory, and how commands find a pool by it."""
 
+import contextlib
 import json
 import os
 import stat
 import sys
+from http.client import HTTPConnection
 
 import pytest
+
+from support import free_port
 
 
 def found(site, *arguments, **options):
@@ -98,3 +102,25 @@ def test_a_pool_can_be_stopped_while_the_file_that_names_its_run_directory_is_br
     site.config("default: [")
     site.run("stop")
     assert pool.wait() == 0
+
+
+@pytest.mark.parametrize("files", ["*", "control.sock", "slots-*"])
+def test_a_pool_that_loses_it_finishes_its_jobs_and_fails_with_the_cause(site, files):
+    port = free_port()
+    pool = site.start("--run-dir", "run", env={"JOBPOOL_HTTP": str(port)})
+    site.hold("gate")
+    site.push("note")
+    for path in (site.path / "run").glob(files):
+        path.unlink()
+    if files == "*":
+        (site.path / "run").rmdir()
+    site.await_log("was deleted from the run directory")
+    with contextlib.closing(HTTPConnection("127.0.0.1", port)) as probe:
+        probe.request("GET", "/health?live")
+        assert probe.getresponse().status == 503
+
+    site.open("gate")
+    assert pool.wait() == 1
+    assert (site.values("end"), len(site.waiting())) == (["gate"], 1)
+    site.start("--run-dir", "run")
+    site.await_event("note")

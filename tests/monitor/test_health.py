@@ -146,3 +146,23 @@ def test_a_flood_of_probes_shares_its_surveys(site, web):
     with ThreadPoolExecutor(20) as clients:
         assert len(list(clients.map(web.get, ["/health"] * 100))) == 100
     assert 0 < site.redis.info("commandstats")["cmdstat_scan"]["calls"] < 50
+
+
+def test_a_flood_of_scrapes_keeps_to_the_cap_and_probes_get_through(site, web):
+    with site.redis.pipeline() as pipeline:
+        for number in range(1000):
+            pipeline.sadd("resque:queues", number).rpush(f"resque:queue:{number}", "{}")
+        pipeline.execute()
+    housekeeper = psutil.Process(site.start().housekeeper())
+    await_health(web, 200)
+    at_rest = housekeeper.num_threads()
+    with contextlib.ExitStack() as scrapes:
+        for number in range(5 * MOST_CLIENTS):
+            scrape = scrapes.enter_context(socket.create_connection(("127.0.0.1", web.port)))
+            scrape.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+            # A few more may have given up their place, and not quite have ended.
+            assert housekeeper.num_threads() <= at_rest + MOST_CLIENTS + 4
+            if number % 100 == 99:
+                assert web.get("/health") == (200, "ok\n")
+    until(lambda: web.get("/metrics")[0] == 200)
+    assert samples(web)["queue_length", "999", "native"] == 1
