@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import jobpool
-from support import until
+from support import holds_for, until
 
 JOBS = """
     @app.job(keep_result=600)
@@ -123,3 +123,61 @@ def test_more_coroutines_can_wait_than_there_are_threads(site, define):
         return await results
 
     assert asyncio.run(gather()) == list(range(60))
+
+
+PARENTS = """
+    import asyncio
+
+    def child(number):
+        record("start", number)
+        while not is_open("both"):
+            time.sleep(0.01)
+        return echo.enqueue(number)
+
+    @app.job
+    def parent():
+        record("got", echo.enqueue(7, "g").result())
+
+    @app.job
+    def plain(number):
+        record("got", child(number).result())
+
+    @app.job
+    async def overlapping(number):
+        record("got", await child(number).aresult())
+"""
+
+
+@pytest.mark.parametrize(
+    "settings", ["{}", pytest.param("{fork_per_job: true}", marks=pytest.mark.full)]
+)
+def test_a_deadlock_of_waits_for_results_is_named_and_does_not_outlast_a_stop(site, settings):
+    site.config(f"default: 2\nsettings: {settings}")
+    site.app(JOBS + PARENTS)
+    pool = site.start()
+    for number, job in enumerate(["plain", "overlapping"]):
+        site.push(job, number)
+        site.await_event("start", number)
+    site.open("both")
+    site.await_log("deadlock: every worker of default runs a job that waits for another job's")
+    assert site.run("health", status=1).stdout.startswith("deadlock")
+
+    site.run("stop")
+    assert pool.wait() == 0
+    left = sorted(job["class"] for job in site.waiting())
+    assert left == ["jobs.echo", "jobs.echo", "jobs.overlapping", "jobs.plain"]
+    assert site.failures() == []
+
+
+@pytest.mark.full
+def test_a_stop_lets_a_job_wait_for_one_that_is_running(site):
+    site.config("default: 2")
+    site.app(JOBS + PARENTS)
+    pool = site.start()
+    site.push("parent")
+    site.await_event("start", "g")
+    pool.signal(signal.SIGQUIT)
+    holds_for(7, lambda: not site.waiting())
+    site.open("g")
+    assert pool.wait() == 0
+    assert site.values("got") == [7]

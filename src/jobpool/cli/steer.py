@@ -6,6 +6,8 @@ from jobpool.cli.common import ask, selects_pool
 from jobpool.config import parse_count
 from jobpool.daemon.options import Selection
 from jobpool.daemon.registry import find_pool
+from jobpool.pool.control import Refused
+from jobpool.pool.processes import printable
 
 
 @click.command()
@@ -34,6 +36,14 @@ def pause(selection: Selection) -> None:
 @click.command()
 @selects_pool
 def resume(selection: Selection) -> None:
-    """Take jobs again after `pause`."""
-    ask(find_pool(selection), "pause", paused=False)
-    click.echo("resumed")
+    """Take jobs again after `pause`.
+
+    It fails if a pause that is set in Redis still holds all jobs, and says how to lift that.
+    """
+    run_dir = find_pool(selection)
+    ask(run_dir, "pause", paused=False)
+    figures = ask(run_dir, "describe", fresh=True)["figures"] or {}
+    pauses = [printable(pause) for pause in figures.get("pauses", ())]
+    if figures.get("all_paused"):
+        raise Refused(f"the pool itself is not paused now, but {'; '.join(pauses)}")
+    click.echo("\nnote: ".join(["resumed", *pauses]))

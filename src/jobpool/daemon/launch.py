@@ -19,7 +19,7 @@ from jobpool.daemon.release import Invocation, refuse_if_left_behind
 from jobpool.daemon.successor import Commission, Successors
 from jobpool.pool.control import Refused
 from jobpool.pool.engine import Chore
-from jobpool.pool.log import log
+from jobpool.pool.log import flush_output, log
 from jobpool.pool.manager.manager import Manager
 from jobpool.pool.processes import end_manager, set_title
 from jobpool.queue.app import App
@@ -49,9 +49,11 @@ def launch(options: Options, monitoring: Monitoring, app: App | None = None) -> 
         _run(options, monitoring, app, commission, caller)
     except boot_guard.Stopped:
         log.info("%s", outcome)
+        flush_output()
     except BaseException as error:
         outcome = _as_refusal(error)
         if not caller:
+            flush_output()
             raise outcome from None
         log.error("%s", outcome)
         caller.refuse(outcome)
@@ -87,6 +89,7 @@ def _run(
         manager = Manager(generation, config, office)
         manager.run()
     log.info("the manager has ended")
+    flush_output()
     if manager.has_served:
         lineage.retire(generation.appname, manager.events.noted_signals)
 

@@ -1,5 +1,6 @@
 """Where the pool's output goes, and what its log lines look like."""
 
+import contextlib
 import io
 import json
 import logging
@@ -9,6 +10,7 @@ from datetime import UTC, datetime
 
 from jobpool.config import redact
 from jobpool.daemon.options import Options
+from jobpool.pool import output
 from jobpool.pool.log import log, redirect
 from jobpool.pool.processes import printable
 
@@ -29,6 +31,21 @@ class Lines(logging.Formatter):
         return f"{time} jobpool[{pid}] {level}: {printable(message)}"
 
 
+class ToStandardOutput(logging.Handler):
+    """Unlike a StreamHandler, it does not hang with a reader that has stopped."""
+
+    def __init__(self, encoding: str) -> None:
+        super().__init__()
+        self._encoding = encoding
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            line = f"{self.format(record)}\n"
+            output.stdout.write(line.encode(self._encoding, errors="backslashreplace"))
+        except Exception:
+            self.handleError(record)
+
+
 def fill_closed_streams() -> None:
     """Or the next files opened would get their numbers, and the log would be written into them."""
     for number, name in enumerate(("stdin", "stdout", "stderr")):
@@ -44,6 +61,9 @@ def set_up_output(options: Options) -> None:
             stream.reconfigure(line_buffering=not options.nosync, errors="backslashreplace")
         if path:
             redirect(stream.fileno(), os.path.abspath(path))
-    handler = logging.StreamHandler(sys.stdout)
+    handler: logging.Handler = logging.StreamHandler(sys.stdout)  # a script's stream of its own
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        if sys.stdout.fileno() == output.stdout.descriptor:
+            handler = ToStandardOutput(sys.stdout.encoding)
     handler.setFormatter(Lines(as_json=options.log_format == "json"))
     log.handlers = [handler]

@@ -11,9 +11,12 @@ from jobpool.config import Config, ConfigError, Settings
 from jobpool.config.places import embedded_dir
 from jobpool.engines.custom import CustomEngine
 from jobpool.engines.native.engine import NativeEngine
+from jobpool.engines.native.event_loop import _offshoots
 from jobpool.pool import sqlite
 from jobpool.pool.engine import Application, Engine
 from jobpool.pool.log import log
+from jobpool.pool.worker.worker import Worker
+from jobpool.queue import handle
 from jobpool.queue.app import App
 
 MODULES = {"rq": "rq", "django-rq": "django_rq"}
@@ -40,7 +43,7 @@ def preload(config: Config, given: App | None = None) -> tuple[App, Application]
     try:
         app = import_app(config, given)
         engines = {name: _engine(name, app, config) for name in engines_in_use(config, app)}
-        application = Application(engines, app.hooks, app.loader)
+        application = Application(engines, app.hooks, app.loader, _show_result_waits)
         application.run_hooks("before_fork")
         sqlite.note_connections()
         gc.freeze()
@@ -58,6 +61,12 @@ def engines_in_use(config: Config, app: App | None = None) -> list[str]:
     if not groups or config.defaults.engine != "native" or (app and app.jobs):
         groups.append(config.defaults)
     return list(dict.fromkeys(group.engine for group in groups))
+
+
+def _show_result_waits(worker: Worker) -> None:
+    """Let the pool see a job's waits for results, in which all its workers might deadlock."""
+    # Async jobs share a worker, and each has offshoots of its own to tell it by.
+    handle.around_wait = lambda queue: worker.result_waits.waiting(_offshoots.get(None), queue)
 
 
 def _engine(name: str, app: App, config: Config) -> Engine:

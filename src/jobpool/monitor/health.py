@@ -56,6 +56,7 @@ def _of_the_stores(description: Description) -> Iterator[str]:
     elif description["figures"]:
         for engine, error in description["figures"]["errors"].items():
             yield f"the {engine} queues are out of reach: {error}"
+        yield from description["figures"].get("problems", ())  # an older manager sends none
 
 
 def gist(cause: str) -> str:

@@ -1,4 +1,4 @@
-"""The monitor's part inside a running pool: two chores of the housekeeper, and signal 29."""
+"""The monitor's part inside a running pool: chores of the housekeeper, and signal 29."""
 
 import threading
 
@@ -7,6 +7,7 @@ from jobpool.monitor.memory import Meter
 from jobpool.monitor.status import status_of
 from jobpool.monitor.survey import Surveys
 from jobpool.pool.engine import Chore
+from jobpool.pool.housekeeper.deadlock import ending_waits_for_results
 from jobpool.pool.housekeeper.desk import Desk
 from jobpool.pool.log import log
 from jobpool.pool.manager.manager import Manager
@@ -32,4 +33,4 @@ def inform(manager: Manager) -> None:
         log.exception("reporting the status failed")
 
 
-SERVICES: list[Chore] = [Surveys().surveying_the_queues, serving_http]
+SERVICES: list[Chore] = [Surveys().surveying_the_queues, serving_http, ending_waits_for_results]

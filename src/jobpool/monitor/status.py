@@ -29,7 +29,9 @@ def status_of(description: Description, board: Scoreboard, meter: memory.Meter) 
     return {key: description[key] for key in _OF_THE_POOL} | {
         "healthy": not problems,
         "problems": problems,
-        "notes": list(_notes(description, queues)),
+        "notes": [*figures.get("pauses", ()), *_notes(description, queues, workers)],
+        "paused_in_store": figures.get("all_paused", False),
+        "log_dropped": description.get("log_dropped", 0),
         "groups": _groups(description, workers, board.all_rows()),
         "workers": workers,
         "queues": queues,
@@ -121,10 +123,18 @@ def _wait(measured: Sequence[float], lower_bounds: dict[str, float] | None) -> d
     return waits.percentiles(measured) | {"lower_bound": False}
 
 
-def _notes(description: Description, queues: Sequence[dict[str, Any]]) -> Iterator[str]:
+def _notes(
+    description: Description, queues: Sequence[dict[str, Any]], workers: Sequence[dict[str, Any]]
+) -> Iterator[str]:
     """What deserves a look, though it may be meant."""
     if description["paused"]:
         yield "the pool is paused; `jobpool resume` lets it go on"
+    elif paused := sum(worker["state"] == "paused" for worker in workers):
+        yield f"{paused} worker(s) are paused by USR2; `jobpool resume` lets them go on"
+    if description.get("log_stopped"):
+        yield "nothing reads the pool's standard output; a job that prints will wait for that"
+    if dropped := description.get("log_dropped"):
+        yield f"{dropped:,} log line(s) could not be written, and were dropped"
     if error := description["loader_error"]:
         yield f"the config loader fails, so its last counts stand: {redact(health.gist(error))}"
     if unserved := [queue["name"] for queue in queues if queue["waiting"] and not queue["groups"]]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from jobpool.config import redact
 from jobpool.monitor.autoscaler import Autoscaler
+from jobpool.monitor.findings import Findings
 from jobpool.monitor.waits import percentiles
 from jobpool.pool.engine import Figures, StoreAway
 from jobpool.pool.housekeeper.desk import Desk
@@ -59,6 +60,7 @@ class Surveys:
     def __init__(self) -> None:
         self._lookouts: dict[str, Lookout] = {}
         self._autoscaler = Autoscaler()
+        self._findings = Findings()
         self._posted: tuple[Mapping[str, int], int] = ({}, 0)
         self._posted_at = -math.inf
 
@@ -67,9 +69,10 @@ class Surveys:
         answers = self._ask_all(desk)
         figures = {name: each for name, each in answers.items() if isinstance(each, Figures)}
         levels = self._autoscaler.levels(desk, figures)
+        findings = self._findings.of(desk, figures)
         news, now = (levels, briefing.surveys_asked), time.monotonic()
         if news != self._posted or now - self._posted_at >= PERIOD:
-            desk.generation.to_manager.post(Survey(summarise(answers), *news))
+            desk.generation.to_manager.post(Survey(summarise(answers) | findings, *news))
             self._posted, self._posted_at = news, now
 
         time.sleep(SHORTEST_GAP)
@@ -91,6 +94,7 @@ def summarise(answers: Mapping[str, Figures | str]) -> dict[str, Any]:
         if (size := len(queue.name.encode()) + QUEUE_SIZE) <= room:
             waits = percentiles(queue.waits) if queue.waits else None
             kept.append(vars(queue) | {"engine": engine, "waits": waits})
+            del kept[-1]["claimed"]  # only for finding stalls
             room -= size
     return {
         "queues": kept,

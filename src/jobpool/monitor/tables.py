@@ -38,7 +38,8 @@ def size(count: int | None) -> str:
 
 def headline(status: Status) -> str:
     name = " ".join(filter(None, (status["appname"] or "pool", status["environment"])))
-    phase = "paused" if status["paused"] and status["phase"] == "running" else status["phase"]
+    paused = status["paused"] or status["paused_in_store"]
+    phase = "paused" if paused and status["phase"] == "running" else status["phase"]
     uptime = f", up {duration(status['uptime'])}" if status["uptime"] else ""
     verdict = "healthy" if status["healthy"] else "UNHEALTHY"
     return printable(f"{name}: {phase}, {verdict} (manager {status['pid']}{uptime})")

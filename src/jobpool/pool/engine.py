@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,19 @@ class QueueFigures:
     oldest: float | None = None  # seconds for which the first job has waited
     lower_bound: bool = False  # it has no timestamp, so `oldest` counts from when it was first seen
     waits: list[float] = field(default_factory=list)  # of jobs with no timestamp: lower bounds
+    claimed: int | None = None  # jobs that any pool has ever taken from it, if they are counted
+
+
+@dataclass(frozen=True)
+class Pause:
+    """A switch in the store that keeps workers from taking jobs."""
+
+    cause: str  # completes "jobs are paused by ..."
+    remedy: str  # completes "... lifts that"
+    queues: Collection[str] | None = None  # None is all of the engine's
+
+    def holds(self, queue: str) -> bool:
+        return self.queues is None or queue in self.queues
 
 
 @dataclass
@@ -39,6 +52,9 @@ class Figures:
     queues: list[QueueFigures] = field(default_factory=list)
     delayed: int = 0
     failed: int = 0
+    overdue: float = 0  # seconds for which a delayed job has been due, yet not in its queue
+    pauses: list[Pause] = field(default_factory=list)
+    full: str | None = None  # if the store is at or over its memory limit, a clause that says so
 
 
 class Steward:
@@ -81,6 +97,7 @@ class Application:
     engines: Mapping[str, Engine]
     hooks: Mapping[str, Sequence[Callable[..., object]]]
     loader: tuple[Callable[[str | None], Any], float] | None  # with its period
+    connect_worker: Callable[[Worker], None] = lambda _: None  # called in each worker, first
 
     def run_hooks(self, name: str, *arguments: object) -> None:
         for hook in self.hooks.get(name, ()):

@@ -6,6 +6,8 @@ import os
 import sys
 from collections.abc import Iterator
 
+from jobpool.pool import output
+
 # Outside logging's registry, where an app's dictConfig() would disable it.
 log = logging.Logger("jobpool", logging.INFO)
 
@@ -30,7 +32,9 @@ def reopen_logs() -> None:
             _reopen(descriptor, path)
         except OSError as error:
             with contextlib.suppress(OSError):
-                os.write(2, f"jobpool: still writing to the old {path!a}: {error}\n".encode())
+                output.write_some(
+                    2, f"jobpool: still writing to the old {path!a}: {error}\n".encode()
+                )
 
 
 def handlers() -> Iterator[logging.Handler]:
@@ -40,10 +44,15 @@ def handlers() -> Iterator[logging.Handler]:
             yield handler
 
 
-def flush_output() -> None:
-    for stream in (*handlers(), sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):
-            stream.flush()
+def flush_output(*, wait: bool = True) -> None:
+    """Empty all buffers. `wait` is for a slow reader; one that has stopped is never waited for."""
+    with output.stdout.catching_flushes(), output.stderr.catching_flushes():
+        for stream in (*handlers(), sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+    if wait:
+        for outlet in output.OUTLETS:
+            outlet.finish()
 
 
 def _reopen(descriptor: int, path: str) -> None:

@@ -10,6 +10,7 @@ from typing import NoReturn, Protocol, TypeVar
 
 from setproctitle import setproctitle
 
+from jobpool.pool import output
 from jobpool.pool.log import flush_output
 
 INFO = signal.Signals(29)  # SIGINFO on macOS, SIGIO on Linux
@@ -44,7 +45,7 @@ os.register_at_fork(after_in_child=_close_private)
 
 def fork(main: Callable[[], object], *, own_group: bool) -> int:
     """Run `main` in a child, whose signals stay blocked until it calls `handle_signals`."""
-    flush_output()  # or the child would write what is buffered a second time
+    flush_output(wait=False)  # or the child would write what is buffered a second time
     before = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     try:
         pid = os.fork()
@@ -58,6 +59,7 @@ def fork(main: Callable[[], object], *, own_group: bool) -> int:
 def _run_child(main: Callable[[], object], own_group: bool) -> NoReturn:
     status = 1
     try:
+        output.stdout.may_use_thread = True
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         if own_group:
@@ -68,7 +70,7 @@ def _run_child(main: Callable[[], object], own_group: bool) -> NoReturn:
         main()
         status = 0
     except BaseException:
-        traceback.print_exc()
+        output.stderr.write(traceback.format_exc().encode(errors="backslashreplace"))
     finally:
         leave(status)
 
@@ -83,6 +85,7 @@ def leave(status: int) -> NoReturn:
 
 def end_manager(status: int) -> NoReturn:
     """Run the app's `atexit` handlers, but wait for none of the threads that it started."""
+    flush_output()  # or logging's own handler would, and wait
     atexit._run_exitfuncs()
     leave(status)
 

@@ -6,7 +6,7 @@ import contextlib
 import math
 import select
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
@@ -24,6 +24,10 @@ R = TypeVar("R", covariant=True)
 LONGEST_WAIT, SILENCE = 10.0, 2.0
 POLL = 0.05
 
+# Entered for each wait, with the awaited job's queue if it is known. A pool's workers set it.
+around_wait: Callable[[str | None], contextlib.AbstractContextManager[object]]
+around_wait = contextlib.nullcontext
+
 
 @dataclass(slots=True)
 class Handle(Generic[R]):
@@ -32,21 +36,32 @@ class Handle(Generic[R]):
     enqueued: bool  # False if a job with this id was already there: the handle is then that job's
     _store: Store = field(repr=False)
     _keeps_result: bool = field(repr=False)
+    _queue: str | None = field(default=None, repr=False, compare=False)
 
     def __bool__(self) -> bool:
         return self.enqueued
 
     def result(self, timeout: Duration | None = None) -> R:
         """Wait for the job's return value. Raises JobFailed, or TimeoutError after `timeout`."""
-        for wait in (vigil := _Vigil(self, timeout)):
-            with vigil.through_outages():
-                if stored := self._store.borrow(vigil.look, wait):
-                    return cast(R, _unpack(stored))
-            time.sleep(vigil.pause)
-        raise vigil.timed_out()
+        with around_wait(self._queue):
+            stored = self._wait(timeout)
+        return cast(R, _unpack(stored))
 
     async def aresult(self, timeout: Duration | None = None) -> R:
         """As `result`. The wait is the event loop's own, and takes a connection but no thread."""
+        with around_wait(self._queue):
+            stored = await self._await(timeout)
+        return cast(R, _unpack(stored))
+
+    def _wait(self, timeout: Duration | None) -> bytes:
+        for wait in (vigil := _Vigil(self, timeout)):
+            with vigil.through_outages():
+                if stored := self._store.borrow(vigil.look, wait):
+                    return stored
+            time.sleep(vigil.pause)
+        raise vigil.timed_out()
+
+    async def _await(self, timeout: Duration | None) -> bytes:
         import asyncio  # slow to import, and the caller has done so already
 
         loop, link = asyncio.get_running_loop(), self._store.link()
@@ -63,7 +78,7 @@ class Handle(Generic[R]):
                         alarm.cancel()
                         loop.remove_reader(socket)
                     if stored := vigil.hear(link, 0):
-                        return cast(R, _unpack(stored))
+                        return stored
                 await asyncio.sleep(vigil.pause)
         raise vigil.timed_out()
 

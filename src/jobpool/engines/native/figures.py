@@ -1,17 +1,18 @@
 """The native queues' lengths and ages, for status, metrics and autoscaling."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 
-from jobpool.config import QueueList
+from jobpool.config import QueueList, redact
 from jobpool.engines.native.search import Search
 from jobpool.engines.native.sightings import Sightings
-from jobpool.pool.engine import Figures, QueueFigures
+from jobpool.pool.engine import Figures, Pause, QueueFigures
 from jobpool.queue.link import Link
 from jobpool.queue.scripts import script
 from jobpool.queue.store import Store
 
-FIGURES, DELAYED = script("figures"), script("delayed")
+FIGURES, DELAYED, HINDRANCES = script("figures"), script("delayed"), script("hindrances")
 QUEUES_A_CALL = 500  # Redis does nothing else while a script runs
 SECONDS_A_SURVEY = 500
 FIRST_SEARCH = 0.2  # seconds; later surveys take one step each
@@ -44,11 +45,26 @@ class Surveyor:
             if any(queue_list.serves(queues[name].name) for queue_list in queue_lists)
         ]
         self._sightings = {name: seen for name, seen in self._sightings.items() if name in queues}
+        paused, overdue = link.run(HINDRANCES)
+        switch = f"{link.prefix}pause-all-workers"
         return Figures(
             list(queues.values()),
             delayed=self._count_delayed(link),
             failed=link.call("LLEN", f"{link.prefix}failed"),
+            overdue=overdue / 1e6,
+            pauses=[Pause(f"the key {switch} in Redis", f"`DEL {switch}`")] if paused else [],
+            full=self._fullness(link),
         )
+
+    def _fullness(self, link: Link) -> str | None:
+        """Tried with a write that changes nothing, since an ACL may withhold INFO."""
+        link.send(("SET", f"{link.prefix}jobpool:nothing", "", "XX"))
+        if "maxmemory" not in str(link.read(refusable=True)):
+            return None
+        link.send(("INFO", "memory"))
+        sizes = re.findall(r"(?:used_memory|maxmemory)_human:([\w.]+)", str(link.read(True)))
+        usage = f" ({' of '.join(sizes)})" if sizes else ""
+        return redact(f"Redis at {self.store.url} is at or over its maxmemory{usage}")
 
     def _count_delayed(self, link: Link) -> int:
         """Other clients keep a list for each second. Of very many, a survey recounts one page."""
@@ -65,7 +81,7 @@ class Surveyor:
             some = names[at : at + QUEUES_A_CALL]
             micros, replies = link.run(FIGURES, *some)
             for name, (length, taken, due, head) in zip(some, replies, strict=True):
-                queue = QueueFigures(name.decode(errors="backslashreplace"), length)
+                queue = QueueFigures(name.decode(errors="backslashreplace"), length, claimed=taken)
                 if due:
                     queue.oldest = max(micros - due, 0) / 1e6
                 elif length:

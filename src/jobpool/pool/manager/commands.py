@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from jobpool.config import ConfigError, QueueList, parse_count, parse_counts
+from jobpool.pool import output
 from jobpool.pool.control import Refused
 from jobpool.pool.log import log
 from jobpool.pool.manager.events import Request
@@ -78,6 +79,8 @@ class Commands:
             "dormant": manager.demand.dormant,
             "uptime": time.monotonic() - self.started,
             "loader_error": loader.outage.cause if loader else None,
+            "log_dropped": manager.log_backlog.dropped,
+            "log_stopped": output.stdout.stopped and not output.stdout.flows,
             "groups": groups,
             "figures": self.figures,
             "figures_age": time.monotonic() - self._surveyed_at,

@@ -14,6 +14,7 @@ class Demand:
     levels: dict[str, int] = field(default_factory=dict)  # the autoscaler's, within a range
     paused: bool = False
     dormant: bool = False  # after WINCH
+    burst: bool = False  # then no range falls to 0: only a worker can find its queues empty
 
     def stated(self, config: Config) -> Mapping[str, Count]:
         return config.counts if self.loaded is None else self.loaded
@@ -26,9 +27,9 @@ class Demand:
         return counts
 
     def wanted(self, config: Config, *, awake: bool = False) -> dict[str, int]:
-        asleep = self.dormant and not awake
+        asleep, least = self.dormant and not awake, int(self.burst)
         return {
-            group: 0 if asleep else min(max(self.levels.get(group, 0), count.min), count.max)
+            group: 0 if asleep else min(max(self.levels.get(group, 0), count.min, least), count.max)
             for group, count in self.counts(config).items()
         }
 

@@ -15,6 +15,7 @@ from jobpool.pool.manager.crew import Crew
 from jobpool.pool.manager.demand import Demand
 from jobpool.pool.manager.events import Event, Events, Request
 from jobpool.pool.manager.host import Host
+from jobpool.pool.manager.log_backlog import LogBacklog
 from jobpool.pool.manager.orders import Allowance, Orders
 from jobpool.pool.manager.reaper import Reaper
 from jobpool.pool.manager.roster import Roster
@@ -33,7 +34,7 @@ class Phase(StrEnum):
 
 class Manager:
     def run(self) -> None:
-        """Returns when the pool has ended or passed on. Raises Refused if it never got ready."""
+        """Returns when the pool has ended or passed on. Raises Refused if it has failed."""
         self.events.take_signals()
         again = 0.0
         while not self.done:
@@ -42,6 +43,7 @@ class Manager:
             self._reap()
             again = self._wind_down() if self.leaving else self._reconcile()
             self._publish()
+            again = min(again, self.log_backlog.drain())
         if self.failure:
             raise self.failure
 
@@ -67,11 +69,12 @@ class Manager:
         self.failure: Refused | None = None
         self.events = Events(generation.to_manager)
         self.commands = Commands(self)
-        self.demand = Demand()
+        self.demand = Demand(burst=generation.behaviour.burst)
         self.workforce = Workforce(generation)
         self.roster = Roster(self.workforce, self.demand, config, host.bequest)
         self.orders = Orders(self.workforce, is_current=lambda: self.current)
         self.housekeeper = Keeper(generation, self._briefing, host.depart)
+        self.log_backlog = LogBacklog()
         self._reaper = Reaper()
         self._burst = Burst(self.board) if generation.behaviour.burst else None
         self._reload_when_ready = False

@@ -8,12 +8,15 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from jobpool.config import Config, QueueList
+from jobpool.pool import output
+from jobpool.pool.activity import Activity
 from jobpool.pool.engine import StoreAway, StoreUnusable
 from jobpool.pool.generation import Generation
 from jobpool.pool.log import log
 from jobpool.pool.processes import set_title, wakeup_pipe
 from jobpool.pool.row import Row, State, Trouble
 from jobpool.pool.worker.memory import MemoryLimit
+from jobpool.pool.worker.result_waits import ResultWaits
 from jobpool.pool.worker.runs import Runs
 from jobpool.pool.worker.slots import DOOR, Slots
 
@@ -44,6 +47,10 @@ class Worker:
         self._blocked = False
         self._memory: MemoryLimit | None = None
         self._on_stop: list[Callable[[], object]] = []
+        self._activity = Activity.of(row)
+        self.result_waits = ResultWaits(self._activity)
+        output.stdout.may_wait = True  # a slow log slows the jobs, and loses no line
+        generation.application.connect_worker(self)
 
     @property
     def queues(self) -> list[str]:
@@ -67,7 +74,9 @@ class Worker:
     def room(self) -> int:
         """How many jobs it may have running at once, as things stand."""
         running = int(self.row.running)
-        return min(self.settings.concurrency, running + self.jobs_left) if self.may_take() else 0
+        room = min(self.settings.concurrency, running + self.jobs_left) if self.may_take() else 0
+        self._activity.room_at = self.row.jobs if room > running else 0
+        return room
 
     def reach(self, connect: Callable[[], T]) -> T:
         """Call `connect` until it no longer raises StoreAway. The manager bounds the wait."""
@@ -105,6 +114,8 @@ class Worker:
     def may_take(self) -> bool:
         """As `proceed`, without waiting."""
         row = self.row
+        if not row.running:
+            self._activity.waiting = 0  # a job's own process may have been killed in its wait
         if self.jobs_left <= 0:
             row.dismiss()
         elif self._memory and row.jobs and not row.stop and self._memory.exceeded():
@@ -164,6 +175,13 @@ class Worker:
             self._blocked = False
             raise _Woken
         self.runs.interrupt_due()
+
+    def held_up(self, cause: object | None) -> None:
+        """Say why this worker cannot go on, such as a refused command; None once it can again.
+
+        `status` and `health` give the cause if jobs stall meanwhile.
+        """
+        self.row.set_text("cause", "" if cause is None else str(cause))
 
     def report(self, trouble: Trouble, cause: str) -> None:
         self.row.set_text("cause", cause[-3000:])

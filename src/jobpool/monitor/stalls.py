@@ -1,0 +1,142 @@
+"""Noticing, in the housekeeper, that jobs are due and do not start, whatever the cause.
+
+Each survey lists what looks stuck. Only what has looked so in every survey for some seconds, with
+no sign of progress in between, is a stall.
+"""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from jobpool.config import QueueList
+from jobpool.monitor.health import gist
+from jobpool.monitor.rows import by_group
+from jobpool.pool.activity import Activity, has_room, progress_of, waits_for_results
+from jobpool.pool.engine import Figures, QueueFigures
+from jobpool.pool.row import Ending, Row, State
+from jobpool.pool.worker.runs import queue_code
+
+STALL = 5.0  # seconds
+PROMOTED_WITHIN = 2.0  # a delayed job that has been due for less is on its way
+LONGEST_CAUSE = 300
+
+
+class Suspect(NamedTuple):
+    """Jobs that look stuck in one survey."""
+
+    key: Hashable
+    problem: str  # what to say if it lasts
+    jobs: int  # fewer than before is progress
+    progress: object = None  # and so is any change in this
+
+
+class Stalls:
+    def __init__(self) -> None:
+        self._suspects: dict[Hashable, tuple[Suspect, float]] = {}  # each with its beginning
+
+    def find(
+        self,
+        engines: Mapping[str, str],
+        figures: Mapping[str, Figures],
+        rows: Sequence[Row],
+        now: float,
+    ) -> dict[Hashable, str]:
+        """The stalls as of this survey. `engines` are by group, and `figures` by engine."""
+        before, self._suspects = self._suspects, {}
+        for suspect in _suspects(engines, figures, rows):
+            last, since = before.get(suspect.key, (suspect, now))
+            moved = suspect.jobs < last.jobs or suspect.progress != last.progress
+            self._suspects[suspect.key] = suspect, now if moved else since
+        return {
+            key: suspect.problem
+            for key, (suspect, since) in self._suspects.items()
+            if now - since >= STALL
+        }
+
+
+def _suspects(
+    engines: Mapping[str, str], figures: Mapping[str, Figures], rows: Sequence[Row]
+) -> Iterator[Suspect]:
+    for engine, each in figures.items():
+        if each.overdue > PROMOTED_WITHIN:
+            problem = f"delayed {engine} jobs are due but do not reach their queues; see the log"
+            yield Suspect(engine, problem, each.delayed)
+
+    own = by_group(rows)
+    active = [row for row in rows if row.used and row.state != State.STANDBY and row.ready_at]
+    for group, engine in engines.items():
+        if engine not in figures or not (due := _due(group, figures[engine])):
+            continue
+        workers = [row for row in own[group] if row.used]
+        free = [row for row in workers if _is_free(row)]
+        cause = next(filter(None, map(_cause, free)), None)
+        starts, blocked = _starts(own[group]), any(map(waits_for_results, workers))
+        for queue in due:
+            if blocked and not cause and (waiters := _deadlocked(queue.name, active)):
+                progress = [progress_of(row) for row in waiters]
+                problem = _deadlock(group, queue, waiters)
+                yield Suspect((group, queue.name, "deadlock"), problem, queue.waiting, progress)
+            elif free:
+                # Others' claims show that the queue moves, unless a worker here knows better.
+                claimed, jobs = (None, 0) if cause else (queue.claimed, queue.waiting)
+                problem = _stall(group, queue, cause)
+                yield Suspect((group, queue.name), problem, jobs, (starts, claimed))
+
+
+def _due(group: str, figures: Figures) -> list[QueueFigures]:
+    """The group's queues that have jobs which no pause holds."""
+    serves = QueueList.parse(group).serves
+    return [
+        queue
+        for queue in figures.queues
+        if queue.waiting
+        and serves(queue.name)
+        and not any(pause.holds(queue.name) for pause in figures.pauses)
+    ]
+
+
+def _is_free(row: Row) -> bool:
+    """Whether the worker has a slot, may take a job, and has no job that keeps it from that."""
+    if row.stop or row.paused or row.reaped or row.state not in (State.IDLE, State.BUSY):
+        return False
+    return bool(not row.running or has_room(row) or _cause(row))
+
+
+def _cause(row: Row) -> str:
+    """What the worker has said with `held_up`."""
+    return "" if row.trouble else gist(row.text("cause"))[:LONGEST_CAUSE]
+
+
+def _starts(rows: Sequence[Row]) -> int:
+    """Jobs that the group has ever started, but for those that went back to their queues."""
+    return sum(
+        sum(row.endings) - row.endings[Ending.INTERRUPTED] + (row.running if row.used else 0)
+        for row in rows
+    )
+
+
+def _deadlocked(queue: str, workers: Sequence[Row]) -> list[Row]:
+    """The queue's workers, if all wait for results, and so do all who could make those."""
+    own = [row for row in workers if QueueList.parse(row.text("group")).serves(queue)]
+    if not all(map(waits_for_results, own)):
+        return []
+    awaited = {Activity.of(row).awaited_queue for row in own}
+    if awaited == {queue_code(queue)}:
+        return own
+    # The results are of other queues, or of unknown ones: any running job may be making one.
+    busy = [row for row in workers if row.running]
+    all_wait = all(map(waits_for_results, busy))
+    within_reach = {0, queue_code(queue)} & {Activity.of(row).awaited_queue for row in busy}
+    return own if all_wait and within_reach else []
+
+
+def _stall(group: str, queue: QueueFigures, cause: str | None) -> str:
+    why = f": {cause}" if cause else "; `jobpool stacks` shows where they are"
+    return f"jobs wait in {queue.name}, but the free workers of {group} start none{why}"
+
+
+def _deadlock(group: str, queue: QueueFigures, waiters: Sequence[Row]) -> str:
+    return (
+        f"deadlock: every worker of {group} runs a job that waits for another job's result "
+        f"({waiters[0].text('job')}), so none is left for the jobs in {queue.name}; "
+        "give the awaited jobs a queue and a group of their own"
+    )

@@ -1,0 +1,36 @@
+"""What a worker says of its running jobs beyond its row's fields, whose layout is fixed."""
+
+import ctypes
+from typing import Self
+
+from jobpool.pool.row import Row
+
+MEMO_WORD = 6  # this word of the row's memo and the next, which no engine uses
+
+
+class Activity(ctypes.Structure):
+    _fields_ = (
+        ("room_at", ctypes.c_int64),  # the row's `jobs` when it last had room for one more
+        ("awaited_queue", ctypes.c_uint32),  # the code of the queue waited on last, if known
+        ("waiting", ctypes.c_uint16),  # running jobs that wait for another job's result
+        ("results", ctypes.c_uint16),  # results that they have got; it wraps around
+    )
+
+    @classmethod
+    def of(cls, row: Row) -> Self:
+        return cls.from_buffer(row, Row.memo.offset + 8 * MEMO_WORD)
+
+
+def has_room(row: Row) -> bool:
+    """Whether a busy worker would start another job beside those that it runs."""
+    return bool(row.running and Activity.of(row).room_at == row.jobs)
+
+
+def waits_for_results(row: Row) -> bool:
+    """Whether every job that the worker runs is waiting for another job's result."""
+    return bool(0 < row.running <= Activity.of(row).waiting)
+
+
+def progress_of(row: Row) -> tuple[int, int, int]:
+    """A value that changes when a job starts, ends or gets a result."""
+    return row.jobs, row.running, Activity.of(row).results
