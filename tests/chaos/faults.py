@@ -1,116 +1,157 @@
 """Each function causes one fault and describes it, or returns None if it has no victim yet."""
 
 import contextlib
+import math
 import shutil
 import signal
 import time
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import psutil
 
-from chaos.plan import Kind
+from chaos.plan import FaultKind
 from support import alive, until
 from support.site import title
 
+WORKER, HOUSEKEEPER = "jobpool[", "jobpool-housekeeper["
+PAST_SOCKET_TIMEOUT = 6
 
-class Fault(NamedTuple):
-    kind: Kind
-    at: float  # just before it struck
+
+@dataclass
+class Fault:
+    kind: FaultKind
+    at: float = field(default_factory=time.monotonic)  # just before it struck
     pool: str = ""
-    pids: tuple[int, ...] = ()  # the processes that it concerns
+    pids: tuple[int, ...] = ()  # the processes that it killed
+    until: float = math.inf  # when it was seen to be over
+    of_job_process: bool = False
+    refusal: str = ""  # of a swap
+
+    def end(self):
+        self.until = time.monotonic()
+        return self
 
 
 def kill_worker(world, dice):
-    return _kill_one(world, dice, Kind.KILL_WORKER, "jobpool[")
+    return _kill_one(world, dice, FaultKind.KILL_WORKER, WORKER)
 
 
 def kill_housekeeper(world, dice):
-    return _kill_one(world, dice, Kind.KILL_HOUSEKEEPER, "jobpool-housekeeper[")
+    return _kill_one(world, dice, FaultKind.KILL_HOUSEKEEPER, HOUSEKEEPER)
 
 
-def kill_manager(world, dice):
-    return _signal_manager(world, dice, Kind.KILL_MANAGER, signal.SIGKILL, -signal.SIGKILL)
+def kill_manager(host, dice):
+    return host.end_manager(Fault(FaultKind.KILL_MANAGER, pool=host.name), signal.SIGKILL)
 
 
-def hup(world, dice):
-    return _signal_manager(world, dice, Kind.HUP, signal.SIGHUP, None)
+def term(host, dice):
+    return host.end_manager(Fault(FaultKind.TERM, pool=host.name), signal.SIGTERM)
 
 
-def term(world, dice):
-    return _signal_manager(world, dice, Kind.TERM, signal.SIGTERM, 0)
+def hup(host, dice):
+    fault = Fault(FaultKind.HUP, pool=host.name)
+    host.signal(signal.SIGHUP)
+    return fault.end()
+
+
+def swap(host, dice):
+    return host.swap(Fault(FaultKind.SWAP, pool=host.name))
 
 
 def lose_host(world, dice):
     """Every process and the run directory, so that only the silence tells of it."""
-    if not (host := _serving_host(world, dice)):
+    if not (hosts := [host for host in world.hosts if host.serving or host.swapping]):
         return None
-    fault = _on_all_of(host, Kind.LOSE_HOST)
-    host.due_status = -signal.SIGKILL
-    host.site.close()
+    host = dice.choice(hosts)
+    fault = Fault(FaultKind.LOSE_HOST, pool=host.name)
+    fault.pids = host.kill_everything()
     shutil.rmtree(host.site.path / "run")
-    return fault
+    return fault.end()
 
 
-def drop(world, dice):
-    if not world.redis_is_up:
-        return None
-    fault, share = Fault(Kind.DROP, time.monotonic()), dice.choice((0.2, 0.5, 1))
-    kills = world.redis.pipeline(transaction=False)
-    for client in world.redis.client_list():
-        if dice.random() < share:
+def drop(servers, dice):
+    fault, share = Fault(FaultKind.DROP), dice.choice((0.2, 0.5, 1))
+    kills = servers.client.pipeline(transaction=False)
+    for client in servers.client.client_list():
+        if "S" not in client["flags"] and dice.random() < share:  # S is the replica
             kills.client_kill_filter(_id=client["id"], skipme=True)
-    return fault if any(kills.execute()) else None
+    return fault.end() if any(kills.execute()) else None
 
 
-def restart_redis(world, dice):
-    if not world.redis_is_up:
+def restart_redis(servers, dice):
+    fault = Fault(FaultKind.RESTART_REDIS)
+    servers.master.stop()
+    return servers.outage(fault, dice.uniform(0, 0.8), servers.start_master)
+
+
+def stall_redis(servers, dice):
+    return _stall(servers, Fault(FaultKind.STALL_REDIS), dice.uniform(0.05, 0.8))
+
+
+def stall_redis_long(servers, dice):
+    return _stall(servers, Fault(FaultKind.LONG_STALL), PAST_SOCKET_TIMEOUT)
+
+
+def fill_redis(servers, dice):
+    """Either far over its limit, or just at it, so that some writes pass and others do not."""
+    fault, client = Fault(FaultKind.FILL_REDIS), servers.client
+    client.config_set("maxmemory", dice.choice((1, client.info("memory")["used_memory"])))
+    return servers.outage(fault, dice.uniform(0.05, 0.8), lambda: client.config_set("maxmemory", 0))
+
+
+def failover(servers, dice):
+    if not servers.replica_is_ready():
         return None
-    fault = Fault(Kind.RESTART_REDIS, time.monotonic())
-    world.server.stop()
-    world.redis_back_at = time.monotonic() + dice.uniform(0, 0.8)  # other faults go on meanwhile
-    return fault
+    fault = Fault(FaultKind.FAILOVER)
+    servers.kill_master_once_replicated()
+    return servers.outage(fault, 0, servers.promote_replica)
+
+
+def _on_a_serving_host(strike):
+    def on_world(world, dice):
+        hosts = [host for host in world.hosts if host.serving]
+        return strike(dice.choice(hosts), dice) if hosts else None
+
+    return on_world
+
+
+def _on_a_sound_redis(strike):
+    return lambda world, dice: strike(world.servers, dice) if world.servers.is_up else None
 
 
 STRIKES = {
-    Kind.KILL_WORKER: kill_worker,
-    Kind.KILL_HOUSEKEEPER: kill_housekeeper,
-    Kind.KILL_MANAGER: kill_manager,
-    Kind.LOSE_HOST: lose_host,
-    Kind.HUP: hup,
-    Kind.TERM: term,
-    Kind.DROP: drop,
-    Kind.RESTART_REDIS: restart_redis,
+    FaultKind.KILL_WORKER: kill_worker,
+    FaultKind.KILL_HOUSEKEEPER: kill_housekeeper,
+    FaultKind.LOSE_HOST: lose_host,
+    FaultKind.KILL_MANAGER: _on_a_serving_host(kill_manager),
+    FaultKind.HUP: _on_a_serving_host(hup),
+    FaultKind.TERM: _on_a_serving_host(term),
+    FaultKind.SWAP: _on_a_serving_host(swap),
+    FaultKind.DROP: _on_a_sound_redis(drop),
+    FaultKind.RESTART_REDIS: _on_a_sound_redis(restart_redis),
+    FaultKind.STALL_REDIS: _on_a_sound_redis(stall_redis),
+    FaultKind.LONG_STALL: _on_a_sound_redis(stall_redis_long),
+    FaultKind.FILL_REDIS: _on_a_sound_redis(fill_redis),
+    FaultKind.FAILOVER: _on_a_sound_redis(failover),
 }
 
 
 def _kill_one(world, dice, kind, start):
     host = dice.choice(world.hosts)
-    if not (found := host.titled(start)):
+    titles = {process: title(process) for process in host.site.processes()}
+    if not (found := [process for process in titles if titles[process].startswith(start)]):
         return None
-    weights = [4 if "Waiting" not in title(process) else 1 for process in found]
-    [victim] = dice.choices(found, weights)
-    fault = Fault(kind, time.monotonic(), host.name, (victim.pid,))
+    [victim] = dice.choices(found, [1 if "Waiting" in titles[p] else 4 for p in found])
     with contextlib.suppress(psutil.NoSuchProcess):
+        of_job_process = victim.ppid() in {process.pid for process in found}
+        fault = Fault(kind, pool=host.name, pids=(victim.pid,), of_job_process=of_job_process)
         victim.kill()
         until(lambda: not alive(victim.pid))  # or it might be counted twice
-        return fault
+        return fault.end()
     return None
 
 
-def _signal_manager(world, dice, kind, number, due_status):
-    if not (host := _serving_host(world, dice)):
-        return None
-    fault = _on_all_of(host, kind)
-    host.due_status = due_status
-    host.manager.signal(number)
-    return fault
-
-
-def _serving_host(world, dice):
-    hosts = [host for host in world.hosts if host.serving]
-    return dice.choice(hosts) if hosts else None
-
-
-def _on_all_of(host, kind):
-    pids = tuple(process.pid for process in host.site.processes())
-    return Fault(kind, time.monotonic(), host.name, pids)
+def _stall(servers, fault, seconds):
+    process = servers.master.process
+    process.send_signal(signal.SIGSTOP)
+    return servers.outage(fault, seconds, lambda: process.send_signal(signal.SIGCONT))

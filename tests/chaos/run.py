@@ -6,6 +6,7 @@ import time
 from chaos import journal
 from chaos.audit import Evidence
 from chaos.faults import STRIKES
+from chaos.kinds import Cron
 from chaos.plan import plan
 from chaos.world import World
 from support.site import title
@@ -13,16 +14,14 @@ from support.site import title
 LONGEST_BACKLOG = 3000  # the faults wait for the pools, so that they fall all through the work
 
 
-def run(path, *, seed, jobs, faults, recovery=True, patience=45, progress=lambda struck: None):
-    """`patience` is how long the pools may get nowhere before the run goes on to its audit."""
+def run(path, *, seed, jobs, faults, recovery=True, patience=90, progress=lambda struck: None):
+    """`patience` is the longest wait for anything, after which the run goes on to its audit."""
     world, struck, surprises = World(path, recovery=recovery), [], []
 
     def wait(what, condition, *, tending=True):
-        size, since = -1, 0
+        deadline = time.monotonic() + patience
         while not (value := condition()):
-            if size != (size := world.journal.stat().st_size):
-                since = time.monotonic()
-            if time.monotonic() > since + patience:
+            if time.monotonic() > deadline:
                 surprises.append(f"gave up waiting for {what}")
                 break
             time.sleep(0.02)
@@ -40,31 +39,34 @@ def run(path, *, seed, jobs, faults, recovery=True, patience=45, progress=lambda
         world.tend()
 
     try:
-        wait("the start", world.is_at_rest)
-        for step in plan(seed, jobs, faults):
-            if not surprises:
-                take(step)
-                progress(len(struck))
+        world.servers.start()
+        wait("the start", world.is_whole)
+        for step in plan(seed, jobs, faults, world.kinds.values()):
+            if surprises:
+                break
+            take(step)
+            progress(len(struck))
         wait("the pools to come to rest", world.is_at_rest)
         for host in world.hosts:
-            host.manager.signal(signal.SIGQUIT)
+            host.signal(signal.SIGQUIT)
         wait("the pools to stop", lambda: not world.processes(), tending=False)
-        return _gather(world, jobs, struck, surprises)
+        return _gather(world, struck, surprises)
     finally:
         world.close()
         (path / "faults").write_text("".join(f"{fault}\n" for fault in struck))
 
 
-def _gather(world, jobs, struck, surprises):
-    for host in world.hosts:
-        surprises += host.surprises
-        surprises += [line for line in host.site.log().splitlines() if "Traceback" in line]
+def _gather(world, struck, surprises):
+    failures, keys = world.collect()
+    runs = journal.read(world.journal)
+    fired = [each.number for each in (*runs, *failures) if each.number < 0]
     return Evidence(
-        jobs,
-        journal.read(world.journal),
+        list(world.kinds.values()),
+        world.accepted | dict.fromkeys(fired, world.kinds[Cron.__name__]),
+        runs,
         struck,
-        failures=world.hosts[0].site.failures(),
-        keys=[key.decode().removeprefix("resque:") for key in world.redis.scan_iter()],
+        failures,
+        keys,
         processes=[f"process {process.pid}, {title(process)}" for process in world.processes()],
-        surprises=surprises,
+        surprises=surprises + [line for host in world.hosts for line in host.surprises()],
     )

@@ -1,21 +1,46 @@
 """Each pass condition can fail, and a fault excuses no more than it must."""
 
+from dataclasses import replace
+
 import pytest
 
-from chaos.audit import Audit, Evidence
+import jobpool
+from chaos.audit import RETRY, Audit, Evidence
+from chaos.engines import HORSE_DIED, WORKER_DIED, Failure
 from chaos.faults import Fault
-from chaos.journal import Run, Sign, Worker
-from chaos.plan import Kind, plan
+from chaos.host import surprises_in
+from chaos.journal import Run, Sign, Worker, firing_number
+from chaos.kinds import Async, Cron, Plain, Result, Retried, RqPlain, Timeout, Unique, all_kinds
+from chaos.kinds.results import FAILED, MISSING, value_of
+from chaos.plan import FaultKind, plan
 
 FIRST, SECOND = Worker("east", "solo", 11, born=0), Worker("west", "solo", 22, born=0)
+ASYNC = FIRST._replace(group="async")
+NOWHERE = "unix:///nonexistent"  # registering a job connects to nothing
 
 
-def ran(number, worker, start, end, sign=Sign.FINISHED, claim=1):
-    return Run(number, worker, worker.pid, claim, start, end, sign)
+def ran(number, worker, start, end, sign=Sign.FINISHED, claim=1, attempt=1):
+    return Run(number, worker, worker.pid, claim, start, end, sign, attempt)
 
 
-def problems(runs, **more):
-    return set(Audit(Evidence(3, sorted(runs, key=lambda run: run.started), **more)).problems())
+def fault(kind, at, pool="", *pids, **more):
+    return Fault(kind, at, pool, pids, **{"until": at + 0.1} | more)
+
+
+def kill(at, pid=11, **more):
+    return fault(FaultKind.KILL_WORKER, at, "east", pid, **more)
+
+
+def audit(runs, kind=Plain, *, numbers=None, collected=(), **more):
+    """The audit of jobs of one kind: by default those that ran."""
+    kind = kind(jobpool.App(NOWHERE))
+    vars(kind).update(collected)
+    jobs = dict.fromkeys([run.number for run in runs] if numbers is None else numbers, kind)
+    return Audit(Evidence([kind], jobs, sorted(runs, key=lambda run: run.started), **more))
+
+
+def problems(*arguments, **more):
+    return set(audit(*arguments, **more).problems()) - {"too little batching"}
 
 
 def story(last_sign=Sign.ALIVE):
@@ -23,42 +48,172 @@ def story(last_sign=Sign.ALIVE):
     return [ran(0, FIRST, 1, 2, claim=0), ran(1, FIRST, 3, 4), ran(2, FIRST, 5, 7, last_sign)]
 
 
+def excused(runs, kind, faults):
+    """Returns the jobs that the faults would allow to run once more."""
+    again = [ran(run.number, SECOND, 20 + 2 * run.number, 21 + 2 * run.number) for run in runs]
+    done = audit(runs + again, kind, faults=faults)
+    allowed = {run.number for run, cause in done.repeats if cause}
+    assert len(done.problems().get("repeated without cause", ())) == len(runs) - len(allowed)
+    return allowed
+
+
 def test_a_job_that_never_finished_is_lost_unless_kills_sent_it_to_the_failed_list():
-    kill = [Fault(Kind.KILL_WORKER, 7, "east", (11,))]
-    record = {"payload": {"args": [2]}, "exception": "WorkerDied", "worker": "host:11:solo"}
+    died, other = Failure(2, WORKER_DIED, 11), Failure(2, "Other", 11)
     assert problems(story(Sign.FINISHED)) == set()
-    assert problems(story(), faults=kill) == {"lost"}
-    assert problems(story(), faults=kill, failures=[record]) == set()
-    assert problems(story(), failures=[record]) == {"lost"}
-    assert problems(story(), faults=kill, failures=[record | {"exception": "Other"}]) == {"lost"}
+    assert problems(story(Sign.FINISHED), numbers=range(4)) == {"lost"}
+    assert problems(story(), faults=[kill(7)]) == {"lost"}
+    assert problems(story(), faults=[kill(7)], failures=[died]) == set()
+    assert problems(story(), failures=[died]) == {"lost", "failed without cause"}
+    assert problems(story(), faults=[kill(7)], failures=[other]) == {"lost", "failed without cause"}
+
+
+def test_a_job_fails_once_and_a_success_is_no_failure():
+    twice = [Failure(2, WORKER_DIED, 11)] * 2
+    assert problems(story(), faults=[kill(7)], failures=twice) == {"failed without cause"}
+    failed = [Failure(2, "ConnectionError")]
+    assert problems(story(Sign.FINISHED), failures=failed) == {"failed without cause"}
+
+
+def test_each_killed_work_horse_fails_one_job():
+    runs = [replace(ran(0, FIRST, 1, 2, Sign.ALIVE), pid=12)]
+    kills = [kill(2, 12, of_job_process=True), kill(3, 13, of_job_process=True)]
+    failures = [Failure(number, HORSE_DIED) for number in range(3)]
+    done = audit(runs, RqPlain, numbers=range(3), faults=kills, failures=failures)
+    assert done.problems()["lost"] == ["job 2, RqPlain"]
+
+
+def test_a_job_that_was_refused_must_not_run():
+    assert problems(story(Sign.FINISHED), numbers=[0, 1]) == {"ran though refused"}
 
 
 @pytest.mark.parametrize(
-    ("fault", "sign", "excused"),
+    ("struck", "sign", "allowed"),
     [
-        (Fault(Kind.KILL_WORKER, 7, "east", (11,)), Sign.FINISHED, {2}),
-        (Fault(Kind.KILL_WORKER, 7, "east", (12,)), Sign.FINISHED, set()),
-        (Fault(Kind.KILL_WORKER, 99, "east", (11,)), Sign.FINISHED, set()),
-        (Fault(Kind.LOSE_HOST, 7, "east", (11,)), Sign.FINISHED, {1, 2}),
-        (Fault(Kind.LOSE_HOST, 7, "west", (22,)), Sign.FINISHED, set()),
-        (Fault(Kind.TERM, 6, "east", (11,)), Sign.INTERRUPTED, {2}),
-        (Fault(Kind.TERM, 6.95, "east", (11,)), Sign.INTERRUPTED, set()),
-        (Fault(Kind.TERM, 6, "east", (11,)), Sign.FINISHED, set()),
-        (Fault(Kind.KILL_MANAGER, 7, "east", (11,)), Sign.FINISHED, set()),
-        (Fault(Kind.HUP, 7, "east", (11,)), Sign.FINISHED, set()),
-        (Fault(Kind.RESTART_REDIS, 7), Sign.FINISHED, set()),
+        (kill(7), Sign.FINISHED, {2}),
+        (kill(7, pid=12), Sign.FINISHED, set()),
+        (kill(99), Sign.FINISHED, set()),
+        (fault(FaultKind.LOSE_HOST, 7, "east", 11), Sign.FINISHED, {1, 2}),
+        (fault(FaultKind.LOSE_HOST, 7, "west", 22), Sign.FINISHED, set()),
+        (fault(FaultKind.TERM, 6, "east"), Sign.INTERRUPTED, {2}),
+        (fault(FaultKind.TERM, -1, "east"), Sign.INTERRUPTED, set()),
+        (fault(FaultKind.TERM, 6.95, "east"), Sign.INTERRUPTED, set()),
+        (fault(FaultKind.TERM, 6, "east"), Sign.FINISHED, set()),
+        (fault(FaultKind.KILL_MANAGER, 7, "east"), Sign.FINISHED, set()),
+        (fault(FaultKind.HUP, 7, "east"), Sign.FINISHED, set()),
+        (fault(FaultKind.SWAP, 6, "east"), Sign.INTERRUPTED, set()),
+        (fault(FaultKind.RESTART_REDIS, 7), Sign.FINISHED, set()),
+        (fault(FaultKind.LONG_STALL, 7), Sign.FINISHED, set()),
+        (fault(FaultKind.FILL_REDIS, 7), Sign.FINISHED, set()),
+        (fault(FaultKind.FAILOVER, 7), Sign.FINISHED, set()),
     ],
 )
-def test_which_repeats_a_fault_excuses(fault, sign, excused):
-    again = [ran(number, SECOND, 10 + 2 * number, 11 + 2 * number) for number in range(3)]
-    audit = Audit(Evidence(3, story(sign) + again, [fault]))
-    assert {run.number for run, cause in audit.repeats if cause} == excused
-    assert len(audit.problems()["repeated without cause"]) == 3 - len(excused)
+def test_which_repeats_a_fault_excuses(struck, sign, allowed):
+    assert excused(story(sign), Plain, [struck]) == allowed
+
+
+def test_a_kill_excuses_the_async_jobs_that_were_running_and_the_last_to_end():
+    runs = [ran(0, ASYNC, 1, 7, Sign.ALIVE, claim=0), ran(1, ASYNC, 2, 3, claim=1)]
+    runs += [ran(number, ASYNC, number + 2, number + 2.5, claim=number) for number in (2, 3)]
+    assert excused(runs, Async, [kill(7)]) == {0, 3}
+    assert excused(runs, Async, [fault(FaultKind.LOSE_HOST, 7, "east")]) == {0, 2, 3}
+
+
+def test_an_outage_excuses_only_the_rq_job_whose_outcome_was_being_recorded():
+    runs = story(Sign.FINISHED)
+    assert excused(runs, RqPlain, [fault(FaultKind.DROP, 4.5)]) == {1}
+    assert excused(runs, RqPlain, [fault(FaultKind.DROP, 3.5)]) == set()
+    assert excused(runs, RqPlain, [fault(FaultKind.STALL_REDIS, 4.5)]) == set()
+
+
+def test_a_result_may_be_given_up_only_by_a_worker_that_stops_during_an_outage():
+    runs = [ran(0, FIRST, 1, 2, claim=0), ran(1, FIRST, 3, 4)]
+    stop, outage = fault(FaultKind.TERM, 4, "east"), fault(FaultKind.FAILOVER, 1.5, until=6)
+    assert excused(runs, Result, [outage, stop]) == {1}
+    assert excused(runs, Result, [outage]) == excused(runs, Result, [stop]) == set()
+    assert excused(runs, Plain, [outage, stop]) == set()
 
 
 def test_nothing_excuses_a_second_run_beside_the_first():
-    kill = [Fault(Kind.KILL_WORKER, 5.5, "east", (11,))]
-    assert problems([*story(), ran(2, SECOND, 6, 8)], faults=kill) == {"repeated without cause"}
+    runs = [*story(), ran(2, SECOND, 6, 8)]
+    assert problems(runs, faults=[kill(5.5)]) == {"repeated without cause"}
+
+
+def attempts(number, *made):
+    """A job's runs, from pairs of attempt and sign."""
+    return [
+        ran(number, FIRST, 2 * index, 2 * index + 1, sign, claim=index, attempt=attempt)
+        for index, (attempt, sign) in enumerate(made)
+    ]
+
+
+def test_a_retry_follows_a_failed_attempt_and_is_counted():
+    raised, finished = Sign.RAISED, Sign.FINISHED
+    proper = audit(attempts(1, (1, raised), (2, finished)), Retried)
+    assert [cause for _, cause in proper.repeats] == [RETRY]
+    for wrong in (
+        attempts(1, (1, finished), (2, finished)),
+        attempts(1, (1, raised), (1, raised), (2, finished)),
+    ):
+        assert problems(wrong, Retried) == {"repeated without cause"}
+    charged_for_a_kill = attempts(1, (1, Sign.ALIVE), (2, finished))
+    assert problems(charged_for_a_kill, Retried, faults=[kill(1)]) == {"repeated without cause"}
+
+
+@pytest.mark.parametrize(
+    ("count", "found"),
+    [(2, {"wrong attempts"}), (3, set()), (4, {"wrong attempts", "repeated without cause"})],
+)
+def test_a_job_that_always_raises_gets_just_its_retries(count, found):
+    runs = attempts(3, *((attempt + 1, Sign.RAISED) for attempt in range(count)))
+    assert problems(runs, Retried, failures=[Failure(3, "PlannedError")]) == found
+
+
+def test_a_job_past_its_timeout_must_be_ended_and_recorded():
+    runs = attempts(0, (1, Sign.TIMED_OUT), (2, Sign.TIMED_OUT))
+    assert problems(runs, Timeout, failures=[Failure(0, "JobTimeout")]) == set()
+    assert problems(runs, Timeout) == {"lost"}
+    assert problems(attempts(0, (1, Sign.FINISHED)), Timeout) == {"not timed out"}
+
+
+def test_a_unique_id_is_held_from_a_jobs_first_run_to_its_last():
+    assert problems([ran(0, FIRST, 1, 3), ran(1, SECOND, 2, 4)], Unique) == set()
+    assert problems([ran(0, FIRST, 1, 3), ran(8, SECOND, 3, 4)], Unique) == set()
+    assert problems([ran(0, FIRST, 1, 3), ran(8, SECOND, 2, 4)], Unique) == {"id shared"}
+    between = [ran(0, FIRST, 1, 2, Sign.ALIVE), ran(8, SECOND, 3, 4), ran(0, SECOND, 5, 6)]
+    assert problems(between, Unique, faults=[kill(2)]) == {"id shared"}
+
+
+def test_an_id_must_be_free_at_the_end():
+    assert problems([], Unique, collected={"held": {"unique:0"}}) == {"id still held"}
+    assert problems([], Cron, collected={"stuck": True}) == {"id still held"}
+
+
+@pytest.mark.parametrize("result", [value_of(2), MISSING, FAILED])
+def test_a_result_must_be_there_and_be_its_jobs(result):
+    runs = [ran(1, FIRST, 1, 2)]
+    assert problems(runs, Result, collected={"results": {1: value_of(1)}}) == set()
+    assert problems(runs, Result, collected={"results": {1: result}}) == {"wrong result"}
+
+
+def ticks(*starts):
+    return [ran(firing_number(int(at * 1e6)), FIRST, at, at + 0.02) for at in starts]
+
+
+def test_a_tick_fires_once():
+    assert problems(ticks(1.01, 2.01, 5.9, 6.01), Cron) == set()
+    assert problems(ticks(1.01, 2.01, 5.1, 6.01, 6.5, 9.01), Cron) == {"tick fired twice"}
+    [first] = ticks(2.01)
+    repeated = [first, ran(first.number, SECOND, 2.5, 2.6)]
+    assert problems(repeated, Cron) == {"repeated without cause"}
+    assert problems(repeated, Cron, faults=[kill(2.02)]) == set()
+
+
+def test_cron_goes_on():
+    faults = [fault(FaultKind.DROP, 1), fault(FaultKind.DROP, 90)]
+    assert problems(ticks(2, 50, 100), Cron, faults=faults) == set()
+    assert problems(ticks(2, 50), Cron, faults=faults) == {"cron stopped"}
+    assert problems(ticks(2, 100), Cron, faults=faults) == {"cron stopped"}
+    assert problems([], Cron, faults=faults) == {"cron stopped"}
 
 
 def test_a_group_over_its_count_is_seen():
@@ -66,17 +221,51 @@ def test_a_group_over_its_count_is_seen():
     assert problems(runs) == {"over its count"}
 
 
+def test_an_async_group_is_held_to_its_workers_and_its_concurrency():
+    runs = [ran(number, ASYNC, 1, 2) for number in range(9)]
+    assert problems(runs[:8], Async) == set()
+    assert problems(runs, Async) == {"over its count"}
+    assert problems([runs[0], ran(1, ASYNC._replace(pid=12), 1, 2)], Async) == {"over its count"}
+
+
+def test_only_a_kill_during_a_swap_excuses_its_refusal():
+    swap = fault(FaultKind.SWAP, 1, "east", until=3, refusal="no")
+    assert problems([], faults=[swap, kill(2)]) == set()
+    assert problems([], faults=[swap, kill(4)]) == {"swap failed"}
+
+
 @pytest.mark.parametrize("left", [{"keys": ["jobpool:held:x"]}, {"processes": ["process 11"]}])
 def test_what_is_left_behind_is_seen(left):
     assert problems(story(Sign.FINISHED), **left) == {"left behind"}
 
 
+@pytest.mark.parametrize(
+    ("file", "error", "found"),
+    [
+        ("jobs.py", "chaos.kinds.retries.PlannedError", set()),
+        ("site-packages/rq/job.py", "redis.exceptions.ConnectionError: refused", set()),
+        ("site-packages/rq/job.py", "KeyError: 1", {"unexpected"}),
+        ("jobpool/loop.py", "redis.exceptions.ConnectionError: refused", {"unexpected"}),
+    ],
+)
+def test_a_traceback_in_the_log_is_unexpected_unless_planned(file, error, found):
+    log = rf'error: Traceback (most recent call last):\n  File "{file}", line 1\n{error}'
+    assert problems([], surprises=list(surprises_in(log))) == found
+
+
+def test_an_id_that_had_to_be_searched_for_is_unexpected():
+    log = "warning: freed 1 unique id(s) whose jobs no longer exist"
+    assert problems([], surprises=list(surprises_in(log))) == {"unexpected"}
+
+
 def test_a_run_without_batches_does_not_count():
     runs = [ran(n, FIRST, 2 * n, 2 * n + 1, claim=n) for n in range(3)]
-    assert problems(runs) == {"too little batching"}
+    assert set(audit(runs).problems()) == {"too little batching"}
+    assert audit(story(Sign.FINISHED)).problems() == {}
 
 
 def test_the_seed_decides_the_plan():
-    first, same, other = ([step[:4] for step in plan(seed, 500, 20)] for seed in (1, 1, 2))
+    kinds = all_kinds(jobpool.App(NOWHERE))
+    first, same, other = ([step[:4] for step in plan(seed, 500, 20, kinds)] for seed in (1, 1, 2))
     assert first == same != other
     assert [job.number for jobs, *_ in first for job in jobs] == list(range(500))

@@ -1,0 +1,98 @@
+"""What each engine keeps in Redis, as its documentation describes it."""
+
+import json
+import re
+from typing import NamedTuple
+
+import rq
+
+from chaos.journal import firing_number
+from chaos.plan import GROUPS, POOLS
+
+WORKER_DIED, HORSE_DIED = "WorkerDied", "the work horse died"
+
+
+# One script, so that no job is missed on its way from one key to another.
+_PENDING = """
+local function count(pattern) return #redis.call('KEYS', pattern) end
+return count('resque:queue:*') + count('resque:jobpool:held:*') + count('resque:jobpool:delayed')
+"""
+
+
+class Failure(NamedTuple):
+    number: int
+    exception: str
+    worker_pid: int | None = None  # where the record names it
+
+
+class Native:
+    lasting_keys = r"resque:(queues|failed|stat:(processed|failed)|jobpool:taken)"
+    repeats_on_lost_connection = False
+
+    def backlog(self, redis):
+        return sum(redis.llen(f"resque:queue:{queue}") for queue in _queues("native"))
+
+    def is_at_rest(self, redis):
+        """No job waits or is held, and no dead worker is listed."""
+        workers = len(POOLS) * sum(group.count for group in _groups("native").values())
+        return redis.scard("resque:workers") == workers and not redis.eval(_PENDING, 0)
+
+    def failures(self, redis):
+        for record in map(json.loads, redis.lrange("resque:failed", 0, -1)):
+            job = record["payload"]
+            number = job["args"][0] if job["args"] else firing_number(job["jobpool"]["at"])
+            yield Failure(number, record["exception"], int(record["worker"].split(":")[1]))
+
+    def held_ids(self, redis):
+        return {id.decode() for id in redis.hkeys("resque:jobpool:unique")}
+
+    def keys_of_failure(self, failure):
+        return ()
+
+
+class Rq:
+    # RQ's list of workers is among them: it drops those of a lost host only after some minutes.
+    lasting_keys = r"rq:(queues|jobpool:steady|(failed|finished):\w+|clean_.+|worker.+)"
+    repeats_on_lost_connection = True  # RQ's requests cannot be sent a second time
+
+    def backlog(self, redis):
+        return sum(redis.llen(f"rq:queue:{queue}") for queue in _queues("rq"))
+
+    def is_at_rest(self, redis):
+        return not redis.exists("rq:jobpool:held", *(f"rq:queue:{name}" for name in _queues("rq")))
+
+    def failures(self, redis):
+        for queue in _queues("rq"):
+            for id in redis.zrange(f"rq:failed:{queue}", 0, -1):
+                job = rq.job.Job.fetch(id.decode(), redis)
+                result = job.latest_result()
+                yield Failure(job.args[0], _exception(result and result.exc_string))
+
+    def job_id(self, number):
+        return f"job-{number}"
+
+    def keys_of_job(self, number):
+        return f"rq:job:{self.job_id(number)}", f"rq:results:{self.job_id(number)}"
+
+    def keys_of_failure(self, failure):
+        return self.keys_of_job(failure.number)
+
+
+NATIVE, RQ = ENGINES = Native(), Rq()
+
+
+def _groups(engine):
+    return {n: g for n, g in GROUPS.items() if g.settings.get("engine", "native") == engine}
+
+
+def _queues(engine):
+    return ",".join(_groups(engine)).split(",")
+
+
+def _exception(text):
+    """Returns the name of the exception that ends one of RQ's tracebacks."""
+    last_line = (text or "no cause on record").strip().splitlines()[-1]
+    if re.match("Work.horse terminated unexpectedly", last_line):
+        return HORSE_DIED
+    name = last_line.partition(":")[0].rpartition(".")[2]
+    return WORKER_DIED if name == "WorkerLost" else name

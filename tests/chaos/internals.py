@@ -1,0 +1,25 @@
+"""All that the run uses of jobpool beyond its public interface."""
+
+import inspect
+
+from jobpool.engines.native.ledger import NEXT_TICKET, Ledger
+from jobpool.queue import scripts
+
+
+def claim_reader(worker):
+    """Returns a function whose value changes with each claim that this native worker makes."""
+    words = Ledger(worker.row).words
+    return lambda: words[NEXT_TICKET]
+
+
+def enqueued_at():
+    """Returns when the job was enqueued, in microseconds. For an around_job hook to call."""
+    frame = inspect.currentframe()
+    while "task" not in frame.f_locals:
+        frame = frame.f_back
+    return frame.f_locals["task"].payload.meta.at
+
+
+def disable_recovery():
+    """Replaces the script by which housekeepers put jobs back with one that does nothing."""
+    scripts.SETTLE = scripts.script()
