@@ -17,7 +17,13 @@ from chaos.plan import GROUPS, SHUTDOWN_TIMEOUT, FaultKind
 LEAST_BATCHED = 0.25
 RETRY = "a retry"
 KILLS = {FaultKind.KILL_WORKER, FaultKind.LOSE_HOST}
-STOPS = {FaultKind.TERM, FaultKind.HUP, FaultKind.SWAP, FaultKind.KILL_MANAGER}
+STOPS = {
+    FaultKind.TERM,
+    FaultKind.HUP,
+    FaultKind.SWAP,
+    FaultKind.DISTURBED_SWAP,
+    FaultKind.KILL_MANAGER,
+}
 OUTAGES = {  # in which requests fail; a short stall only delays them
     FaultKind.DROP,
     FaultKind.RESTART_REDIS,
@@ -208,12 +214,13 @@ class Audit:
         ]
 
     def _failed_swaps(self):
-        """A swap may be refused only if a process of its pool was killed meanwhile."""
+        """A swap may be refused only for a kill in its pool, or an outage, while it lasted."""
+
+        def disturbs(fault, swap):
+            kills = fault.kind in (*KILLS, FaultKind.KILL_HOUSEKEEPER) and fault.pool == swap.pool
+            meanwhile = fault.at < swap.until and swap.at < fault.until
+            return meanwhile and (kills or fault.kind in OUTAGES)
+
         faults = self.evidence.faults
-        kills = [f for f in faults if f.kind in (*KILLS, FaultKind.KILL_HOUSEKEEPER)]
-        return [
-            str(swap)
-            for swap in faults
-            if swap.refusal
-            and not any(f.pool == swap.pool and swap.at < f.at < swap.until for f in kills)
-        ]
+        refused = (swap for swap in faults if swap.refusal)
+        return [str(swap) for swap in refused if not any(disturbs(f, swap) for f in faults)]

@@ -55,12 +55,18 @@ def hup(host, dice):
 
 
 def swap(host, dice):
-    return host.swap(Fault(FaultKind.SWAP, pool=host.name))
+    """Until it is over, faults spare this pool and Redis, so that it has to succeed."""
+    return host.swap(Fault(FaultKind.SWAP, pool=host.name)) if host.site.server.is_up else None
+
+
+def disturbed_swap(host, dice):
+    return host.swap(Fault(FaultKind.DISTURBED_SWAP, pool=host.name))
 
 
 def lose_host(world, dice):
     """Every process and the run directory, so that only the silence tells of it."""
-    if not (hosts := [host for host in world.hosts if host.serving or host.swapping]):
+    hosts = [host for host in world.hosts if (host.serving or host.swapping) and not host.spared]
+    if not hosts:
         return None
     host = dice.choice(hosts)
     fault = Fault(FaultKind.LOSE_HOST, pool=host.name)
@@ -116,7 +122,11 @@ def _on_a_serving_host(strike):
 
 
 def _on_a_sound_redis(strike):
-    return lambda world, dice: strike(world.servers, dice) if world.servers.is_up else None
+    def on_world(world, dice):
+        may_strike = world.servers.is_up and not any(host.spared for host in world.hosts)
+        return strike(world.servers, dice) if may_strike else None
+
+    return on_world
 
 
 STRIKES = {
@@ -127,6 +137,7 @@ STRIKES = {
     FaultKind.HUP: _on_a_serving_host(hup),
     FaultKind.TERM: _on_a_serving_host(term),
     FaultKind.SWAP: _on_a_serving_host(swap),
+    FaultKind.DISTURBED_SWAP: _on_a_serving_host(disturbed_swap),
     FaultKind.DROP: _on_a_sound_redis(drop),
     FaultKind.RESTART_REDIS: _on_a_sound_redis(restart_redis),
     FaultKind.STALL_REDIS: _on_a_sound_redis(stall_redis),
@@ -137,7 +148,8 @@ STRIKES = {
 
 
 def _kill_one(world, dice, kind, start):
-    host = dice.choice(world.hosts)
+    if (host := dice.choice(world.hosts)).spared:
+        return None
     titles = {process: title(process) for process in host.site.processes()}
     if not (found := [process for process in titles if titles[process].startswith(start)]):
         return None

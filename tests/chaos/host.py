@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from chaos.plan import GROUPS, RECOVER_AFTER, SHUTDOWN_TIMEOUT
+from chaos.plan import GROUPS, RECOVER_AFTER, SHUTDOWN_TIMEOUT, FaultKind
 from support import Site
 
 CONFIG = {name: group.count for name, group in GROUPS.items()} | {
@@ -42,6 +42,10 @@ class Host:
     @property
     def swapping(self):
         return self._swap is not None
+
+    @property
+    def spared(self):
+        return self.swapping and self._swap[0].kind is FaultKind.SWAP
 
     @property
     def serving(self):

@@ -35,6 +35,7 @@ class FaultKind(StrEnum):
     HUP = "HUP"
     TERM = "TERM"
     SWAP = "swap"
+    DISTURBED_SWAP = "swap amid faults"
     DROP = "dropped connections"
     RESTART_REDIS = "restart of Redis"
     STALL_REDIS = "short stall of Redis"
@@ -54,7 +55,8 @@ SHARES = {
     FaultKind.RESTART_REDIS: 25,
     FaultKind.FILL_REDIS: 25,
     FaultKind.STALL_REDIS: 20,
-    FaultKind.SWAP: 20,
+    FaultKind.SWAP: 10,
+    FaultKind.DISTURBED_SWAP: 10,
     FaultKind.LOSE_HOST: 12,
     FaultKind.FAILOVER: 6,
     FaultKind.LONG_STALL: 2,

@@ -228,9 +228,10 @@ def test_an_async_group_is_held_to_its_workers_and_its_concurrency():
     assert problems([runs[0], ran(1, ASYNC._replace(pid=12), 1, 2)], Async) == {"over its count"}
 
 
-def test_only_a_kill_during_a_swap_excuses_its_refusal():
+def test_only_a_fault_during_a_swap_excuses_its_refusal():
     swap = fault(FaultKind.SWAP, 1, "east", until=3, refusal="no")
     assert problems([], faults=[swap, kill(2)]) == set()
+    assert problems([], faults=[swap, fault(FaultKind.FAILOVER, 0, until=2)]) == set()
     assert problems([], faults=[swap, kill(4)]) == {"swap failed"}
 
 
