@@ -1,3 +1,4 @@
+import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
@@ -7,7 +8,7 @@ import pytest
 
 import jobpool
 from jobpool.queue import cron
-from support import until
+from support import holds_for, until
 
 CRON = "resque:jobpool:cron"
 ZONES = ["Europe/Berlin", "America/New_York", "America/Havana", "Australia/Lord_Howe"]
@@ -46,10 +47,10 @@ def year(tz):
 @pytest.mark.parametrize("tz", ZONES)
 @pytest.mark.parametrize("seconds", ["", "0 ", "59 "])
 def test_a_daily_job_fires_once_each_local_day(tz, seconds):
-    for time in ("0 0", "30 0", "45 1", "0 2", "30 2", "0 3"):
-        found = ticks(f"{seconds}{time} * * *", tz, *year(tz))
+    for hour in ("0 0", "30 0", "45 1", "0 2", "30 2", "0 3"):
+        found = ticks(f"{seconds}{hour} * * *", tz, *year(tz))
         days = Counter(datetime.fromtimestamp(tick, ZoneInfo(tz)).date() for tick in found)
-        assert (len(days), set(days.values())) == (365, {1}), time
+        assert (len(days), set(days.values())) == (365, {1}), hour
 
 
 @pytest.mark.parametrize("tz", ZONES[:3])
@@ -89,13 +90,13 @@ def test_a_schedule_that_cannot_work_is_refused_at_import():
 
 def test_a_new_schedule_waits_and_missed_ticks_make_one_run(app, site):
     plan, store = schedule("0 0 1 1 *", app=app), app.store()
-    cron.fire_due(store, [plan])
+    cron.Scheduler(store, [plan], "pool").fire_due()
     assert not site.waiting()
 
     site.redis.hset(CRON, plan.key, int((store.now() - 3 * 366 * 86400) * 1e6))
     seen_by_all = site.redis.hget(CRON, plan.key)
     for _ in range(3):
-        cron.fire_due(store, [plan])
+        cron.Scheduler(store, [plan], "pool").fire_due()
     assert [job["class"] for job in site.waiting()] == ["tick"]
 
     site.redis.delete("resque:queue:default", "resque:jobpool:unique")  # it has ended already
@@ -183,3 +184,108 @@ def test_a_burst_fires_no_cron(site, define):
     site.push("note")
     site.run("--burst")
     assert site.values("run") == ["jobs.note"]
+
+
+def test_cron_goes_on_after_a_clock_that_ran_a_day_ahead_is_corrected(site, define):
+    [plan] = define(EACH_SECOND).app.schedules
+    site.redis.hset(CRON, plan.key, int((time.time() + 86400) * 1e6))
+    site.start()
+    site.await_event("run", "jobs.tick", count=2)
+
+
+def test_a_clock_that_is_put_back_a_little_repeats_no_tick(app, site):
+    plan = schedule("* * * * * *", app=app)
+    site.redis.hset(CRON, plan.key, fired := int((time.time() + 30) * 1e6))
+    cron.Scheduler(app.store(), [plan], "pool").fire_due()
+    assert int(site.redis.hget(CRON, plan.key)) == fired
+
+
+def test_schedules_that_differ_only_in_their_queue_each_fire(site):
+    site.app("""
+        @app.around_job
+        def recording(job):
+            record("run", job.queue)
+            yield
+
+        @app.cron("* * * * * *", queue="us")
+        @app.cron("* * * * * *", queue="eu")
+        def report():
+            pass
+    """)
+    site.config("us: 1")  # so the run in the other queue never ends
+    site.start()
+    site.await_event("run", "us", count=2)
+    assert len(site.waiting("eu")) == 1
+    assert site.redis.hexists(CRON, "jobs.report * * * * * * UTC")  # as 0.1.0 names it
+
+
+YEARLY, OTHER = "0 0 1 1 *", "0 0 1 7 *"
+
+
+@pytest.fixture
+def deploy(app, site):
+    """Has a new pool with these schedules of one job take its first look."""
+
+    def start(*expressions, pool="pool"):
+        plans = [schedule(expression) for expression in expressions]
+        scheduler = cron.Scheduler(app.store(), plans, pool)
+        scheduler.fire_due()
+        return scheduler
+
+    return start
+
+
+def years_pass(site):
+    site.redis.hincrby(CRON, f"tick {YEARLY} UTC", -2 * 366 * 86400 * 10**6)
+
+
+@pytest.mark.parametrize(("meanwhile", "pool"), [([OTHER], "pool"), ([OTHER], "pod"), ([], "pool")])
+def test_a_schedule_that_comes_back_does_not_fire_at_the_deploy(site, deploy, meanwhile, pool):
+    deploy(YEARLY)
+    deploy(*meanwhile, pool=pool)
+    site.redis.hdel(CRON, f"tick {OTHER} UTC")  # or it would seem to have fired years later
+    years_pass(site)
+    deploy(YEARLY).fire_due()
+    deploy(YEARLY)  # nor at the next restart
+    assert not site.waiting()
+
+    years_pass(site)  # now in downtime
+    deploy(YEARLY)
+    assert len(site.waiting()) == 1
+
+
+def test_nor_does_one_that_was_changed_under_0_1_0(site, deploy):
+    firings = {f"tick {YEARLY} UTC": 1, f"tick {OTHER} UTC": int(time.time() * 1e6)}
+    site.redis.hset(CRON, mapping=firings)
+    deploy(YEARLY)
+    assert not site.waiting()
+
+
+def test_the_old_release_keeps_its_ticks_beside_the_new(site, deploy):
+    old, new = deploy(YEARLY), deploy(OTHER)
+    years_pass(site)
+    new.fire_due()
+    old.fire_due()
+    assert len(site.waiting()) == 1
+
+
+def test_another_app_that_runs_meanwhile_costs_no_missed_tick(site, deploy):
+    deploy(YEARLY)
+    years_pass(site)
+    deploy(pool="another app's")
+    deploy(YEARLY)
+    assert len(site.waiting()) == 1
+
+
+def test_a_pool_whose_expression_is_changed_and_changed_back_does_not_fire(site, define):
+    def release(expression):
+        return define(f"@app.cron({expression!r})\ndef tick():\n    record('tick')").app.schedules
+
+    [plan] = release(YEARLY)
+    site.redis.hset(CRON, plan.key, int((time.time() - 370 * 86400) * 1e6))
+    [other] = release(OTHER)
+    site.start()
+    until(lambda: site.redis.hexists(CRON, other.key))
+    release(YEARLY)
+    site.run("swap")
+    holds_for(1, lambda: not site.events("tick"))

@@ -93,7 +93,9 @@ class App:
             if isinstance(function, Job) and options.keys() - {"queue"}:
                 raise TypeError(f"{function.name} has its options; a schedule can only add queue=")
             job = function if isinstance(function, Job) else self._register(function, **options)
-            self.schedules.append(Schedule(expression, tz, job.options(queue=options.get("queue"))))
+            schedule = Schedule(expression, tz, job.options(queue=options.get("queue")))
+            schedule.tell_apart_from(self.schedules)
+            self.schedules.append(schedule)
             return job
 
         return register

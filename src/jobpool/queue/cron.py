@@ -1,5 +1,8 @@
 """Jobs on a calendar. Any number of housekeepers may ask; Redis lets one fire each tick."""
 
+import math
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -9,7 +12,10 @@ from cronsim import CronSim, CronSimError
 
 from jobpool.queue import payload, scripts
 from jobpool.queue.enqueuer import Enqueuer
+from jobpool.queue.link import pairs
 from jobpool.queue.store import Store
+
+PAGE = 500
 
 
 class Schedule:
@@ -30,6 +36,13 @@ class Schedule:
         self.job = job
         # A changed schedule starts afresh: ticks that it would have had earlier were never missed.
         self.key = f"{job.name} {expression} {tz}"
+        self.id = f"cron:{job.name}"
+
+    def tell_apart_from(self, earlier: Sequence["Schedule"]) -> None:
+        """Give it a state and an id of its own, if an earlier one differs only in its queue."""
+        if any(other.key == self.key and other.job.queue != self.job.queue for other in earlier):
+            self.key += f" {self.job.queue}"
+            self.id += f":{self.job.queue}"
 
     def next_tick(self, after: float) -> float:
         for minute in CronSim(self._minutes, datetime.fromtimestamp(after - 60, self.zone)):
@@ -40,25 +53,71 @@ class Schedule:
 
     def fire(self, store: Store, last: bytes) -> bool:
         """Enqueue a run, as one with a unique id. False if the last run has not ended."""
-        id, run = f"cron:{self.job.name}", payload.new_run()
+        id, run = self.id, payload.new_run()
         job = self.job.write((), {}, run, id)
         return store.run(scripts.TICK, self.key, last, self.job.queue, job, id, run) is None
 
 
-def fire_due(store: Store, schedules: Sequence[Schedule]) -> tuple[float, list[str]]:
-    """Returns the seconds until there may be more to do, and the jobs whose tick lapsed.
+class Scheduler:
+    """Fires one pool's schedules.
 
     Redis remembers when each schedule last fired, so any number of missed ticks make one run.
+    No tick was missed, though, while a schedule was out of the code. So pools mark the schedules
+    that they have given up, and one that starts with a marked schedule takes it for new. An old
+    release that runs beside the new one has started already, and keeps its ticks.
     """
-    key = f"{store.prefix}jobpool:cron"
-    firings = store.call("HMGET", key, *(schedule.key for schedule in schedules))
-    now = store.now()
-    wait, lapsed = float("inf"), []
-    for schedule, last in zip(schedules, firings, strict=True):
-        if last is None:
-            store.call("HSETNX", key, schedule.key, int(now * 1e6))
-        tick = schedule.next_tick(int(last) / 1e6 if last else now)
-        if tick <= now and not schedule.fire(store, last):
-            lapsed.append(schedule.job.name)
-        wait = min(wait, max(0.0, tick - now))
-    return wait, lapsed
+
+    def __init__(self, store: Store, schedules: Sequence[Schedule], pool: str) -> None:
+        """`pool` is a name that stays the same through this pool's swaps and restarts."""
+        self.store, self.pool = store, pool
+        self.schedules = {schedule.key.encode(): schedule for schedule in schedules}
+        self._names = {schedule.job.name.encode() for schedule in schedules}
+        self._started = False
+
+    def fire_due(self) -> tuple[float, list[str]]:
+        """Returns the seconds until there may be more to do, and the jobs whose tick lapsed."""
+        stored = self._hash("cron")
+        if not self._started:
+            self._forget_returning(stored)
+            self._started = True
+        retired = self._retired(stored.keys() - self.schedules.keys())
+        for start in range(0, len(retired), PAGE):
+            self.store.run(scripts.SCHEDULES, self.pool, 0, *retired[start : start + PAGE])
+
+        wait, lapsed, keys = math.inf, [], list(self.schedules)
+        for start in range(0, len(keys), PAGE):
+            page = keys[start : start + PAGE]
+            micros, firings = self.store.run(scripts.SCHEDULES, self.pool, len(page), *page)
+            now = micros / 1e6
+            for key, last in zip(page, firings, strict=True):
+                schedule = self.schedules[key]
+                tick = schedule.next_tick(int(last) / 1e6)
+                if tick <= now and not schedule.fire(self.store, last):
+                    lapsed.append(schedule.job.name)
+                wait = min(wait, max(0.0, tick - now))
+        return wait, lapsed
+
+    def _retired(self, others: set[bytes]) -> list[bytes]:
+        """Those that this pool has replaced or removed. The rest may be another app's."""
+        pools, pool = self._hash("cron_pools") if others else {}, self.pool.encode()
+        return [key for key in others if _job_name(key) in self._names or pools.get(key) == pool]
+
+    def _forget_returning(self, stored: dict[bytes, bytes]) -> None:
+        """Drop the last firing of each schedule that comes back into the code."""
+        marked, replaced_at = self._hash("cron_retired"), defaultdict[bytes, float](float)
+        for key in stored.keys() - self.schedules.keys():
+            name = _job_name(key)
+            replaced_at[name] = max(replaced_at[name], int(stored[key]) / 1e6)
+        for key in stored.keys() & self.schedules.keys():
+            # 0.1.0 marks nothing, but may have fired another schedule of the job in its place.
+            tick = self.schedules[key].next_tick(int(stored[key]) / 1e6)
+            if key in marked or tick < replaced_at[_job_name(key)]:
+                self.store.run(scripts.STRIKE, "cron", key, stored[key])
+
+    def _hash(self, name: str) -> dict[bytes, bytes]:
+        return dict(pairs(self.store.call("HGETALL", f"{self.store.prefix}jobpool:{name}")))
+
+
+def _job_name(key: bytes) -> bytes:
+    """What precedes a key's expression, whose first two fields are numeric."""
+    return re.split(rb"\s+(?=[-\d*,/]+\s+[-\d*,/]+\s)", key, maxsplit=1)[0]

@@ -7,7 +7,7 @@ which is what a queue needs, and takes half the time.
 import contextlib
 import re
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from ssl import SSLCertVerificationError
 from typing import Any
 
@@ -136,6 +136,11 @@ class Link:
         self.close()
         kind = RedisUnusable if is_lasting(error) else RedisUnavailable
         return kind(redact(f"Redis at {self._url}: {error}"))
+
+
+def pairs(flat: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """A hash's fields and values, from a reply that lists them in turn."""
+    return zip(flat[::2], flat[1::2], strict=True)
 
 
 def is_lasting(error: BaseException | None) -> bool:

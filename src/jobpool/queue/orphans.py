@@ -4,12 +4,11 @@ import math
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
 from jobpool.queue import scripts
-from jobpool.queue.link import Link
+from jobpool.queue.link import Link, pairs
 from jobpool.queue.store import Store
 
 PAGE, MOST_SUSPECTS = 500, 100_000
@@ -127,7 +126,7 @@ class OrphanSearch:
     def _not_delayed(self, holds: list[Hold]) -> list[Hold]:
         found: list[int] = []
         while rest := holds[len(found) :]:
-            found += self.store.run(scripts.SCHEDULED, *(hold.due for hold in rest))
+            found += self.store.run(scripts.HAS_DELAYED, *(hold.due for hold in rest))
         return [hold for hold, is_delayed in zip(holds, found, strict=True) if not is_delayed]
 
     def _not_in_their_queues(self, holds: list[Hold]) -> list[Hold]:
@@ -159,8 +158,3 @@ class OrphanSearch:
         held = link.call_each([("HKEYS", f"{self._own}held:".encode() + name) for name in ours])
         places = [(name, one) for name, tickets in zip(ours, held, strict=True) for one in tickets]
         return places + [(name, b"") for name in others]
-
-
-def pairs(flat: list[bytes]) -> Iterator[Entry]:
-    """A hash's fields and values, from a reply that lists them in turn."""
-    return zip(flat[::2], flat[1::2], strict=True)

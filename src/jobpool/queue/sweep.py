@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
 
 from jobpool.queue import scripts
-from jobpool.queue.orphans import PAGE, Entry, OrphanSearch, pairs
+from jobpool.queue.link import pairs
+from jobpool.queue.orphans import PAGE, Entry, OrphanSearch
 from jobpool.queue.store import Store
 
 FORGET_SCHEDULE_AFTER = 400 * 86400
@@ -24,6 +25,10 @@ class Sweep:
         limit = (self.store.now() - FORGET_SCHEDULE_AFTER) * 1e6
         unused = (entry for entry in self._entries("cron") if entry[0].decode() not in in_use)
         self._strike("cron", [entry for entry in unused if int(entry[1]) < limit])
+        for name in ("cron_pools", "cron_retired"):
+            if entries := list(self._entries(name)):
+                known = dict(self._entries("cron"))
+                self._strike(name, [entry for entry in entries if entry[0] not in known])
 
     def forget_deleted_queues(self) -> None:
         store = self.store

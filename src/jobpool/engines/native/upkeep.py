@@ -1,8 +1,10 @@
 """The housekeeper's chores for the native queue: what happens because time has passed."""
 
 import select
+import socket
 import time
 
+from jobpool.config.places import digest
 from jobpool.engines.native.trouble import as_store_trouble
 from jobpool.engines.native.watch import LOOK, POLL
 from jobpool.pool.engine import Chore
@@ -32,13 +34,15 @@ class Upkeep:
     def __init__(self, app: App) -> None:
         self.app, self.store = app, app.store()
         self._failed, self._sweep = FailedList(self.store), Sweep(self.store)
+        self._cron: cron.Scheduler | None = None
         self._alarm = self.store.link()
         self._listening_since: float | None = None
 
     def chores(self) -> list[Chore]:
         chores = [self.releasing_delayed_jobs, self.dropping_old_failures, self.sweeping]
-        if self.app.schedules:
-            chores.append(self.firing_cron_jobs)
+        chores.append(
+            self.firing_cron_jobs
+        )  # even without schedules: the last may have been removed
         return [as_store_trouble(chore) for chore in chores]
 
     def releasing_delayed_jobs(self, desk: Desk) -> None:
@@ -54,7 +58,10 @@ class Upkeep:
 
     def firing_cron_jobs(self, desk: Desk) -> None:
         desk.wait_for(lambda briefing: _in_office(briefing) and not desk.generation.behaviour.burst)
-        wait, lapsed = cron.fire_due(self.store, self.app.schedules)
+        if self._cron is None:
+            pool = f"{socket.gethostname()} {desk.generation.board.run_dir.path}"
+            self._cron = cron.Scheduler(self.store, self.app.schedules, digest(pool))
+        wait, lapsed = self._cron.fire_due()
         for name in lapsed:
             log.warning("a tick of %s lapses, as its last run has not ended", name)
         time.sleep(min(wait, 5))
