@@ -4,12 +4,13 @@ import json
 import signal
 
 import pytest
+from native.rig import await_calm, await_watcher, held, job, kill_host, push_all
 
 import jobpool
 from support import Pool, alive, holds_for, until
 
 JOBS = """
-    import asyncio, contextlib
+    import asyncio, contextlib, ctypes
 
     async def until_open(gate):
         record("start", gate)
@@ -58,6 +59,16 @@ JOBS = """
         shell = await asyncio.create_subprocess_shell("sleep 60 & echo $!; wait", stdout=-1)
         record("child", gate, child=int(await shell.stdout.readline()))
         await until_open(gate)
+
+    @app.job
+    async def block(how, after=None):
+        if after:
+            await until_open(after)
+        record("blocking")
+        if how == "holding the GIL":
+            ctypes.PyDLL(None).system(b"until [ -e gate-loop ]; do sleep 0.05; done")
+        while not is_open("loop"):
+            time.sleep(0.01)
 
     @app.job
     async def crash():
@@ -231,24 +242,67 @@ def test_usr1_fails_all_that_run_and_the_worker_goes_on(site, jobs):
     assert later["pid"] == site.events()[0]["pid"]
 
 
-def test_a_killed_workers_jobs_come_back_one_at_a_time(site, jobs):
+def test_a_killed_workers_jobs_come_back_together_and_after_a_second_death_alone(site, jobs):
     _, handles = start_waiting(site, jobs, "abc")
     Pool(site.events()[0]["pid"]).signal(signal.SIGKILL)
-    site.await_event("start", count=4)
-    holds_for(0.2, lambda: len(site.events("start")) == 4)
+    Pool(site.await_event("start", count=6)["pid"]).signal(signal.SIGKILL)
+    site.await_event("start", count=7)
+    holds_for(0.2, lambda: len(site.events("start")) == 7)
     site.open(*"abc")
     assert [handle.result(30) for handle in handles] == list("abc")
+
+
+def test_a_silent_hosts_jobs_come_back_together(site, jobs, new_site):
+    other = new_site(site.server, "other")
+    other.app(JOBS)
+    for each in (site, other):
+        each.config("default: 1\nsettings: {concurrency: 3, recover_after: 1s}")
+    start_waiting(site, jobs, "abc")
+    kill_host(site)
+    other.start()
+    other.await_event("start", count=3)
 
 
 def test_only_the_job_that_kills_its_worker_alone_is_blamed(site, jobs):
     _, handles = start_waiting(site, jobs, "ab")
     jobs.crash.enqueue()
-    site.await_event("start", count=3)
+    site.await_event("crash", count=2)
     site.open(*"ab")
     assert [handle.result(30) for handle in handles] == list("ab")
     [failure] = until(site.failures)
     assert (failure["payload"]["class"], failure["exception"]) == ("jobs.crash", "WorkerDied")
-    assert len(site.events("crash")) == 4
+    assert failure["payload"]["jobpool"]["deaths"] == 2  # before the last of three on its own
+
+
+@pytest.mark.parametrize("how", ["sleeping", "holding the GIL"])
+def test_a_worker_whose_loop_is_blocked_claims_nothing(site, jobs, how):
+    site.config("default: 1\nsettings: {concurrency: 3, recover_after: 1h}")
+    site.start()
+    jobs.block.enqueue(how, after="a")
+    site.await_event("start", "a")
+    await_watcher(site)
+    site.open("a")
+    site.await_event("blocking")
+    jobs.tiny.enqueue(1)
+    holds_for(0.3, lambda: len(held(site)) == 1)
+    site.open("loop")
+    site.await_event("tiny")
+
+
+@pytest.mark.parametrize("how", ["sleeping", "holding the GIL"])
+def test_jobs_claimed_with_one_that_blocks_the_loop_go_to_a_free_worker(site, jobs, how):
+    site.config("default: 1\nsettings: {concurrency: 9, recover_after: 1h}")
+    pool, _ = start_waiting(site, jobs, "a")
+    push_all(site, [job("block", how), *(job("tiny", n) for n in range(5))])
+    blocked = site.await_event("blocking")["pid"]
+    until(lambda: [waiting["args"][0] for waiting in site.waiting()] == list(range(5)))
+    site.config("default: 2\nsettings: {concurrency: 9, recover_after: 1h}")
+    pool.signal(signal.SIGHUP)
+    site.await_event("tiny", count=5)
+    site.open("a", "loop")
+    await_calm(site)
+    assert sorted(site.values("tiny")) == list(range(5))
+    assert blocked not in {event["pid"] for event in site.events("tiny")}
 
 
 def test_a_plain_job_runs_alone_and_in_its_turn(site, jobs):

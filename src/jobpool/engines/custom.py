@@ -67,6 +67,12 @@ class Worker:
         except Shutdown:
             ending = Ending.INTERRUPTED
             raise
+        except Exception as error:
+            run.interrupter = None
+            if interrupt is throw and runs.excuse_if_stopped(run, error):
+                ending = Ending.INTERRUPTED
+                run.raise_if_swallowed()
+            raise
         finally:
             run.interrupter = None
             runs.end(run, ending)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from jobpool.pool.row import Row
+from jobpool.pool.row import Ending, Row
 
 if TYPE_CHECKING:
     from jobpool.pool.housekeeper.desk import Desk
@@ -68,8 +68,13 @@ class Steward:
         """Look after living workers. Returns the seconds until it must be called again."""
         return math.inf
 
-    def settle(self, row: Row) -> None:
-        """Deal with a worker that has ended, cleanly or not. Its job's processes are gone."""
+    def settle(self, row: Row) -> Sequence[Ending] | None:
+        """Deal with a worker that has ended, cleanly or not. Its job's processes are gone.
+
+        Returns how the jobs that it was running ended, for the group's counts. Any that are left
+        out count as interrupted.
+        """
+        return None
 
     def chores(self) -> Sequence[Chore]:
         return ()

@@ -17,6 +17,8 @@ from jobpool.queue.errors import BadPayload
 from jobpool.queue.payload import Meta
 
 MAX_DELIVERIES = 3
+MAX_DELIVERIES_IN_DOUBT = 6  # while other workers' jobs die at the same moment
+PAGE_BYTES = 1024 * 1024  # of outcomes in one script
 FIRST_RETRY, LONGEST_RETRY = 1.0, 600.0
 UNKNOWN_JOB_DELAYS = (2, 4, 8, 16, 30)
 LONGEST_ERROR, LONGEST_BACKTRACE = 10_000, 200
@@ -42,6 +44,12 @@ class Outcome(NamedTuple):
     run: str = ""
     result: bytes = b""
     keep: int = 0  # milliseconds
+    held_bytes: int = 0  # the size of the claimed job; the only field that is not sent
+
+    @property
+    def size(self) -> int:
+        """The bytes that Redis handles to carry it out."""
+        return self.held_bytes + len(self.data) + len(self.result)
 
     @property
     def follows_from_success(self) -> bool:
@@ -78,11 +86,25 @@ def retry_delay(tries: int, chance: float) -> float:
     return min(FIRST_RETRY * 2.0 ** min(tries, 30), LONGEST_RETRY) * (1 + chance) / 2
 
 
-def flatten(outcomes: list[Outcome]) -> list[Any]:
-    """As a script's arguments. Jobs go back last first, so that they lie in their old order."""
-    if len(outcomes) > 1:
-        outcomes = sorted(outcomes, key=lambda o: -o.ticket if o.to == "back" else o.ticket)
-    return [field for outcome in outcomes for field in outcome]
+def pages(outcomes: list[Outcome]) -> list[list[Outcome]]:
+    """Split outcomes into what one script may take: PAGE_BYTES, or a single larger one.
+
+    Jobs go back last first, so that they lie in their old order.
+    """
+    found: list[list[Outcome]] = []
+    room = 0
+    for outcome in sorted(outcomes, key=lambda o: -o.ticket if o.to == "back" else o.ticket):
+        if outcome.size > room or not found:
+            found.append([])
+            room = PAGE_BYTES
+        found[-1].append(outcome)
+        room -= outcome.size
+    return found
+
+
+def flatten(page: list[Outcome]) -> list[Any]:
+    """A page as a script's arguments."""
+    return [field for outcome in page for field in outcome[:-1]]
 
 
 def describe(outcome: Outcome) -> str:
@@ -93,7 +115,7 @@ def describe(outcome: Outcome) -> str:
 
 def given_back(claim: Claim) -> Outcome:
     """To the head of its queue, as if it had never been claimed."""
-    return Outcome(claim.ticket, "back")
+    return _outcome(claim, "back")
 
 
 def succeeded(claim: Claim, meta: Meta, value: Any = None) -> Outcome:
@@ -101,7 +123,7 @@ def succeeded(claim: Claim, meta: Meta, value: Any = None) -> Outcome:
     if meta.keep:
         payloads.check(value, "the job's result")
         result = payloads.encode({"value": value}, "the job's result")
-    return _ending(Outcome(claim.ticket, "done", "processed"), meta, result)
+    return _ending(_outcome(claim, "done", "processed"), meta, result)
 
 
 def raised(
@@ -123,19 +145,48 @@ def unknown(claim: Claim, meta: Meta, name: str) -> Outcome:
     return failed(claim, meta, Failure("UnknownJob", error))
 
 
-def died(claim: Claim, meta: Meta, how: str, *, alone: bool) -> Outcome:
-    """Its process ended under it. Among several nobody can be blamed, so each is tried alone."""
-    meta = replace(meta, deaths=meta.deaths + alone, alone=True)
-    if meta.deaths < MAX_DELIVERIES:
-        return Outcome(claim.ticket, "back", data=payloads.rewrite(claim.raw, meta))
-    error = f"its worker died in each of {MAX_DELIVERIES} deliveries; the last {how}"
+def postponed(claim: Claim, meta: Meta, delay: float) -> Outcome:
+    """To run after `delay` seconds, with no attempt counted."""
+    return _later(claim, meta, delay)
+
+
+def died(claim: Claim, meta: Meta, how: str, *, alone: bool, in_doubt: bool = False) -> Outcome:
+    """Its process ended under it. From now on it is run alone in its worker.
+
+    The death is charged to it only if it was `alone` there. It is `in_doubt` if other workers died
+    with it, as when one job has the whole pool killed, and then it gets more deliveries.
+    """
+    meta = replace(meta, deaths=_charged(meta) + alone, alone=True)
+    if not alone or meta.deaths < (MAX_DELIVERIES_IN_DOUBT if in_doubt else MAX_DELIVERIES):
+        return _outcome(claim, "back", "", payloads.rewrite(claim.raw, meta))
+    error = f"its worker died in each of {meta.deaths} deliveries; the last {how}"
     return failed(claim, meta, Failure("WorkerDied", error))._replace(tally="")
+
+
+def died_overlapping(claim: Claim, meta: Meta, how: str) -> Outcome:
+    """Its process ended under it and other async jobs.
+
+    Most deaths are no job's doing, and running all of them alone takes long. So the first is only
+    noted, as `deaths` without `alone`.
+    """
+    if meta.deaths or meta.alone:
+        return died(claim, meta, how, alone=False)
+    return _outcome(claim, "back", "", payloads.rewrite(claim.raw, replace(meta, deaths=1)))
+
+
+def is_prime_suspect(meta: Meta) -> bool:
+    """Whether the next death of its worker may fail the job."""
+    return _charged(meta) >= MAX_DELIVERIES - 1
+
+
+def _charged(meta: Meta) -> int:
+    return meta.deaths if meta.alone else 0
 
 
 def failed(claim: Claim, meta: Meta, failure: Failure) -> Outcome:
     record = _record(claim, msgspec.Raw(claim.raw), failure)
     result = msgspec.json.encode({"failure": failure}) if meta.keep else b""
-    return _ending(Outcome(claim.ticket, "failed", "failed", record), meta, result)
+    return _ending(_outcome(claim, "failed", "failed", record), meta, result)
 
 
 def unreadable(claim: Claim, error: BadPayload) -> Outcome:
@@ -143,12 +194,16 @@ def unreadable(claim: Claim, error: BadPayload) -> Outcome:
     placeholder = {"class": "(unreadable)", "args": []}
     failure = Failure("BadPayload", _text(str(error)))
     record = _record(claim, placeholder, failure, raw_base64=base64.b64encode(claim.raw).decode())
-    return Outcome(claim.ticket, "failed", "failed", record)
+    return _outcome(claim, "failed", "failed", record)
+
+
+def _outcome(claim: Claim, *fields: Any) -> Outcome:
+    return Outcome(claim.ticket, *fields)._replace(held_bytes=len(claim.raw))
 
 
 def _later(claim: Claim, meta: Meta, delay: float) -> Outcome:
     data = payloads.rewrite_open(claim.raw, meta)
-    return Outcome(claim.ticket, "later", "", data, round(delay * 1e6), meta.id, meta.run)
+    return _outcome(claim, "later", "", data, round(delay * 1e6), meta.id, meta.run)
 
 
 def _ending(outcome: Outcome, meta: Meta, result: bytes) -> Outcome:

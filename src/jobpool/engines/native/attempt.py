@@ -13,8 +13,12 @@ from jobpool.engines.native.feed import Feed
 from jobpool.pool.log import log
 from jobpool.pool.processes import leave
 from jobpool.pool.row import Ending
-from jobpool.pool.worker.job_process import JobProcessDied, kill_subprocesses, run_forked
-from jobpool.pool.worker.life import run_fork_hooks
+from jobpool.pool.worker.job_process import (
+    JobNotStarted,
+    JobProcessDied,
+    kill_subprocesses,
+    run_forked,
+)
 from jobpool.pool.worker.runs import JobAborted, Run, Shutdown, throw
 from jobpool.queue import outcome as outcomes
 from jobpool.queue import payload as payloads
@@ -57,11 +61,14 @@ class Attempts:
             payload = payloads.read(claim.raw)
         except BadPayload as error:
             log.error("a job in %s went to the failed list unread: %s", claim.queue, error)
+            self.worker.runs.count(Ending.FAILED)
             return outcomes.unreadable(claim, error)
         if job := self.jobs.get(payload.name):
             return Task(claim, job, payload)
         outcome = outcomes.unknown(claim, payload.meta, payload.name)
-        log.warning("no job is named %.200s; %s", payload.name, outcomes.describe(outcome))
+        if outcome.to == "failed":
+            self.worker.runs.count(Ending.FAILED)
+        _logger(outcome)("no job is named %.200s; %s", payload.name, outcomes.describe(outcome))
         return outcome
 
     def begin(self, task: Task) -> Run:
@@ -74,6 +81,7 @@ class Attempts:
         self.worker.runs.end(run, ENDINGS[outcome.to] if outcome else ENDINGS["done"])
 
     def run_alone(self, task: Task, call: Call) -> Outcome | None:
+        """Run a job with no other beside it. With `fork_per_job` it may raise JobNotStarted."""
         run = self.begin(task)
         outcome = self._in_own_process(task, run, call) if self._forks else call(task, run)
         if run.cut_short:
@@ -127,6 +135,7 @@ class Attempts:
     def raised(self, task: Task, run: Run, error: BaseException) -> Outcome:
         if self._is_a_fork:
             leave(_exit_status(error))
+        self.worker.runs.excuse_if_stopped(run, error)
         if isinstance(run.cut_short, Shutdown):  # whatever the job has made of it since
             log.warning("%s was interrupted, and goes back to its queue", task.job.name)
             return outcomes.given_back(task.claim)
@@ -149,7 +158,6 @@ class Attempts:
     def _in_own_process(self, task: Task, run: Run, call: Call) -> Outcome | None:
         def job() -> Outcome | None:
             self._is_a_fork = False
-            run_fork_hooks(self.worker)
             outcome = call(task, run)
             if run.cut_short:
                 kill_subprocesses(self.worker, run)
@@ -161,14 +169,17 @@ class Attempts:
             if run.cut_short:
                 return self.raised(task, run, run.cut_short)
             outcome = outcomes.died(task.claim, task.payload.meta, str(death), alone=True)
-            log.warning(
+            _logger(outcome)(
                 "the process of %s %s; %s", task.job.name, death, outcomes.describe(outcome)
             )
             return outcome
-        except OSError as error:
-            log.error("cannot fork for %s, which goes back to its queue: %s", task.job.name, error)
-            self.worker.wait(1)
-            return outcomes.given_back(task.claim)
+        except JobNotStarted:
+            self.worker.runs.withdraw(run)
+            raise
+
+
+def _logger(outcome: Outcome) -> Callable[..., None]:
+    return log.error if outcome.to == "failed" else log.warning
 
 
 def _exit_status(error: BaseException) -> int:

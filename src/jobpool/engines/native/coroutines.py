@@ -2,6 +2,10 @@
 
 Redis is spoken to from a thread, so that an outage holds up no running job. The feed is that
 thread's during `_fetch` and the loop's at all other times; jobs touch only their own ledger marks.
+
+Any job may block the loop, and others must not wait for that. So the worker claims only when the
+loop asks, a job counts as started only at its first step, and until then it is part of a batch,
+which the housekeeper takes back if the loop stalls.
 """
 
 import asyncio
@@ -14,7 +18,7 @@ from typing import Any
 from jobpool.engines.native import django_connections
 from jobpool.engines.native.attempt import Attempts, Task
 from jobpool.engines.native.event_loop import EventLoop, Offshoots
-from jobpool.engines.native.ledger import CUT_SHORT, DONE
+from jobpool.engines.native.ledger import CUT_SHORT, DONE, WAITING
 from jobpool.engines.native.watch import POLL, Watch
 from jobpool.pool.worker.job_process import kill_subprocesses
 from jobpool.pool.worker.runs import Interrupt, Run
@@ -22,6 +26,8 @@ from jobpool.pool.worker.worker import Dismissed
 from jobpool.queue.outcome import Claim, Outcome
 
 ORDERS_CHECK = 1.0  # how long a worker without room goes without looking whether it has some
+STALL_GRACE = 0.015  # added to a batch's time, since a healthy loop is often a little late
+RENEW_EVERY = 0.005
 
 
 def can_share(task: Task) -> bool:
@@ -35,6 +41,7 @@ class Coroutines:
         self.attempts, self.watch = attempts, watch
         self.feed, self.worker = attempts.feed, attempts.worker
         self._unreported: dict[asyncio.Future[Outcome | None], Claim] = {}
+        self._refused: list[Claim] = []  # of the last claims, those that go back unstarted
         self._bell, self._bell_pull = os.pipe()  # ends the thread's watch
         self._connections = (
             django_connections.of_its_own if attempts.uses_django else contextlib.nullcontext
@@ -54,69 +61,73 @@ class Coroutines:
     def overlap(self, first: Task, claims: list[Claim]) -> None:
         """Run these, and take more as there is room, until a moment when none is running."""
         self._loop.complete(self._overlap(first, claims))
+        self.feed.ledger.close_batch()
 
     async def _overlap(self, first: Task, claims: list[Claim]) -> None:
-        self._launch(first)
+        self._launch(first.claim, first)
         try:
             while True:
-                gave_back = not self._launch_all(claims)
-                await asyncio.sleep(0)  # the quickest end here, and share the next step
-                has_news = self._report()
+                for claim in claims:
+                    self._launch(claim)
+                await asyncio.sleep(0)  # each starts or is refused; the quickest also end
+                left_for_others = self._give_back_refused()
+                self._report()
                 if not self._unreported:
                     return
                 room = max(self.worker.room() - len(self._unreported), 0)
-                if gave_back:  # at once, and then leave it to a free worker for a while
+                if left_for_others:  # at once, and then leave it to a free worker for a while
                     claims = await self._fetch(0)
                     await self._until_one_ends(timeout=POLL)
-                elif room or has_news:
+                elif room or self.feed.has_news:
                     claims = await self._fetch(room)
                 else:
                     claims = []
+                    self.feed.ledger.close_batch()
                     await self._until_one_ends(timeout=ORDERS_CHECK)
         except Dismissed:  # Redis is away, and this worker is to stop
             await asyncio.wait(self._unreported)
             self._report()
 
-    def _launch_all(self, claims: list[Claim]) -> bool:
-        """False if some had to go back: one must run alone, or the worker may take no more."""
-        for index, claim in enumerate(claims):
-            if not self._try_launch(claim):
-                self.feed.give_back(claims[index:])
-                return False
-        return True
-
-    def _try_launch(self, claim: Claim) -> bool:
-        if not (self.worker.may_take() and self.feed.ledger.start(claim.ticket)):
-            return False
-        task = self.attempts.read(claim)
-        if isinstance(task, Outcome):
-            over = self._loop.create_future()
-            over.set_result(task)
-            self._unreported[over] = claim
-        elif can_share(task):
-            self._launch(task)
-        else:
-            return False
-        return True
-
-    def _launch(self, task: Task) -> None:
-        run = self.attempts.begin(task)
-
+    def _launch(self, claim: Claim, started: Task | None = None) -> None:
         async def attempt() -> Outcome | None:
+            task = started or self._start(claim)
+            if task is None:
+                self._refused.append(claim)
+                del self._unreported[job]
+            if not isinstance(task, Task):
+                return task
+            job.set_name(task.job.name)
+            run = self.attempts.begin(task)
             outcome = await self._attempt(task, run, alone=False)
             self.attempts.end(run, outcome)
             if outcome is None or outcome.follows_from_success:
-                self.feed.ledger.mark(task.claim.ticket, DONE)  # the next job may kill the worker
+                self.feed.ledger.mark(claim.ticket, DONE)  # the next job may kill the worker
             return outcome
 
-        self._unreported[self._loop.create_task(attempt(), name=task.job.name)] = task.claim
+        job = self._loop.create_task(attempt())
+        self._unreported[job] = claim
 
-    def _report(self) -> bool:
-        """Hand the feed what has ended, for its next step. Returns whether there was any."""
-        ended = [job for job in self._unreported if job.done()]
-        for job in ended:
+    def _start(self, claim: Claim) -> Task | Outcome | None:
+        """None if the job must go back, as then must those behind it: it has to run alone, it has
+        been recalled, or the worker may take no more."""
+        if self._refused or not (self.worker.may_take() and self.feed.ledger.start(claim.ticket)):
+            return None
+        task = self.attempts.read(claim)
+        if isinstance(task, Outcome) or can_share(task):
+            return task
+        self.feed.ledger.mark(claim.ticket, WAITING)
+        return None
+
+    def _give_back_refused(self) -> bool:
+        """Returns whether there were any that this worker should not claim again at once."""
+        refused, self._refused = self._refused, []
+        self.feed.give_back(refused)
+        return bool(refused) and not self.feed.ledger.is_recalled(refused[0].ticket)
+
+    def _report(self) -> None:
+        """Hand the feed what has ended, for its next step."""
+        for job in [job for job in self._unreported if job.done()]:
             self.feed.note(self._unreported.pop(job), job.result())
-        return bool(ended)
 
     async def _until_one_ends(
         self, *others: asyncio.Future[Any], timeout: float | None = None
@@ -126,20 +137,27 @@ class Coroutines:
 
     async def _fetch(self, want: int) -> list[Claim]:
         """One step. If jobs are wanted and there is none, watch for one until a job here ends."""
+        self.feed.open_batch(want, STALL_GRACE)
+        step = self._loop.run_in_executor(self._thread, self.feed.claim, want)
+        while not step.done():  # a slow Redis is no stalled loop
+            await asyncio.wait([step], timeout=RENEW_EVERY)
+            self.feed.ledger.renew_batch(STALL_GRACE)
+        if claims := step.result():
+            return claims
+        self.feed.ledger.close_batch()
+        if want and not any(job.done() for job in self._unreported):
+            await self._await_work()
+        return []
 
-        def fetch() -> list[Claim]:
-            claims = self.feed.claim(want)
-            if claims or not want:
-                return claims
-            return self.watch.wait(self._bell) or self.feed.claim(0)
-
-        fetching = self._loop.run_in_executor(self._thread, fetch)
-        await self._until_one_ends(fetching)
-        if not fetching.done():
+    async def _await_work(self) -> None:
+        wait = self.watch.wait_without_claiming
+        watching = self._loop.run_in_executor(self._thread, wait, self._bell)
+        await self._until_one_ends(watching)
+        if not watching.done():
             os.write(self._bell_pull, b".")
-            await asyncio.wait([fetching])
+            await asyncio.wait([watching])
             os.read(self._bell, 1)
-        return fetching.result()
+        watching.result()
 
     async def _attempt(self, task: Task, run: Run, *, alone: bool) -> Outcome | None:
         attempts, offshoots = self.attempts, Offshoots.of_this_task()

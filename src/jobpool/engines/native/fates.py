@@ -8,7 +8,8 @@ from pathlib import Path
 
 from jobpool.engines.native import attempt
 from jobpool.engines.native.ledger import CUT_SHORT, DONE, UNDER_WAY, Ledger
-from jobpool.pool.row import Row, State, Verdict
+from jobpool.pool.log import log
+from jobpool.pool.row import Ending, Row, State, Verdict
 from jobpool.pool.worker.runs import interrupt_for
 from jobpool.queue import outcome as outcomes
 from jobpool.queue import payload as payloads
@@ -26,52 +27,81 @@ def of_unstarted_or_done(claim: Claim, mark: int | None) -> Outcome:
     return outcomes.given_back(claim)
 
 
-def after_death(
-    claims: list[Claim], row: Row, jobs: Mapping[str, AnyJob], stack: str
-) -> tuple[list[Outcome], list[str]]:
-    """The worker died on this host, so its ledger says which jobs it was running.
+class Recovery:
+    """Decides on each job of a lost worker, and remembers how those that it was running ended.
 
-    Also returns what to log, once Redis has taken the outcomes.
+    `in_doubt` says that other workers on its host died with jobs at the same moment.
     """
-    news = []
-    marks = Ledger(row).marks()
-    running = {ticket for ticket, mark in marks.items() if mark in UNDER_WAY}
-    overdue = {ticket for ticket in running if marks[ticket] == CUT_SHORT or len(running) == 1}
-    verdict = row.killed_for
-    left_in_peace = row.state == State.LEAVING and not row.running and not row.trouble
-    if verdict is Verdict.SHUTDOWN or left_in_peace:
-        running = set()
-    elif verdict and overdue:
-        running = overdue
 
-    def blame(claim: Claim, payload: Payload) -> Outcome:
-        if verdict and overdue:
-            job = jobs.get(payload.name)
-            retries = job.retries if job and verdict is Verdict.TIMEOUT else 0
-            outcome = outcomes.raised(claim, payload.meta, _killed(row, stack), retries, None)
-        else:
-            outcome = outcomes.died(claim, payload.meta, row.how_it_died, alone=len(running) == 1)
-        news.append(f"{payload.name:.200} lost its worker; {outcomes.describe(outcome)}")
+    def __init__(self, jobs: Mapping[str, AnyJob], *, in_doubt: bool) -> None:
+        self.jobs, self.in_doubt = jobs, in_doubt
+        self._ended: dict[int, tuple[Ending, str]] = {}  # by ticket, as a page may be repeated
+
+    def report(self) -> list[Ending]:
+        """Log how the jobs ended, and return that. Call it once Redis has taken the outcomes."""
+        for ending, line in self._ended.values():
+            (log.warning if ending is Ending.INTERRUPTED else log.error)("%s", line)
+        return [ending for ending, _ in self._ended.values()]
+
+    def _note(self, payload: Payload, how: str, outcome: Outcome) -> Outcome:
+        line = f"{payload.name:.200} lost its worker, which {how}; {outcomes.describe(outcome)}"
+        self._ended[outcome.ticket] = attempt.ENDINGS[outcome.to], line
         return outcome
 
-    settled = [
-        _if_readable(claim, partial(blame, claim))
-        if claim.ticket in running
-        else of_unstarted_or_done(claim, marks.get(claim.ticket))
-        for claim in claims
-    ]
-    return settled, news
+
+class AfterDeath(Recovery):
+    """The worker died on this host, so its ledger says which jobs it was running."""
+
+    def __init__(self, row: Row, jobs: Mapping[str, AnyJob], stack: str, *, in_doubt: bool) -> None:
+        super().__init__(jobs, in_doubt=in_doubt)
+        self._row, self._stack = row, stack
+        self._marks = marks = Ledger(row).marks()
+        running = {ticket for ticket, mark in marks.items() if mark in UNDER_WAY}
+        overdue = {ticket for ticket in running if marks[ticket] == CUT_SHORT or len(running) == 1}
+        self._verdict = row.killed_for if overdue else Verdict.NONE
+        left_in_peace = row.state == State.LEAVING and not row.running and not row.trouble
+        if row.killed_for is Verdict.SHUTDOWN or left_in_peace:
+            running = set()
+        elif self._verdict:
+            running = overdue
+        self._running = running
+
+    def decide(self, claim: Claim) -> Outcome:
+        if claim.ticket in self._running:
+            return _if_readable(claim, partial(self._blame, claim))
+        return of_unstarted_or_done(claim, self._marks.get(claim.ticket))
+
+    def _blame(self, claim: Claim, payload: Payload) -> Outcome:
+        meta, how = payload.meta, self._row.how_it_died
+        if self._verdict:
+            job = self.jobs.get(payload.name)
+            retries = job.retries if job and self._verdict is Verdict.TIMEOUT else 0
+            failure = _killed(self._row, self._stack)
+            how = f"was killed for its {failure.exception}"
+            outcome = outcomes.raised(claim, meta, failure, retries, None)
+        elif len(self._running) == 1:
+            outcome = outcomes.died(claim, meta, how, alone=True, in_doubt=self.in_doubt)
+        else:
+            outcome = outcomes.died_overlapping(claim, meta, how)
+        return self._note(payload, how, outcome)
 
 
-def after_silence(claims: list[Claim]) -> list[Outcome]:
-    """Its host is gone, and with it all knowledge of which of them had begun."""
+class AfterSilence(Recovery):
+    """The worker's host is gone, and with it all knowledge of which jobs had begun."""
 
-    def died(claim: Claim, payload: Payload) -> Outcome:
-        return outcomes.died(
-            claim, payload.meta, "went silent with its host", alone=len(claims) == 1
-        )
+    def __init__(self, held: int, jobs: Mapping[str, AnyJob], *, in_doubt: bool) -> None:
+        super().__init__(jobs, in_doubt=in_doubt)
+        self._alone = held == 1
 
-    return [_if_readable(claim, partial(died, claim)) for claim in claims]
+    def decide(self, claim: Claim) -> Outcome:
+        return _if_readable(claim, partial(self._blame, claim))
+
+    def _blame(self, claim: Claim, payload: Payload) -> Outcome:
+        meta, job, how = payload.meta, self.jobs.get(payload.name), "went silent with its host"
+        if job and job.is_async and not self._alone:
+            return outcomes.died_overlapping(claim, meta, how)
+        outcome = outcomes.died(claim, meta, how, alone=self._alone, in_doubt=self.in_doubt)
+        return self._note(payload, how, outcome) if outcome.to == "failed" else outcome
 
 
 def _if_readable(claim: Claim, decide: Callable[[Payload], Outcome]) -> Outcome:

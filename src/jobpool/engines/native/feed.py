@@ -13,10 +13,13 @@ from jobpool.queue import scripts
 from jobpool.queue.errors import RedisUnavailable
 from jobpool.queue.link import Argument
 from jobpool.queue.outcome import Claim, Outcome
+from jobpool.queue.payload import Meta
 from jobpool.queue.store import Store, known_queues
 
 GLOB_REFRESH, GLOB_REREAD = 0.1, 2.0
 RETRY, PROBE_EVERY = 0.1, 10
+RING_EVERY = 0.5  # the housekeeper watches closely for a second after each batch
+LARGE = 16 * 1024  # even dropping jobs takes Redis time, so larger ones count towards a page
 
 
 class Feed:
@@ -30,7 +33,7 @@ class Feed:
         self._patience = round(worker.recover_after * 1e6)
         self._known: set[str] = set()
         self._take_queues(worker.queue_list.expand(()))
-        self._expanded_at = self._read_at = 0.0
+        self._expanded_at = self._read_at = self._rang_at = 0.0
         self._done: list[int] = []
         self._outcomes: list[Outcome] = []
 
@@ -47,14 +50,27 @@ class Feed:
 
         Returns whether it can wait, which it can if the ledger alone tells all of it.
         """
-        if outcome is None:
+        if outcome is None and len(claim.raw) <= LARGE:
             self._done.append(claim.ticket)
         else:
+            outcome = outcome or outcomes.succeeded(claim, Meta())
             self._outcomes.append(outcome)
             if not outcome.follows_from_success:
                 return False
         self.ledger.mark(claim.ticket, DONE)
         return True
+
+    @property
+    def has_news(self) -> bool:
+        """Whether the next step has anything to report."""
+        return bool(self._done or self._outcomes)
+
+    def open_batch(self, to_come: int = 0, grace: float = 0) -> None:
+        """Have the housekeeper take back the jobs that do not start soon, and so many to come."""
+        self.ledger.open_batch(to_come, grace)
+        if (now := time.monotonic()) > self._rang_at + RING_EVERY:
+            self._rang_at = now
+            self.worker.generation.to_housekeeper.post()
 
     def give_back(self, claims: list[Claim]) -> None:
         for claim in claims:
@@ -84,9 +100,9 @@ class Feed:
         """Far cheaper than a claim that finds nothing."""
         return bool(self._keys and self.link.call("EXISTS", *self._keys))
 
-    def standing_claim(self) -> tuple[Argument, ...]:
+    def standing_claim(self, want: int = 1) -> tuple[Argument, ...]:
         """The arguments of a step that takes one job if there is one, and else changes nothing."""
-        return self._arguments(1, 1, self.queues(), 0)
+        return self._arguments(want, 1, self.queues(), 0)
 
     def try_standing_claim(self) -> list[Claim] | None:
         return self.accept_standing(self.link.run(scripts.STEP, *self.standing_claim()))
@@ -115,13 +131,24 @@ class Feed:
         self._expanded_at = now
 
     def _step(self, want: int) -> list[Claim]:
-        done, settled = self._done, self._outcomes
+        done, settled = self._done, self._settle_all_but_a_page() if self._outcomes else []
+        if self.ledger.is_recalled(self.ledger.next_ticket):  # what it brought could not start
+            want = 0
         head = self._arguments(want, 0, self.queues() if want else [], len(done))
         reply = self.link.run(scripts.STEP, *head, *done, *outcomes.flatten(settled))
         self.ledger.strike(done + [outcome.ticket for outcome in settled])
         self._done, self._outcomes = [], []
         self.all_paused = reply[0] == b"paused"
         return self._accept(reply)
+
+    def _settle_all_but_a_page(self) -> list[Outcome]:
+        """Send ahead the outcomes that are too large for a step. Returns those left for it."""
+        pages = outcomes.pages(self._outcomes)
+        while pages and (pages[1:] or pages[0][0].size > outcomes.PAGE_BYTES):
+            self.link.run(scripts.SETTLE, self.name, "alive", *outcomes.flatten(pages[0]))
+            self.ledger.strike([outcome.ticket for outcome in pages.pop(0)])
+            self._outcomes = [outcome for page in pages for outcome in page]
+        return pages[0] if pages else []
 
     def _arguments(self, want: int, standing: int, queues: list[str], done: int) -> tuple[Any, ...]:
         ticket = self.ledger.next_ticket

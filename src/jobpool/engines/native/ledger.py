@@ -27,6 +27,11 @@ def worker_name(row: Row) -> str:
     return f"{row.text('host')}-{row.text('token')}:{row.pid}:{queues}"
 
 
+def host_of(worker: str) -> str:
+    """The hostname in a worker's id."""
+    return worker.partition(":")[0].rpartition("-")[0]
+
+
 class Ledger:
     """As anyone may read it."""
 
@@ -53,7 +58,10 @@ class OwnLedger(Ledger):
         for ticket in range(first, first + count):
             lanes[ticket] = lane = free.pop()
             words[lane] = ticket << 2
-        self.next_ticket = words[NEXT_TICKET] = first + max(count, 1)
+        self.next_ticket = words[NEXT_TICKET] = max(first + max(count, 1), words[RECALLED])
+
+    def is_recalled(self, ticket: int) -> bool:
+        return ticket < self.words[RECALLED]
 
     def start(self, ticket: int) -> bool:
         """False if the housekeeper has recalled the job.
@@ -79,9 +87,13 @@ class OwnLedger(Ledger):
             words[lane] = 0
             free.append(lane)
 
-    def open_batch(self) -> None:
-        self.words[BATCH_AT] = time.monotonic_ns()
-        self.words[BATCH_END] = self.next_ticket
+    def open_batch(self, to_come: int, grace: float) -> None:
+        self.renew_batch(grace)
+        self.words[BATCH_END] = self.next_ticket + to_come
+
+    def renew_batch(self, grace: float) -> None:
+        """Have the batch count as begun `grace` seconds from now."""
+        self.words[BATCH_AT] = time.monotonic_ns() + int(grace * 1e9)
 
     def close_batch(self) -> None:
         self.words[BATCH_END] = 0

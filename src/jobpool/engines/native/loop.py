@@ -3,12 +3,18 @@
 import signal
 import time
 
-from jobpool.engines.native.attempt import Attempts, Task
-from jobpool.engines.native.coroutines import Coroutines, can_share
+from jobpool.engines.native.attempt import Attempts, Call, Task
+from jobpool.engines.native.coroutines import STALL_GRACE, Coroutines, can_share
 from jobpool.engines.native.feed import Feed
-from jobpool.engines.native.watch import Watch
+from jobpool.engines.native.ledger import WAITING
+from jobpool.engines.native.quarantine import quarantine
+from jobpool.engines.native.watch import POLL, Watch
+from jobpool.pool.log import Outage
+from jobpool.pool.row import Trouble
+from jobpool.pool.worker.job_process import JobNotStarted
 from jobpool.pool.worker.life import take_signals
 from jobpool.pool.worker.worker import Worker
+from jobpool.queue import outcome as outcomes
 from jobpool.queue import scripts
 from jobpool.queue.app import App
 from jobpool.queue.errors import RedisUnavailable
@@ -17,7 +23,8 @@ from jobpool.queue.outcome import Claim, Outcome
 BATCH_WORK = 0.004  # seconds that a batch should take
 TINY = 0.0015  # a job that takes longer is claimed singly
 LARGEST_BATCH = 256
-RING_EVERY = 0.5  # the housekeeper watches closely for a second after each batch
+FIRST_BACKOFF, LONGEST_BACKOFF = 0.1, 2.0
+QUARANTINE_RETRY = 1.0
 
 
 def next_batch_size(jobs: int, took: float) -> int:
@@ -34,7 +41,8 @@ class Loop:
         self.attempts = Attempts(feed, app)
         self.coroutines = Coroutines(self.attempts, self.watch)
         self._overlaps = worker.settings.concurrency > 1
-        self._rang_at = 0.0
+        self._cannot_start = Outage("starting a process for each job")
+        self._backoff = 0.0
 
     def run(self) -> None:
         worker, feed, want = self.worker, self.feed, 1
@@ -59,36 +67,68 @@ class Loop:
         row, feed, ledger, attempts = self.worker.row, self.feed, self.feed.ledger, self.attempts
         began, last, ran = time.monotonic(), len(claims) - 1, 0
         if last > 0:
-            self._open_batch(began)
-        for claim in claims:
-            if row.stop or row.paused or row.ended > began + 2 * BATCH_WORK:
-                break
-            if not ledger.start(claim.ticket):
-                break
-            outcome: Outcome | None
-            task = attempts.read(claim)
-            if isinstance(task, Outcome):
-                outcome = task
-            elif self._overlaps and can_share(task):
-                return self._overlap(task, claims[ran + 1 :])
-            else:
-                if task.payload.meta.alone and last > 0:
-                    self._keep_only(claims, ran)
-                    last = ran
-                call = self.coroutines.call if task.job.is_async else attempts.call_plain
-                outcome = attempts.run_alone(task, call)
-            if not feed.note(claim, outcome) and ran < last:
-                feed.flush()
-            ran += 1
+            feed.open_batch()
+        try:
+            for claim in claims:
+                if row.stop or row.paused or row.ended > began + 2 * BATCH_WORK:
+                    break
+                if not ledger.start(claim.ticket):
+                    break
+                outcome: Outcome | None
+                task = attempts.read(claim)
+                if isinstance(task, Outcome):
+                    outcome = task
+                elif self._overlaps and can_share(task):
+                    return self._overlap(task, claims[ran + 1 :])
+                else:
+                    call = self.coroutines.call if task.job.is_async else attempts.call_plain
+                    if task.payload.meta.alone:
+                        if last > 0:
+                            self._keep_only(claims, ran)
+                            last = ran
+                        outcome = self._run_suspect(task, call)
+                    else:
+                        outcome = attempts.run_alone(task, call)
+                if not feed.note(claim, outcome) and ran < last:
+                    feed.flush()
+                ran += 1
+        except JobNotStarted as cause:
+            feed.give_back(claims[ran:])
+            ledger.close_batch()
+            self._back_off(cause)
+            return 1
+        if self._backoff and ran:
+            self._end_backoff()
         feed.give_back(claims[ran:])
         ledger.close_batch()
         return next_batch_size(ran, time.monotonic() - began)
 
-    def _open_batch(self, now: float) -> None:
-        self.feed.ledger.open_batch()
-        if now > self._rang_at + RING_EVERY:
-            self._rang_at = now
-            self.worker.generation.to_housekeeper.post()
+    def _run_suspect(self, task: Task, call: Call) -> Outcome | None:
+        """Run a job that has been in a worker's death, unless it has to wait for another such."""
+        claim, meta = task.claim, task.payload.meta
+        if not outcomes.is_prime_suspect(meta):
+            return self.attempts.run_alone(task, call)
+        with quarantine(self.worker.generation.board.run_dir) as admitted:
+            if admitted:
+                return self.attempts.run_alone(task, call)
+        self.feed.ledger.mark(claim.ticket, WAITING)
+        if self.worker.burst:  # which would end without a delayed job
+            self.worker.wait(POLL)
+            return outcomes.given_back(claim)
+        return outcomes.postponed(claim, meta, QUARANTINE_RETRY)
+
+    def _back_off(self, cause: JobNotStarted) -> None:
+        """No job's process could be started. Leave the jobs to others, and try again later."""
+        self._cannot_start.began(cause)
+        self.worker.report(Trouble.FAILED, str(cause))
+        self.feed.flush()
+        self._backoff = min(2 * self._backoff or FIRST_BACKOFF, LONGEST_BACKOFF)
+        self.worker.wait(self._backoff)
+
+    def _end_backoff(self) -> None:
+        self._backoff = 0.0
+        self._cannot_start.ended()
+        self.worker.report(Trouble.NONE, "")
 
     def _keep_only(self, claims: list[Claim], index: int) -> None:
         """A suspect is held alone, so that the blame is clear even if the whole host dies."""
@@ -97,7 +137,8 @@ class Loop:
         self.feed.flush()
 
     def _overlap(self, first: Task, rest: list[Claim]) -> int:
-        self.feed.ledger.close_batch()
+        if rest:
+            self.feed.open_batch(grace=STALL_GRACE)
         room = max(self.worker.room(), 1)
         self.feed.give_back(rest[room - 1 :])
         self.coroutines.overlap(first, rest[: room - 1])

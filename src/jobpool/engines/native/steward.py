@@ -2,10 +2,12 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from jobpool.engines.native import fates
 from jobpool.engines.native.figures import Surveyor
+from jobpool.engines.native.held import HeldJobs
 from jobpool.engines.native.ledger import (
     BATCH_AT,
     BATCH_END,
@@ -13,6 +15,7 @@ from jobpool.engines.native.ledger import (
     RECALLED,
     UNDER_WAY,
     Ledger,
+    host_of,
     worker_name,
 )
 from jobpool.engines.native.search import enlist
@@ -21,14 +24,14 @@ from jobpool.engines.native.upkeep import Upkeep
 from jobpool.pool.engine import Chore, Figures, Steward
 from jobpool.pool.housekeeper.desk import Desk
 from jobpool.pool.log import log
-from jobpool.pool.row import Row
-from jobpool.queue import outcome as outcomes
+from jobpool.pool.row import Ending, Row
 from jobpool.queue import scripts
 from jobpool.queue.app import App
 from jobpool.queue.errors import RedisUnavailable
 from jobpool.queue.outcome import Claim, Outcome
 
 BATCH_TICK, OVERDUE_BATCH, BATCH_VIGIL = 0.005, 0.01, 1.0
+WORKERS_PER_BEAT = 16  # in one script, which lists up to a thousand tickets for each
 RECALL_SETTLES = 0.002  # far longer than a write takes to reach another core
 
 
@@ -37,6 +40,9 @@ class NativeSteward(Steward):
         self.app, self.desk, self.store = app, desk, app.store()
         self.link = self.store.link()
         self._surveyor = Surveyor(self.store)
+        self._held = HeldJobs(self.link)
+        self._deaths: dict[str, fates.AfterDeath] = {}  # by worker, until it is settled
+        self._died_together: set[bytes] = set()  # workers' tokens
         self._next_beat = 0.0
         self._last_beat = self._steady_since = 0  # on Redis's clock
         self._warned = False
@@ -60,28 +66,41 @@ class NativeSteward(Steward):
         return min(pause, self._next_beat - time.monotonic())
 
     @as_store_trouble
-    def settle(self, row: Row) -> None:
+    def settle(self, row: Row) -> Sequence[Ending]:
+        name = worker_name(row)
+        if name not in self._deaths:
+            self._deaths[name] = self._examine(row)
+        decide, forgotten = self._deaths[name].decide, False
         try:
-            self._forget(row)
+            while not forgotten:  # a standing claim may strike until Redis sees its socket close
+                (forgotten,) = self._held.settle("dead", self._held.tickets([name]), decide)
         except RedisUnavailable:
             if row.memo[NEXT_TICKET]:  # else it held no job, and at worst leaves a beat to expire
                 raise
+        self._died_together.discard(row.token)
+        return self._deaths.pop(name).report()
 
-    def _forget(self, row: Row) -> None:
-        name, path = worker_name(row), self.desk.generation.board.run_dir.stack(row.index)
+    def _examine(self, row: Row) -> fates.AfterDeath:
+        board = self.desk.generation.board
+        dead = {each.token for each in board.rows() if each.running and not board.alive(each)}
+        if len(dead) > 1:  # remembered, for the last of them to be settled sees no other
+            self._died_together = dead
+        path = board.run_dir.stack(row.index)
         stack = path.read_text(errors="replace") if row.verdict and path.exists() else ""
-        forgotten = False
-        while not forgotten:  # a standing claim may strike until Redis sees its connection close
-            settled, news = fates.after_death(self._held(name)[0], row, self.app.jobs, stack)
-            (forgotten,) = self._apply("dead", {name: settled})
-            for line in news:
-                log.warning("%s", line)
+        in_doubt = row.token in self._died_together
+        return fates.AfterDeath(row, self.app.jobs, stack, in_doubt=in_doubt)
 
     def _beat(self, rows: list[Row]) -> None:
         recover_after = self.desk.briefing.config.settings.recover_after
         patience = round(recover_after * 1e6)
         self.link.drop_if_stale()
-        now, heard, held, silent = self.link.run(scripts.BEAT, patience, *map(worker_name, rows))
+        names = list(map(worker_name, rows))
+        replies = [
+            self.link.run(scripts.BEAT, patience, *names[start : start + WORKERS_PER_BEAT])
+            for start in range(0, len(names) or 1, WORKERS_PER_BEAT)
+        ]
+        (now, heard, _, _), silent = replies[0], replies[-1][3]
+        held = [tickets for reply in replies for tickets in reply[2]]
         self._next_beat = time.monotonic() + min(2.0, recover_after / 5)
         if not self._warned:
             for warning in self.store.check(self.link):
@@ -96,14 +115,19 @@ class NativeSteward(Steward):
             self._steady_since = now
         self._last_beat = now
         if now - self._steady_since >= patience:
-            for name in silent:
-                self._recover(name.decode())
+            self._recover([name.decode() for name in silent])
 
-    def _recover(self, name: str) -> None:
-        (claims,) = self._held(name)
-        (forgotten,) = self._apply("silent", {name: fates.after_silence(claims)})
-        if forgotten and claims:
-            log.warning("took back %d job(s) from %s, which has gone silent", len(claims), name)
+    def _recover(self, silent: list[str]) -> None:
+        # One by one, since each may hold a thousand.
+        held = {name: self._held.tickets([name])[name] for name in silent}
+        busy = Counter(host_of(name) for name, tickets in held.items() if tickets)
+        for name, tickets in held.items():
+            count, in_doubt = len(tickets), busy[host_of(name)] > 1
+            recovery = fates.AfterSilence(count, self.app.jobs, in_doubt=in_doubt)
+            (forgotten,) = self._held.settle("silent", {name: tickets}, recovery.decide)
+            if forgotten and tickets:
+                log.warning("took back %d job(s) from %s, which has gone silent", count, name)
+                recovery.report()
 
     def _recall_phantoms(self, held: Iterable[tuple[Row, list[bytes]]], patience: float) -> None:
         """Jobs that stay in the name of a living worker that is not running them.
@@ -146,33 +170,15 @@ class NativeSteward(Steward):
             row.memo[RECALLED] = max(row.memo[RECALLED], end)
         time.sleep(RECALL_SETTLES)
         # The marks first: a ticket that has left the ledger by now has left Redis before.
-        seen = {worker_name(row): (Ledger(row).marks(), end) for row, end in ends}
-        settled = {
-            name: [
-                fates.of_unstarted_or_done(claim, marks.get(claim.ticket))
-                for claim in claims
-                if claim.ticket < end and marks.get(claim.ticket) not in UNDER_WAY
-            ]
-            for (name, (marks, end)), claims in zip(seen.items(), self._held(*seen), strict=True)
+        marks = {worker_name(row): Ledger(row).marks() for row, _ in ends}
+        held = self._held.tickets(marks)
+        idle = {
+            name: [t for t in held[name] if t < end and marks[name].get(t) not in UNDER_WAY]
+            for name, (_, end) in zip(marks, ends, strict=True)
         }
-        self._apply("alive", settled)
+
+        def decide(claim: Claim) -> Outcome:
+            return fates.of_unstarted_or_done(claim, marks[claim.worker].get(claim.ticket))
+
+        self._held.settle("alive", idle, decide)
         self._recalled |= {row.index: (row.token, end) for row, end in ends}
-
-    def _held(self, *names: str) -> list[list[Claim]]:
-        """Of all in one round trip, for many batches may turn out long at the same moment."""
-        self.link.drop_if_stale()
-        looks = [("HGETALL", f"{self.store.prefix}jobpool:held:{name}") for name in names]
-        return list(map(_claims, names, self.link.call_each(looks)))
-
-    def _apply(self, why: str, settled: dict[str, list[Outcome]]) -> list[bool]:
-        """Returns whether each worker is now forgotten."""
-        calls = [(name, why, *outcomes.flatten(each)) for name, each in settled.items()]
-        return list(map(bool, self.link.run_each(scripts.SETTLE, calls)))
-
-
-def _claims(worker: str, held: list[bytes]) -> list[Claim]:
-    claims = []
-    for ticket, entry in zip(held[::2], held[1::2], strict=True):
-        _, queue, raw = entry.split(b"\0", 2)
-        claims.append(Claim(worker, int(ticket), queue.decode(), raw))
-    return claims

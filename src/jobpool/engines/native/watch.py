@@ -43,38 +43,45 @@ class Watch:
         if not self.worker.await_lock(WATCH):
             return []
         try:
-            return self.wait()
+            return self._wait(1)
         finally:
             self.worker.slots.locks.release(WATCH)
 
-    def wait(self, *bells: int) -> list[Claim]:
-        """If this brings no job, a step must follow at once: standing claims are still out."""
+    def wait_without_claiming(self, bell: int) -> None:
+        """Wait until a claim is worth trying, or `bell` is readable.
+
+        This is for a worker with async jobs, any of which may block it by the time a job comes.
+        """
+        self._wait(0, bell)
+
+    def _wait(self, want: int, *bells: int) -> list[Claim]:
+        """If a job is wanted and none comes, a step must follow: standing claims are still out."""
         try:
-            return self._watch(bells) or []
+            return self._watch(want, bells) or []
         except RedisUnavailable:
             self._watch_only([])
             self.worker.wait(POLL, bells)
             return []
 
-    def _watch(self, bells: tuple[int, ...]) -> list[Claim] | None:
+    def _watch(self, want: int, bells: tuple[int, ...]) -> list[Claim] | None:
         feed, worker = self.feed, self.worker
         queues = feed.queues()
         self._watch_only(self._keys_to_watch(queues))
         while worker.may_take() and feed.queues() is queues:
-            posted = self._post_lookouts()
+            posted = self._post_lookouts(want)
             polling = BELL in self._lookouts or len(posted) < len(queues) or feed.all_paused
             pause = POLL if polling else GLOB_REFRESH if worker.queue_list.has_globs else 1
             readable = worker.wait(PAUSED_POLL if feed.all_paused else pause, [*posted, *bells])
             for descriptor in readable:
                 if descriptor in bells:
                     return None
-                if (claims := self._hear(posted.pop(descriptor))) != []:
+                if (claims := self._hear(posted.pop(descriptor), want)) != []:
                     return claims
             if any(time.monotonic() > look.since + LOOK + TIMEOUT for look in posted.values()):
                 raise RedisUnavailable("no answer")
-            if polling:
-                worth_a_claim = feed.all_paused or feed.any_job()
-                if worth_a_claim and (claims := feed.try_standing_claim()) != []:
+            if polling and (feed.all_paused or feed.any_job()):
+                claims = feed.try_standing_claim() if want else None
+                if claims != []:
                     return claims
         return None
 
@@ -89,25 +96,29 @@ class Watch:
         for key in keys - self._lookouts.keys():
             self._lookouts[key] = Lookout(self.feed.store.link())
 
-    def _post_lookouts(self) -> dict[int, Lookout]:
+    def _post_lookouts(self, want: int) -> dict[int, Lookout]:
         feed, now = self.feed, time.monotonic()
         for key, lookout in self._lookouts.items():
             if not (lookout.ticket or feed.all_paused or now < lookout.rests_until):
                 link = lookout.link
-                claim = link.invocation(scripts.STEP, *feed.standing_claim())
+                claim = link.invocation(scripts.STEP, *feed.standing_claim(want))
                 link.send(link.watch(key, LOOK), claim)
                 lookout.ticket, lookout.since = feed.ledger.next_ticket, now
         return {look.link.fileno(): look for look in self._lookouts.values() if look.ticket}
 
-    def _hear(self, lookout: Lookout) -> list[Claim] | None:
+    def _hear(self, lookout: Lookout, want: int) -> list[Claim] | None:
         ticket, lookout.ticket = lookout.ticket, 0
         look, reply = lookout.link.read(refusable=True), lookout.link.read(refusable=True)
         if isinstance(look, Exception):  # from a full Redis, or one that is master no more
             lookout.rests_until = time.monotonic() + LOOK  # poll for a while
             lookout.link.close()
-        if ticket != self.feed.ledger.next_ticket:
+        claims: list[Claim] | None
+        if not want:  # and any claim behind this look was voided by the step before the wait
+            claims = None if isinstance(look, bytes) else []
+        elif ticket != self.feed.ledger.next_ticket:
             return []
-        claims = self.feed.accept_standing(reply)
+        else:
+            claims = self.feed.accept_standing(reply)
         if look == b"1" and not claims:  # the bell, for others' queues, which may be very busy
             lookout.rests_until = time.monotonic() + POLL
         return claims

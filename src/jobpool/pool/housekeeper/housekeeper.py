@@ -111,7 +111,6 @@ class Housekeeper:
                     pause = min(pause, 0.002 if row.reaped else ORPHAN_TICK)
                     if self._is_dead(row):
                         if clear_remains(self.board, row):
-                            row.endings[Ending.INTERRUPTED] += row.running
                             ward.dead[row.index] = ward.living.pop(row.index)
                             ward.bell.set()
                         continue
@@ -144,7 +143,11 @@ class Housekeeper:
 
     def _settle(self, ward: Ward, row: Row) -> None:
         ward.dead[row.index] = ward.dead.pop(row.index)  # if it fails, others go first next time
-        ward.steward.settle(row)
+        endings = ward.steward.settle(row) or ()
+        counted = [ending for ending in endings if ending is not Ending.INTERRUPTED]
+        for ending in counted:
+            row.endings[ending] += 1
+        row.endings[Ending.INTERRUPTED] += max(row.running - len(counted), 0)
         del ward.dead[row.index]
         row.used = False
         self.board.release(row, KEEPER)

@@ -5,25 +5,55 @@ import os
 import pickle
 import select
 import time
+import traceback
 from collections.abc import Callable
 from typing import TypeVar
 
 from jobpool.pool import hygiene, subprocesses
 from jobpool.pool.processes import fork
 from jobpool.pool.row import describe_exit
-from jobpool.pool.worker.life import enter_job_process, take_signals
+from jobpool.pool.worker.life import enter_job_process, run_fork_hooks, take_signals
 from jobpool.pool.worker.runs import Run
 from jobpool.pool.worker.worker import Worker
 
 T = TypeVar("T")
+
+STARTED = b"\0"
 
 
 class JobProcessDied(Exception):
     """Its message completes "the process ...", as in "exited with status 3"."""
 
 
+class JobNotStarted(Exception):
+    """No process got as far as the job, which is not to blame. The message gives the cause."""
+
+
 def run_forked(worker: Worker, run: Run, job: Callable[[], T]) -> T:
-    """Call `job` in a process of its own, which is a worker in all but taking jobs."""
+    """Call `job` in a process of its own, after the app's `after_fork` hooks.
+
+    That process is a worker in all but taking jobs.
+    """
+    try:
+        reader, pid = _fork(worker, run, job)
+    except OSError as error:
+        raise JobNotStarted(f"cannot fork: {error}") from None
+    run.interrupter = lambda _: None  # the child sees to that
+    worker.runs.forked(pid)
+    answer, status = _collect(reader, pid)
+    if not answer.startswith(STARTED):
+        kill_subprocesses(worker, run)
+        cause = answer.decode() or f"the process {describe_exit(status)} before its job began"
+        raise JobNotStarted(cause)
+    try:
+        return pickle.loads(answer.removeprefix(STARTED))  # type: ignore[no-any-return]
+    except (EOFError, pickle.UnpicklingError):
+        kill_subprocesses(worker, run)
+        raise JobProcessDied(describe_exit(status)) from None
+
+
+def _fork(worker: Worker, run: Run, job: Callable[[], object]) -> tuple[int, int]:
+    """Returns a pipe and the child's id. It writes STARTED and the outcome, or why it cannot."""
     reader, writer = os.pipe()
 
     def main() -> None:
@@ -32,26 +62,24 @@ def run_forked(worker: Worker, run: Run, job: Callable[[], T]) -> T:
         take_signals(worker)
         hygiene.after_fork()
         worker.runs.alarm_in(run.deadline and max(run.deadline - time.monotonic(), 1e-4))
-        outcome = job()
         with contextlib.suppress(BrokenPipeError), open(writer, "wb") as answer:  # the worker died
-            pickle.dump(outcome, answer)
+            try:
+                run_fork_hooks(worker)
+            except BaseException:
+                cause = f"an after_fork hook failed: {traceback.format_exc()}"
+                answer.write(cause.encode(errors="backslashreplace"))
+            else:
+                os.write(writer, STARTED)
+                pickle.dump(job(), answer)
 
     hygiene.before_fork()
     try:
-        pid = fork(main, own_group=False)
+        return reader, fork(main, own_group=False)
     except OSError:
         os.close(reader)
         raise
     finally:
         os.close(writer)
-    run.interrupter = lambda _: None  # the child sees to that
-    worker.runs.forked(pid)
-    answer, status = _collect(reader, pid)
-    try:
-        return pickle.loads(answer)  # type: ignore[no-any-return]
-    except (EOFError, pickle.UnpicklingError):
-        kill_subprocesses(worker, run)
-        raise JobProcessDied(describe_exit(status)) from None
 
 
 def _collect(reader: int, pid: int) -> tuple[bytes, int]:

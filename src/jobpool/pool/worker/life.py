@@ -64,6 +64,7 @@ def take_signals(worker: Worker) -> None:
         worker.heed()
 
     def stop(within: float | None) -> None:
+        worker.runs.stop_signal.receive()
         row.dismiss(within)
         heed()
 
@@ -84,6 +85,7 @@ def take_signals(worker: Worker) -> None:
     handle_signals(
         {
             NUDGE: heed,
+            signal.SIGINT: worker.runs.stop_signal.receive,  # what it means is the manager's to say
             signal.SIGQUIT: lambda: stop(None),
             signal.SIGTERM: lambda: stop(allowance),
             signal.SIGUSR1: lambda: order(abort_at=time.monotonic()),

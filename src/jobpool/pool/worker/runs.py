@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import ClassVar
 
 from jobpool.pool.row import BUCKETS, RECENT_WAITS, Ending, Row, State, Verdict
+from jobpool.pool.worker.stop_signal import StopSignal
 
 IDLE, BUSY = int(State.IDLE), int(State.BUSY)
 
@@ -68,6 +69,7 @@ class Runs:
     def __init__(self, row: Row, show: Callable[[str], None], on_alarm: Callable[[], None]) -> None:
         self._row, self._show = row, show
         self._on_alarm = lambda _number, _frame: on_alarm()
+        self.stop_signal = StopSignal()
         self._running: dict[Run, None] = {}  # oldest first
         self._job: str | None = None  # as the row has it, if that is known
         self._queue, self._queue_code, self._title_second = "", queue_code(""), 0
@@ -106,6 +108,27 @@ class Runs:
         self._endings[ending] += 1
         self._run_counts[bisect_left(BUCKETS, now - run.started)] += 1
         row.run_total += now - run.started
+
+    def withdraw(self, run: Run) -> None:
+        """End a run whose job never began, so that it counts neither as a job nor as an ending."""
+        del self._running[run]
+        self._row.jobs -= 1
+        self._publish()
+        self._set_alarm()
+
+    def count(self, ending: Ending) -> None:
+        """Count a job that ended without being run."""
+        self._endings[ending] += 1
+
+    def excuse_if_stopped(self, run: Run, error: BaseException) -> bool:
+        """Treat a job's error as a Shutdown if a stop signal to its subprocesses may be the cause.
+
+        Call it in the process that ran the job. It sets `run.cut_short`, and says whether it did.
+        """
+        if run.cut_short or not self.stop_signal.explains(error, run.started):
+            return False
+        run.cut_short = interrupt_for(Verdict.SHUTDOWN, 0)
+        return True
 
     def rename(self, run: Run, name: str) -> None:
         run.name = name

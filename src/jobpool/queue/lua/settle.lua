@@ -1,6 +1,7 @@
--- A housekeeper settles jobs in a worker's place.
+-- Settle one page of a worker's jobs outside its step: for a housekeeper, or because they are large.
 -- prefix, worker, why, then outcomes. Why is "alive", "dead" (seen on this host) or "silent".
--- Returns whether the worker is now forgotten, which it is not while it holds any other job.
+-- A call without outcomes ends the pages. It updates the worker's records, and returns whether the
+-- worker is now forgotten, which it is not while it holds any job.
 local worker, why = ARGV[2], ARGV[3]
 
 if why == 'silent' then
@@ -8,7 +9,10 @@ if why == 'silent' then
   if not expiry or tonumber(expiry) > now then return false end -- settled or heard from meanwhile
 end
 
-settle(worker, 4)
+if ARGV[4] then
+  settle(worker, 4)
+  return false
+end
 if why == 'alive' or call('EXISTS', held_by(worker)) == 1 then
   refresh_working(worker)
   return false

@@ -11,29 +11,30 @@ local first_done = 9 + ARGV[7]
 local first_outcome = first_done + ARGV[8]
 local held = held_by(worker)
 local reply = {'ok', now}
-local BATCH_BYTES = 1024 * 1024 -- a batch ends with the payload that passes this
 
 local function paused()
   local flag = call('GET', prefix .. 'pause-all-workers')
   return flag and string.find(string.lower(flag), '^%s*true%s*$')
 end
 
+-- Jobs are read one by one: a list does not tell their sizes, so any range may be gigabytes.
 local function claim()
   for i = 9, first_done - 1 do
     local queue = ARGV[i]
     local key = prefix .. 'queue:' .. queue
-    local payloads = redis.pcall('LRANGE', key, 0, want - 1) -- a broken key hides no other queue
-    if payloads[1] then
-      local fields, label, bytes = {}, time[1] .. '\0' .. queue .. '\0', 0
+    local payload = redis.pcall('LRANGE', key, '0', '0')[1] -- a broken key hides no other queue
+    if payload then
+      local fields, label, bytes, n = {}, time[1] .. '\0' .. queue .. '\0', 0, 0
       reply[3] = queue
-      for n, payload in ipairs(payloads) do
+      repeat
+        n, bytes = n + 1, bytes + #payload
         fields[2 * n - 1], fields[2 * n] = whole(ticket + n - 1), label .. payload
-        reply[3 + n], bytes = payload, bytes + #payload
-        if bytes > BATCH_BYTES then break end
-      end
+        reply[3 + n] = payload
+        payload = n < want and bytes <= PAGE_BYTES and call('LINDEX', key, whole(n))
+      until not payload
       call('HSET', held, unpack(fields))
-      call('LTRIM', key, #reply - 3, -1)
-      redis.pcall('HINCRBY', own .. 'taken', queue, #reply - 3)
+      call('LTRIM', key, n, -1)
+      redis.pcall('HINCRBY', own .. 'taken', queue, n)
       return
     end
   end
@@ -42,9 +43,9 @@ end
 local function repeat_claim()
   local entry = call('HGET', held, whole(ticket))
   while entry do
-    local queue, payload = unwrap(entry)
+    local queue, start = unwrap(entry)
     reply[3] = queue
-    reply[#reply + 1] = payload
+    reply[#reply + 1] = string.sub(entry, start)
     entry = call('HGET', held, whole(ticket + #reply - 3))
   end
 end
@@ -67,7 +68,7 @@ if not last or last < ticket then
     if paused() then reply[1] = 'paused' else claim() end
   end
   if reply[3] or not standing then call('HSET', own .. 'tickets', worker, ARGV[3]) end
-  if reply[3] then show_working(worker, reply[3], reply[4], time[1]) end
+  if reply[3] then show_working(worker, reply[4], reply[3], 1, time[1]) end
 elseif last == ticket then
   repeat_claim()
 end

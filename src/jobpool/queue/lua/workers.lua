@@ -1,6 +1,9 @@
 -- What Redis knows of a worker: Resque's records, and the jobs it holds by ticket number.
 pass_when_full()
 
+local PAGE_BYTES = 1024 * 1024 -- a script reads no job after the one that takes it past this
+local LARGEST_SHOWN = 64 * 1024 -- of a larger job, Resque's "working on" record has only the name
+
 local function held_by(worker) return own .. 'held:' .. worker end
 
 -- Redis's Lua has no os.date. Years count from March here, which puts the leap day last.
@@ -35,24 +38,34 @@ local function forget(worker)
 end
 
 -- A held job is "second of the claim, queue, payload", parted by zero bytes.
+-- Returns the queue, where the payload starts, and the second. A copy of the payload is costly.
 local function unwrap(entry)
   local _, stop, second, queue = string.find(entry, '^(%d+)%z(%Z*)%z')
-  return queue, string.sub(entry, stop + 1), second
+  return queue, stop + 1, second
+end
+
+-- The payload that begins at `start` of `text`, as dashboards are to show it.
+local function shown(text, start)
+  local payload, size = string.sub(text, start, start + LARGEST_SHOWN), #text - start + 1
+  if size > LARGEST_SHOWN then
+    local name = string.match(payload, '^%s*{%s*"class"%s*:%s*("[^"\\]*")') or '"?"'
+    return '{"class":' .. name .. ',"args":["(' .. whole(size) .. ' bytes)"]}'
+  end
+  return string.find(payload, '^%s*{') and payload or '{"class":"?","args":[]}'
 end
 
 -- Resque's record, and then `worker` as host:pid, by which node-resque files it.
-local function show_working(worker, queue, payload, second)
-  if not string.find(payload, '^%s*{') then payload = '{"class":"?","args":[]}' end
+local function show_working(worker, text, queue, start, second)
   call('SET', prefix .. 'worker:' .. worker, '{"queue":' .. cjson.encode(queue) .. ',"run_at":"'
-    .. utc(ISO .. 'Z', second) .. '","payload":' .. payload
+    .. utc(ISO .. 'Z', second) .. '","payload":' .. shown(text, start)
     .. ',"worker":' .. cjson.encode(string.match(worker, '^[^:]*:?[^:]*')) .. '}')
 end
 
--- Make Resque's "working on" record agree with what the worker holds.
+-- Make Resque's "working on" record agree with what the worker holds. This reads one job.
 local function refresh_working(worker)
   local entry = call('HRANDFIELD', held_by(worker), 1, 'WITHVALUES')[2]
   if entry then
-    show_working(worker, unwrap(entry))
+    show_working(worker, entry, unwrap(entry))
   else
     call('DEL', prefix .. 'worker:' .. worker)
   end
@@ -70,11 +83,12 @@ local function settle(worker, first)
   local held = held_by(worker)
   for i = first, #ARGV, 9 do
     local ticket, to, tally, data, delay, id, run, result, keep = unpack(ARGV, i, i + 8)
-    local entry = call('HGET', held, ticket)
+    local entry = to ~= 'done' and call('HGET', held, ticket) -- a finished job need not be read
+    local queue, start
     if entry then
-      local queue, payload = unwrap(entry)
+      queue, start = unwrap(entry)
       if to == 'back' then
-        call('LPUSH', prefix .. 'queue:' .. queue, data ~= '' and data or payload)
+        call('LPUSH', prefix .. 'queue:' .. queue, data ~= '' and data or string.sub(entry, start))
         redis.pcall('HINCRBY', own .. 'taken', queue, -1)
       elseif to == 'later' then
         schedule(queue, data, now + delay)
@@ -82,8 +96,9 @@ local function settle(worker, first)
         call('RPUSH', prefix .. 'failed',
           '{"failed_at":"' .. utc('%04d/%02d/%02d %02d:%02d:%02d UTC', time[1]) .. '",' .. data)
       end
-      call('HDEL', held, ticket)
+    end
 
+    if call('HDEL', held, ticket) == 1 then
       if id ~= '' and holder_of(id) == run then
         if to == 'later' then
           hold_id(id, run, queue, now + delay)
