@@ -170,6 +170,19 @@ def test_a_deadlock_of_waits_for_results_is_named_and_does_not_outlast_a_stop(si
 
 
 @pytest.mark.full
+def test_async_jobs_that_fill_their_worker_with_waits_are_a_deadlock(site):
+    site.config("default: 1\nsettings: {concurrency: 2}")
+    site.app(JOBS + PARENTS)
+    site.open("both")
+    for number in range(2):
+        site.push("overlapping", number)
+    pool = site.start()
+    site.await_log("deadlock")
+    site.run("stop")
+    assert (pool.wait(), len(site.waiting()), site.failures()) == (0, 4, [])
+
+
+@pytest.mark.full
 def test_a_stop_lets_a_job_wait_for_one_that_is_running(site):
     site.config("default: 2")
     site.app(JOBS + PARENTS)

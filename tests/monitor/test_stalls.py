@@ -81,6 +81,16 @@ def test_jobs_that_move_or_are_paused_are_no_stall(figures):
     assert stalls([worker()], figures) == []
 
 
+def test_a_busy_worker_that_declines_jobs_is_no_stall_but_excuses_no_idle_one():
+    row = worker(running=1, room=True)
+
+    def decline():
+        Activity.of(row).rounds += 1
+
+    assert stalls([row], step=decline) == []
+    assert stalls([row, worker()], step=decline)
+
+
 def test_a_pause_of_other_queues_excuses_nothing():
     pauses = [Pause("a", "b", {"other"})]
     assert stalls([worker()], lambda _: Figures([QueueFigures("default", 3)], pauses=pauses))

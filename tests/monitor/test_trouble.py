@@ -6,7 +6,8 @@ import signal
 import pytest
 import rq
 
-from support import until
+from jobpool.monitor.stalls import STALL
+from support import holds_for, until
 
 HANGS_ON_A_SIGNAL = """
     import signal
@@ -22,6 +23,15 @@ HANGS_ON_A_SIGNAL = """
             worker.held_up(None)
 
         signal.signal(signal.SIGVTALRM, hang)
+"""
+
+LINGERS = """
+    import asyncio
+
+    @app.job
+    async def linger():
+        record("start")
+        await asyncio.sleep(600)
 """
 
 
@@ -52,14 +62,7 @@ def test_free_workers_that_start_nothing_fail_health_in_every_engine(site, statu
 @pytest.mark.full
 def test_an_async_worker_with_room_that_is_refused_its_claims_fails_health(site):
     site.config("default: 1\nsettings: {concurrency: 5}")
-    site.app("""
-        import asyncio
-
-        @app.job
-        async def linger():
-            record("start")
-            await asyncio.sleep(600)
-    """)
+    site.app(LINGERS)
     site.start()
     site.push("linger")
     site.await_event("start")
@@ -98,3 +101,14 @@ def test_a_full_redis_is_named(site, status, info):
     site.redis.delete("ballast")
     until(lambda: health(site) == "ok\n")
     assert site.log().count(said) == 1
+
+
+@pytest.mark.full
+def test_a_plain_job_that_waits_for_a_worker_busy_with_async_jobs_is_no_stall(site):
+    site.config("default: 1\nsettings: {concurrency: 5}")
+    site.app(LINGERS)
+    site.start()
+    site.push("linger")
+    site.await_event("start")
+    site.push("note")
+    holds_for(2 * STALL, lambda: health(site) == "ok\n")

@@ -70,6 +70,8 @@ def _suspects(
         free = [row for row in workers if _is_free(row)]
         cause = next(filter(None, map(_cause, free)), None)
         starts, blocked = _starts(own[group]), any(map(waits_for_results, workers))
+        # A busy worker that keeps coming back for more is leaving a job that must run alone.
+        rounds = all(row.running for row in free) and [Activity.of(row).rounds for row in free]
         for queue in due:
             if blocked and not cause and (waiters := _deadlocked(queue.name, active)):
                 progress = [progress_of(row) for row in waiters]
@@ -77,9 +79,9 @@ def _suspects(
                 yield Suspect((group, queue.name, "deadlock"), problem, queue.waiting, progress)
             elif free:
                 # Others' claims show that the queue moves, unless a worker here knows better.
-                claimed, jobs = (None, 0) if cause else (queue.claimed, queue.waiting)
+                signs, jobs = (None, 0) if cause else ((queue.claimed, rounds), queue.waiting)
                 problem = _stall(group, queue, cause)
-                yield Suspect((group, queue.name), problem, jobs, (starts, claimed))
+                yield Suspect((group, queue.name), problem, jobs, (starts, signs))
 
 
 def _due(group: str, figures: Figures) -> list[QueueFigures]:
@@ -102,8 +104,8 @@ def _is_free(row: Row) -> bool:
 
 
 def _cause(row: Row) -> str:
-    """What the worker has said with `held_up`."""
-    return "" if row.trouble else gist(row.text("cause"))[:LONGEST_CAUSE]
+    """What the worker has said of its trouble."""
+    return gist(row.text("cause"))[:LONGEST_CAUSE]
 
 
 def _starts(rows: Sequence[Row]) -> int:

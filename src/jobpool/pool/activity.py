@@ -9,11 +9,14 @@ MEMO_WORD = 6  # this word of the row's memo and the next, which no engine uses
 
 
 class Activity(ctypes.Structure):
+    """A view of two words of a row's memo. Its counts wrap around."""
+
     _fields_ = (
-        ("room_at", ctypes.c_int64),  # the row's `jobs` when it last had room for one more
+        ("room_at", ctypes.c_uint32),  # the row's `jobs` when it last had room for one more
+        ("rounds", ctypes.c_uint32),  # how often it has set out to fill that room
         ("awaited_queue", ctypes.c_uint32),  # the code of the queue waited on last, if known
         ("waiting", ctypes.c_uint16),  # running jobs that wait for another job's result
-        ("results", ctypes.c_uint16),  # results that they have got; it wraps around
+        ("results", ctypes.c_uint16),  # results that they have got
     )
 
     @classmethod
@@ -23,7 +26,7 @@ class Activity(ctypes.Structure):
 
 def has_room(row: Row) -> bool:
     """Whether a busy worker would start another job beside those that it runs."""
-    return bool(row.running and Activity.of(row).room_at == row.jobs)
+    return bool(row.running and Activity.of(row).room_at == row.jobs % 2**32)
 
 
 def waits_for_results(row: Row) -> bool:

@@ -76,6 +76,7 @@ class Worker:
         running = int(self.row.running)
         room = min(self.settings.concurrency, running + self.jobs_left) if self.may_take() else 0
         self._activity.room_at = self.row.jobs if room > running else 0
+        self._activity.rounds += 1
         return room
 
     def reach(self, connect: Callable[[], T]) -> T:
