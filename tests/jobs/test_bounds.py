@@ -120,3 +120,11 @@ def test_the_figures(app, most_in_a_script):
 
     assert 0 < most_in_a_script(survey, "LINDEX", "queue:") <= 14
     assert [length for length, *_ in replies] == [1] * 40
+
+
+def test_few_changes_to_the_delayed_set_which_may_each_rehash_a_large_job(app, most_in_a_script):
+    def enqueue():
+        app.named("Job").options(delay=0.000_001).enqueue_many((n,) for n in range(200))
+
+    assert most_in_a_script(enqueue, "ZADD", "jobpool:delayed") == 50
+    assert most_in_a_script(lambda: promote_all(app.store()), "ZREM", "jobpool:delayed") == 50

@@ -20,7 +20,7 @@ R = TypeVar("R", covariant=True)
 
 BATCH_JOBS, BATCH_BYTES = 1000, 1024 * 1024
 # While the set of delayed jobs grows, each addition makes Redis rehash another job, of any size.
-BATCH_DELAYED_JOBS = 100
+BATCH_DELAYED_JOBS = 50
 LONGEST_NAME = 1000
 
 

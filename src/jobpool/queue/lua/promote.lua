@@ -1,7 +1,7 @@
 -- Move due jobs to their queues. Returns the microseconds until the next is due, or nil;
 -- or -1 if items that no queue takes wait for the caller to write their failure records.
 local delayed = own .. 'delayed'
-items_left = 100 -- a change to that set may make Redis rehash another job, of any size
+items_left = 50 -- a change to that set may make Redis rehash another job, of any size
 
 -- resque-scheduler and node-resque keep a list for each second, of jobs that name their queue.
 local function promote_resques()
