@@ -292,8 +292,8 @@ def test_a_worker_whose_loop_is_blocked_claims_nothing(site, jobs, how):
 @pytest.mark.parametrize("how", ["sleeping", "holding the GIL"])
 def test_jobs_claimed_with_one_that_blocks_the_loop_go_to_a_free_worker(site, jobs, how):
     site.config("default: 1\nsettings: {concurrency: 9, recover_after: 1h}")
-    pool, _ = start_waiting(site, jobs, "a")
-    push_all(site, [job("block", how), *(job("tiny", n) for n in range(5))])
+    push_all(site, [job("wait", "a"), job("block", how), *(job("tiny", n) for n in range(5))])
+    pool = site.start()
     blocked = site.await_event("blocking")["pid"]
     until(lambda: [waiting["args"][0] for waiting in site.waiting()] == list(range(5)))
     site.config("default: 2\nsettings: {concurrency: 9, recover_after: 1h}")

@@ -105,7 +105,7 @@ SHELLING = """
 
     @app.job
     def convert(command):
-        subprocess.run(["sh", "-c", f"{command} touch running; sleep 600 & wait"], check=True)
+        subprocess.run(["sh", "-c", f"{command} sleep 600 & : > running; wait $!"], check=True)
 
     @app.job
     def fail_later():
