@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import psutil
 import pytest
 from engines.conftest import RqApp
 from native.rig import kill_host
@@ -255,7 +256,7 @@ def test_jobs_wait_while_redis_takes_no_more_clients(rq, site):
     rq.await_status(rq.enqueue("note, 'first'"), "finished")
     site.redis.config_set("maxclients", 1)
     jobs = [rq.enqueue(f"note, {number}") for number in range(20)]
-    site.await_log("max number of clients")
+    site.await_log("is held up")
     site.redis.config_set("maxclients", 1000)
     for job in jobs:
         rq.await_status(job, "finished")
@@ -372,3 +373,46 @@ def test_reloads_and_swaps_in_a_backlog_run_each_job_once(rq, site, deploys):
     Pool(site.pid()).signal(signal.SIGQUIT)
     until(lambda: not rq.loose_ends())
     assert Counter(site.values("note")) == Counter(range(total))
+
+
+def test_a_hook_that_fails_in_the_horse_costs_no_job_and_fails_health(current_rq, site):
+    rq = current_rq
+    rq.tasks("""
+        import jobpool
+        app = jobpool.App()
+
+        @app.after_fork
+        def connect(worker):
+            if os.getpid() != worker.pid and not (SITE / "gate-database").exists():
+                raise OSError("the database is down")
+    """)
+    rq.start()
+    job = rq.enqueue("note, 1, on_failure=tasks.on_failure")
+    until(lambda: "the database is down" in rq.run("health", status=None).stdout)
+    assert site.log().count("is held up") == 1
+    site.open("database")
+    rq.await_status(job, "finished")
+    assert [event["kind"] for event in site.events()] == ["note"]
+
+
+def test_term_to_a_jobs_subprocess_too_puts_the_job_back(rq, site, worker_class):
+    rq.tasks("""
+        def convert():
+            subprocess.run(["sh", "-c", "touch running; exec sleep 600"], check=True)
+    """)
+    pool = rq.start()
+    job = rq.ask("queue().enqueue('tasks.convert').id")
+    until((site.path / "running").exists)
+    for process in [psutil.Process(pool.pid), *psutil.Process(pool.pid).children(recursive=True)]:
+        process.terminate()
+    assert pool.wait() == 0
+    assert (rq.waiting(), rq.status(job)) == ([job], "queued")
+
+
+def test_status_tells_of_a_suspension_and_of_a_full_redis(current_rq, site):
+    rq = current_rq
+    rq.start()
+    rq.ask("rq.suspension.suspend(connection)")
+    assert "`rq resume` lifts that" in rq.run("resume", status=1).stderr
+    site.redis.config_set("maxmemory", 1)
+    assert "at or over its maxmemory" in rq.run("health", status=1).stdout

@@ -104,8 +104,8 @@ def test_delayed_jobs_that_stay_overdue_are_a_stall():
 @pytest.mark.parametrize(
     ("awaited", "others", "is_deadlock"),
     [
-        (None, [], True),
-        (None, [{"group": "other", "running": 1}], False),
+        ("default", [], True),
+        ("other", [{"group": "other", "running": 1}], False),
         ("default", [{"group": "other", "running": 1}], True),
         ("default", [{"running": 1}], False),
         ("default", [{"running": 2, "waiting": 1}], False),

@@ -124,10 +124,10 @@ def _deadlocked(queue: str, workers: Sequence[Row]) -> list[Row]:
     awaited = {Activity.of(row).awaited_queue for row in own}
     if awaited == {queue_code(queue)}:
         return own
-    # The results are of other queues, or of unknown ones: any running job may be making one.
+    # The results are of other queues, so any running job may be making one.
     busy = [row for row in workers if row.running]
     all_wait = all(map(waits_for_results, busy))
-    within_reach = {0, queue_code(queue)} & {Activity.of(row).awaited_queue for row in busy}
+    within_reach = queue_code(queue) in {Activity.of(row).awaited_queue for row in busy}
     return own if all_wait and within_reach else []
 
 

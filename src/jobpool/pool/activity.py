@@ -14,7 +14,7 @@ class Activity(ctypes.Structure):
     _fields_ = (
         ("room_at", ctypes.c_uint32),  # the row's `jobs` when it last had room for one more
         ("rounds", ctypes.c_uint32),  # how often it has set out to fill that room
-        ("awaited_queue", ctypes.c_uint32),  # the code of the queue waited on last, if known
+        ("awaited_queue", ctypes.c_uint32),  # the code of the queue waited on last
         ("waiting", ctypes.c_uint16),  # running jobs that wait for another job's result
         ("results", ctypes.c_uint16),  # results that they have got
     )

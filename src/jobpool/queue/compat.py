@@ -32,6 +32,19 @@ def check_server(link: Link, address: str) -> list[str]:
     return []
 
 
+def fullness(link: Link, address: str) -> str | None:
+    """A clause that says so, if the server is at its memory limit.
+
+    It is tried with a write that changes nothing, since an ACL may withhold INFO.
+    """
+    link.send(("SET", f"{link.prefix}jobpool:nothing", "", "XX"))
+    if "maxmemory" not in str(link.read(refusable=True)):
+        return None
+    info = _info(link)
+    usage = f" ({info['used_memory_human']} of {info['maxmemory_human']})" if info else ""
+    return redact(f"Redis at {address} is at or over its maxmemory{usage}")
+
+
 def _probes(prefix: str) -> list[Command]:
     """The commands that hosts tend to disable. An error about their arguments shows they exist."""
     key = f"{prefix}jobpool:nothing"

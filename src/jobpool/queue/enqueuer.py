@@ -82,7 +82,8 @@ class Enqueuer(Generic[P, R]):
         holders = self._send([job, self.id, run] if self.id else [job], bool(self.id))
         if holders:
             run = holders[0].decode()
-        return Handle(self.id or run, run, not holders, self.store(), bool(self.keep_result))
+        keeps = bool(self.keep_result)
+        return Handle(self.id or run, run, not holders, self.store(), keeps, self.queue)
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
         import asyncio  # slow to import, and the caller has done so already
@@ -129,7 +130,7 @@ class Enqueuer(Generic[P, R]):
 
     def handle(self, run: str) -> Handle[R]:
         """The handle of an earlier enqueue, from its `run`."""
-        return Handle(run, run, True, self.store(), bool(self.keep_result))
+        return Handle(run, run, True, self.store(), bool(self.keep_result), self.queue)
 
     def write(self, args: Sequence[Any], kwargs: Mapping[str, Any], run: str, id: str) -> bytes:
         self.check_call(args, kwargs)

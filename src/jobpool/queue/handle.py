@@ -24,8 +24,8 @@ R = TypeVar("R", covariant=True)
 LONGEST_WAIT, SILENCE = 10.0, 2.0
 POLL = 0.05
 
-# Entered for each wait, with the awaited job's queue if it is known. A pool's workers set it.
-around_wait: Callable[[str | None], contextlib.AbstractContextManager[object]]
+# Entered for each wait, with the awaited job's queue. A pool's workers set it.
+around_wait: Callable[[str], contextlib.AbstractContextManager[object]]
 around_wait = contextlib.nullcontext
 
 
@@ -36,7 +36,7 @@ class Handle(Generic[R]):
     enqueued: bool  # False if a job with this id was already there: the handle is then that job's
     _store: Store = field(repr=False)
     _keeps_result: bool = field(repr=False)
-    _queue: str | None = field(default=None, repr=False, compare=False)
+    _queue: str = field(repr=False, compare=False)
 
     def __bool__(self) -> bool:
         return self.enqueued

@@ -188,9 +188,11 @@ class Feed:
             except RedisUnavailable as error:
                 if serves_others:
                     refusal.began(error)
+                worker.held_up(error)
                 worker.wait(RETRY)
             else:
                 refusal.ended()
+                worker.held_up(None)
                 return claims
 
     def _takes_a_beat(self) -> bool:

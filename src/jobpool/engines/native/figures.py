@@ -1,13 +1,13 @@
 """The native queues' lengths and ages, for status, metrics and autoscaling."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 
-from jobpool.config import QueueList, redact
+from jobpool.config import QueueList
 from jobpool.engines.native.search import Search
 from jobpool.engines.native.sightings import Sightings
 from jobpool.pool.engine import Figures, Pause, QueueFigures
+from jobpool.queue.compat import fullness
 from jobpool.queue.link import Link
 from jobpool.queue.scripts import script
 from jobpool.queue.store import Store
@@ -53,18 +53,8 @@ class Surveyor:
             failed=link.call("LLEN", f"{link.prefix}failed"),
             overdue=overdue / 1e6,
             pauses=[Pause(f"the key {switch} in Redis", f"`DEL {switch}`")] if paused else [],
-            full=self._fullness(link),
+            full=fullness(link, self.store.url),
         )
-
-    def _fullness(self, link: Link) -> str | None:
-        """Tried with a write that changes nothing, since an ACL may withhold INFO."""
-        link.send(("SET", f"{link.prefix}jobpool:nothing", "", "XX"))
-        if "maxmemory" not in str(link.read(refusable=True)):
-            return None
-        link.send(("INFO", "memory"))
-        sizes = re.findall(r"(?:used_memory|maxmemory)_human:([\w.]+)", str(link.read(True)))
-        usage = f" ({' of '.join(sizes)})" if sizes else ""
-        return redact(f"Redis at {self.store.url} is at or over its maxmemory{usage}")
 
     def _count_delayed(self, link: Link) -> int:
         """Other clients keep a list for each second. Of very many, a survey recounts one page."""

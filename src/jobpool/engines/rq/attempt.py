@@ -5,6 +5,7 @@ import math
 import os
 import signal
 import time
+import traceback
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn, TypeVar
@@ -64,7 +65,7 @@ class Attempt:
             pass  # the horse gave the job back, and then died of the outage
         except AWAY as error:
             self.record(Ending.INTERRUPTED)
-            self.feed.outage.began(error)
+            self.worker.held_up(error)
             self.feed.station.reconnect()
             self.feed.rq_worker.execution = None
         except BaseException:
@@ -126,7 +127,8 @@ class Attempt:
             run.interrupter = throw
             self.worker.runs.interrupt_due()
             if os.getpid() != self.worker.pid:
-                run_fork_hooks(self.worker)
+                self._run_fork_hooks()
+            self.worker.held_up(None)
             if self._doom:
                 self._fail_as_doomed()
             job.connection = self.feed.station.apps_client
@@ -134,6 +136,8 @@ class Attempt:
             run.raise_if_swallowed()
         except BaseException as error:
             run.interrupter = None
+            if not isinstance(error, JobTimeoutException):
+                self.worker.runs.excuse_if_stopped(run, error)
             if run.cut_short or isinstance(error, JobTimeoutException):
                 kill_subprocesses(self.worker, run)
             self.escape_if_shut_down()
@@ -149,6 +153,14 @@ class Attempt:
         if isinstance(result, Retry):
             self.record(Ending.RETRIED)
         return result
+
+    def _run_fork_hooks(self) -> None:
+        """Their failure is not the job's."""
+        try:
+            run_fork_hooks(self.worker)
+        except Exception:
+            self.worker.held_up(f"an after_fork hook failed: {traceback.format_exc()}")
+            self.give_back()
 
     def _await_redis(self) -> None:
         """Callbacks run once and are given RQ's connection, so they wait out an outage."""

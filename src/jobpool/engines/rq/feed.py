@@ -29,7 +29,7 @@ class Feed:
         self.claim: Claim | None = None
         self.in_backlog = False  # from a claim until there is nothing to take
         self.error: Exception | None = None
-        self.outage = Outage(f"worker {worker.pid} of {worker.group}")
+        self._outage = Outage(f"worker {worker.pid} of {worker.group}")
         self._watch = Watch(worker, self.ledger)
         self._unsettled: Callable[[], None] | None = None
         self._popped = self._listed = False
@@ -57,7 +57,7 @@ class Feed:
                 elif found := self._try_for_job(dequeue, deadline):
                     return found
             except AWAY as error:
-                self.outage.began(error)
+                self.held_up(error)
                 self.station.reconnect()
                 self._listed = False
                 # A claim may have been made whose reply was lost.
@@ -77,7 +77,7 @@ class Feed:
             self._settle()
         self.claim = self.ledger.claim(self.name, self.worker.recover_after, queue_keys)
         if not self.claim:
-            self.outage.ended()
+            self.held_up(None)
         self.in_backlog |= bool(self.claim)
         return self.claim and self.claim[:2]
 
@@ -89,9 +89,20 @@ class Feed:
         why: Why = "done" if ending == Ending.SUCCEEDED else "unsure"
         self._unsettled = partial(self.ledger.settle, self.name, why, death)
         if ending != Ending.INTERRUPTED:
-            self.outage.ended()
+            self.held_up(None)
         else:
+            if cause := self.worker.row.text("cause"):  # which the work horse may have left
+                self.held_up(cause)
             self._resume_at = time.monotonic() + RETRY  # Redis may refuse the next start too
+
+    def held_up(self, cause: object | None) -> None:
+        """Tell the log, once, and `status` why no job can start; None when one can again."""
+        if cause is not None:
+            self._outage.began(cause)
+            self.worker.held_up(cause)
+        elif self._outage.cause is not None:
+            self._outage.ended()
+            self.worker.held_up(None)
 
     def refuse_stray(self, found: Dequeued) -> NoReturn:
         if found:

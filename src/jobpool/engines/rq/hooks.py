@@ -141,7 +141,7 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
         try:
             super().prepare_job_execution(*more, **named)
         except AWAY as error:
-            self._feed.outage.began(error)
+            self._feed.worker.held_up(error)
             if self._attempt:
                 self._attempt.give_back()
             raise

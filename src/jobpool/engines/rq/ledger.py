@@ -46,8 +46,13 @@ class Tally(NamedTuple):
     waiting: int
     oldest: float | None
     scheduled: int
-    due: int
+    next_due: int | None
     failed: int
+
+    @property
+    def overdue(self) -> float:
+        """Seconds for which a scheduled job has been due."""
+        return 0 if self.next_due is None else max(time.time() - self.next_due, 0)
 
 
 def worker_name(row: Row) -> str:
@@ -104,9 +109,12 @@ class Ledger:
         prefix = self._queues.redis_queue_namespace_prefix
         return {key.decode(errors="replace").removeprefix(prefix) for key in keys}
 
+    def is_suspended(self) -> bool:
+        return bool(self.link.call("EXISTS", f"{self._prefix}suspended"))
+
     def survey(self, queues: Sequence[str]) -> dict[str, Tally]:
         prefixes = self._queues.redis_queue_namespace_prefix, self._job_prefix
-        found = self._run(SURVEY, *prefixes, int(time.time()), *queues)
+        found = self._run(SURVEY, *prefixes, *queues)
         return {
             queue: Tally(
                 waiting, age(datetime.fromisoformat(first.decode())) if first else None, *rest

@@ -74,7 +74,7 @@ class Station:
         if not self.recipe.options.scheduler:
             return True
         tallies = self.ledger.survey(self.queue_names())
-        rounds = [self._schedule(name) for name, tally in tallies.items() if tally.due]
+        rounds = [self._schedule(name) for name, tally in tallies.items() if tally.overdue]
         return all(rounds)
 
     def _schedule(self, queue: str) -> bool:

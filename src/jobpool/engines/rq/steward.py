@@ -10,11 +10,12 @@ from jobpool.config import GroupSettings, QueueList
 from jobpool.engines.rq.ledger import ENDING, ENROLLED, Ledger, Tally, worker_name
 from jobpool.engines.rq.recipe import Recipe
 from jobpool.engines.rq.station import AWAY, Station, store_trouble
-from jobpool.pool.engine import Chore, Figures, QueueFigures, Steward, StoreAway
+from jobpool.pool.engine import Chore, Figures, Pause, QueueFigures, Steward, StoreAway
 from jobpool.pool.housekeeper.desk import Desk
 from jobpool.pool.log import log
 from jobpool.pool.row import Ending, Row, Verdict
 from jobpool.pool.worker.runs import interrupt_for
+from jobpool.queue.compat import fullness
 
 T = TypeVar("T")
 
@@ -70,17 +71,26 @@ class RqSteward(Steward):
 
     def figures(self, groups: Sequence[str]) -> Figures:
         found: dict[tuple[str, str], Tally] = {}
+        figures, servers = Figures(), set()
         with store_trouble():
             for station in map(self._station, groups):
-                ledger = station.ledger
-                known = {*station.queue_names(), *ledger.known_queues()}
+                ledger, served = station.ledger, station.queue_names()
+                known = {*served, *ledger.known_queues()}
                 fresh = [name for name in known if (name, ledger.address) not in found]
                 found |= {(n, ledger.address): t for n, t in ledger.survey(fresh).items()}
-        return Figures(
-            [QueueFigures(name, t.waiting, t.oldest) for (name, _), t in sorted(found.items())],
-            delayed=sum(tally.scheduled for tally in found.values()),
-            failed=sum(tally.failed for tally in found.values()),
-        )
+                if station.recipe.options.scheduler:
+                    overdue = [found[name, ledger.address].overdue for name in served]
+                    figures.overdue = max([figures.overdue, *overdue])
+                if ledger.address not in servers:
+                    servers.add(ledger.address)
+                    figures.full = figures.full or fullness(ledger.link, ledger.address)
+                    if ledger.is_suspended():
+                        figures.pauses.append(Pause("`rq suspend`", "`rq resume`", known))
+        for (name, _), tally in sorted(found.items()):
+            figures.queues.append(QueueFigures(name, tally.waiting, tally.oldest))
+            figures.delayed += tally.scheduled
+            figures.failed += tally.failed
+        return figures
 
     def _enqueue_due(self, group: str) -> None:
         station = self._station(group)

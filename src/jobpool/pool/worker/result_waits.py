@@ -13,12 +13,12 @@ class ResultWaits:
         self._waits: dict[object, Hashable] = {}  # to its job, which may have several at once
 
     @contextlib.contextmanager
-    def waiting(self, job: Hashable, queue: str | None) -> Iterator[None]:
+    def waiting(self, job: Hashable, queue: str) -> Iterator[None]:
         """Mark `job` as waiting for the result of a job of `queue`."""
         wait = object()
         try:
             self._waits[wait] = job
-            self._activity.awaited_queue = queue_code(queue) if queue else 0
+            self._activity.awaited_queue = queue_code(queue)
             self._publish()
             yield
             self._activity.results += 1

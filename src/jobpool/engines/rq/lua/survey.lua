@@ -1,7 +1,7 @@
--- ARGV: prefix, prefix of queue keys, prefix of job keys, the caller's time, then each queue's name
--- Returns {waiting, when the first was enqueued, scheduled, due, failed} for each.
+-- ARGV: prefix, prefix of queue keys, prefix of job keys, then each queue's name
+-- Returns {waiting, when the first was enqueued, scheduled, when the first is due, failed} for each.
 local found = {}
-for index = 5, #ARGV do
+for index = 4, #ARGV do
   local name = ARGV[index]
   local queue, scheduled = ARGV[2] .. name, prefix .. 'scheduled:' .. name
   local first = redis.call('LINDEX', queue, 0)
@@ -9,7 +9,7 @@ for index = 5, #ARGV do
     redis.call('LLEN', queue),
     first and redis.call('HGET', ARGV[3] .. first, 'enqueued_at') or '',
     redis.call('ZCARD', scheduled),
-    redis.call('ZCOUNT', scheduled, 0, ARGV[4]),
+    tonumber(redis.call('ZRANGE', scheduled, 0, 0, 'WITHSCORES')[2]) or false,
     redis.call('ZCARD', prefix .. 'failed:' .. name),
   }
 end
