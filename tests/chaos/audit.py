@@ -1,7 +1,6 @@
 """The pass conditions for all jobs, as pure functions of the evidence. Kinds add their own."""
 
 import heapq
-import math
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from chaos.kinds.base import JobKind
 from chaos.plan import GROUPS, SHUTDOWN_TIMEOUT, FaultKind
 
 LEAST_BATCHED = 0.25
+PID_REUSE = 90  # seconds
 RETRY = "a retry"
 KILLS = {FaultKind.KILL_WORKER, FaultKind.LOSE_HOST}
 STOPS = {
@@ -104,23 +104,27 @@ class Audit:
         faults = self.evidence.faults
         faults = [f for f in faults if run.worker.born < f.until and f.at < again.started]
         own = [fault for fault in faults if fault.pool == run.worker.pool]
-        hit = next((fault for fault in own if self._hit(run, fault)), None)
-        return hit or self._outage_behind(run, faults, any(f.kind in STOPS for f in own))
+        if hit := next((fault for fault in own if self._hit(run, fault)), None):
+            return hit
+        return self._outage_behind(run, faults) if any(f.kind in STOPS for f in own) else None
 
     def _cause(self, run, again):
         """Returns RETRY, the kind of fault, or None."""
-        if again.attempt == run.attempt:
+        kind = self.evidence.jobs[run.number]
+        is_next = again.attempt == run.attempt + 1 <= kind.retries + 1
+        if is_next and run.failed:
+            return RETRY if run.last_seen <= again.started else None
+        if again.attempt == run.attempt or (is_next and kind.may_fail_unseen):
             fault = self._fault_behind(run, again)
             return fault and fault.kind
-        allowed = again.attempt == run.attempt + 1 <= self.evidence.jobs[run.number].retries + 1
-        return RETRY if allowed and run.failed and run.last_seen <= again.started else None
+        return None
 
     def _hit(self, run, fault):
         match fault.kind:
             case FaultKind.KILL_WORKER if run.worker.pid in fault.pids:
                 return self._was_in_hand(run)
             case FaultKind.KILL_WORKER:  # of a job's own process
-                return run.pid in fault.pids
+                return run.pid in fault.pids and _soon_after(run, fault)
             case FaultKind.TERM:
                 overdue = run.last_seen >= fault.at + SHUTDOWN_TIMEOUT
                 return overdue and run.sign is Sign.INTERRUPTED
@@ -128,18 +132,12 @@ class Audit:
                 return self._may_be_unreported(run)
         return False
 
-    def _outage_behind(self, run, faults, told_to_stop):
-        """Returns the outage that kept a run's outcome from Redis, where the docs allow that."""
-        if run.sign in (Sign.ALIVE, Sign.INTERRUPTED):
+    def _outage_behind(self, run, faults):
+        """Returns the outage in which a worker that had to stop gave up on the run's outcome."""
+        ended = run.sign not in (Sign.ALIVE, Sign.INTERRUPTED)
+        if not (ended and self._has_outcome_to_store(run) and self._may_be_unreported(run)):
             return None
-        if self.evidence.jobs[run.number].engine.repeats_on_lost_connection:
-            reported_by = min((later.started for later in self._later(run)), default=math.inf)
-        elif told_to_stop and self._has_outcome_to_store(run) and self._may_be_unreported(run):
-            reported_by = math.inf
-        else:
-            return None
-        outages = (fault for fault in faults if fault.kind in OUTAGES)
-        return next((f for f in outages if run.last_seen < f.until and f.at < reported_by), None)
+        return next((f for f in faults if f.kind in OUTAGES and run.last_seen < f.until), None)
 
     def _was_in_hand(self, run):
         """Whether its worker can have died before noting the run's end. Never a whole batch."""
@@ -156,7 +154,8 @@ class Audit:
         return len(claims) <= self._overlaps(run)
 
     def _has_outcome_to_store(self, run):
-        return run.failed or self.evidence.jobs[run.number].has_result
+        kind = self.evidence.jobs[run.number]
+        return run.failed or kind.has_result or kind.engine.stores_every_outcome
 
     def _overlaps(self, run):
         return GROUPS[run.worker.group].concurrency > 1
@@ -171,23 +170,30 @@ class Audit:
     def _killed_for_good(self):
         """Yields the jobs that failed because a fault killed their last process."""
         kills = [fault for fault in self.evidence.faults if fault.kind in KILLS]
-        killed = {pid for fault in kills for pid in fault.pids}
-        with_job_killed = {run.worker.pid for run in self.evidence.runs if run.pid in killed}
-        # A work horse that is killed before its job begins leaves no record, and fails that job.
-        recorded = {run.pid for run in self.evidence.runs}
-        unrecorded = sum(f.of_job_process and f.pids[0] not in recorded for f in kills)
+        unrecorded = self._kills_before_a_job_began(kills)
         for number, exception, worker_pid in self.evidence.failures:
+            if exception not in (WORKER_DIED, HORSE_DIED):
+                continue
             last = self._last_run.get(number)
+            since = [kill for kill in kills if not last or _soon_after(last, kill)]
             if exception == WORKER_DIED:
                 worker_pid = worker_pid or (last and last.worker.pid)
-                if worker_pid in killed or worker_pid in with_job_killed:
+                if worker_pid and any(worker_pid in (*kill.pids, kill.parent) for kill in since):
                     yield number
-            elif exception == HORSE_DIED:
-                if last and last.pid in killed:
-                    yield number
-                elif unrecorded:
-                    unrecorded -= 1
-                    yield number
+            elif last and any(last.pid in kill.pids for kill in since):
+                yield number
+            elif unrecorded:
+                unrecorded -= 1
+                yield number
+
+    def _kills_before_a_job_began(self, kills):
+        """Counts the killed job processes that left no record. In RQ each fails its job."""
+        forked = defaultdict(list)
+        for run in self.evidence.runs:
+            if run.pid != run.worker.pid:
+                forked[run.pid].append(run)
+        kills = [kill for kill in kills if kill.parent]
+        return sum(not any(_soon_after(run, k) for run in forked[k.pids[0]]) for k in kills)
 
     def _is_due(self, failure):
         if failure.exception in (WORKER_DIED, HORSE_DIED):
@@ -224,3 +230,8 @@ class Audit:
         faults = self.evidence.faults
         refused = (swap for swap in faults if swap.refusal)
         return [str(swap) for swap in refused if not any(disturbs(f, swap) for f in faults)]
+
+
+def _soon_after(run, fault):
+    """Whether a process id means the same in both. A long run uses each id several times."""
+    return run.started < fault.until and fault.at < run.last_seen + PID_REUSE

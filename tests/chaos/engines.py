@@ -27,7 +27,7 @@ class Failure(NamedTuple):
 
 class Native:
     lasting_keys = r"resque:(queues|failed|stat:(processed|failed)|jobpool:taken)"
-    repeats_on_lost_connection = False
+    stores_every_outcome = False  # the host remembers a plain success for a worker that has left
 
     def backlog(self, redis):
         return sum(redis.llen(f"resque:queue:{queue}") for queue in _queues("native"))
@@ -53,7 +53,7 @@ class Native:
 class Rq:
     # RQ's list of workers is among them: it drops those of a lost host only after some minutes.
     lasting_keys = r"rq:(queues|jobpool:steady|(failed|finished):\w+|clean_.+|worker.+)"
-    repeats_on_lost_connection = True  # RQ's requests cannot be sent a second time
+    stores_every_outcome = True
 
     def backlog(self, redis):
         return sum(redis.llen(f"rq:queue:{queue}") for queue in _queues("rq"))

@@ -24,7 +24,7 @@ class Fault:
     pool: str = ""
     pids: tuple[int, ...] = ()  # the processes that it killed
     until: float = math.inf  # when it was seen to be over
-    of_job_process: bool = False
+    parent: int | None = None  # the worker, if it killed a job's own process
     refusal: str = ""  # of a swap
 
     def end(self):
@@ -155,8 +155,8 @@ def _kill_one(world, dice, kind, start):
         return None
     [victim] = dice.choices(found, [1 if "Waiting" in titles[p] else 4 for p in found])
     with contextlib.suppress(psutil.NoSuchProcess):
-        of_job_process = victim.ppid() in {process.pid for process in found}
-        fault = Fault(kind, pool=host.name, pids=(victim.pid,), of_job_process=of_job_process)
+        parent = victim.ppid() if victim.parent() in found else None
+        fault = Fault(kind, pool=host.name, pids=(victim.pid,), parent=parent)
         victim.kill()
         until(lambda: not alive(victim.pid))  # or it might be counted twice
         return fault.end()

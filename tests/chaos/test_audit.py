@@ -67,6 +67,11 @@ def test_a_job_that_never_finished_is_lost_unless_kills_sent_it_to_the_failed_li
     assert problems(story(), faults=[kill(7)], failures=[other]) == {"lost", "failed without cause"}
 
 
+def test_a_much_later_kill_of_the_same_process_id_excuses_no_failure():
+    died = [Failure(2, WORKER_DIED, 11)]
+    assert "lost" in problems(story(), faults=[kill(500)], failures=died)
+
+
 def test_a_job_fails_once_and_a_success_is_no_failure():
     twice = [Failure(2, WORKER_DIED, 11)] * 2
     assert problems(story(), faults=[kill(7)], failures=twice) == {"failed without cause"}
@@ -76,7 +81,7 @@ def test_a_job_fails_once_and_a_success_is_no_failure():
 
 def test_each_killed_work_horse_fails_one_job():
     runs = [replace(ran(0, FIRST, 1, 2, Sign.ALIVE), pid=12)]
-    kills = [kill(2, 12, of_job_process=True), kill(3, 13, of_job_process=True)]
+    kills = [kill(2, 12, parent=11), kill(3, 13, parent=11)]
     failures = [Failure(number, HORSE_DIED) for number in range(3)]
     done = audit(runs, RqPlain, numbers=range(3), faults=kills, failures=failures)
     assert done.problems()["lost"] == ["job 2, RqPlain"]
@@ -118,18 +123,12 @@ def test_a_kill_excuses_the_async_jobs_that_were_running_and_the_last_to_end():
     assert excused(runs, Async, [fault(FaultKind.LOSE_HOST, 7, "east")]) == {0, 2, 3}
 
 
-def test_an_outage_excuses_only_the_rq_job_whose_outcome_was_being_recorded():
-    runs = story(Sign.FINISHED)
-    assert excused(runs, RqPlain, [fault(FaultKind.DROP, 4.5)]) == {1}
-    assert excused(runs, RqPlain, [fault(FaultKind.DROP, 3.5)]) == set()
-    assert excused(runs, RqPlain, [fault(FaultKind.STALL_REDIS, 4.5)]) == set()
-
-
-def test_a_result_may_be_given_up_only_by_a_worker_that_stops_during_an_outage():
+@pytest.mark.parametrize("kind", [Result, RqPlain])
+def test_an_outcome_may_be_given_up_only_by_a_worker_that_stops_during_an_outage(kind):
     runs = [ran(0, FIRST, 1, 2, claim=0), ran(1, FIRST, 3, 4)]
     stop, outage = fault(FaultKind.TERM, 4, "east"), fault(FaultKind.FAILOVER, 1.5, until=6)
-    assert excused(runs, Result, [outage, stop]) == {1}
-    assert excused(runs, Result, [outage]) == excused(runs, Result, [stop]) == set()
+    assert excused(runs, kind, [outage, stop]) == {1}
+    assert excused(runs, kind, [outage]) == excused(runs, kind, [stop]) == set()
     assert excused(runs, Plain, [outage, stop]) == set()
 
 
@@ -172,6 +171,10 @@ def test_a_job_past_its_timeout_must_be_ended_and_recorded():
     runs = attempts(0, (1, Sign.TIMED_OUT), (2, Sign.TIMED_OUT))
     assert problems(runs, Timeout, failures=[Failure(0, "JobTimeout")]) == set()
     assert problems(runs, Timeout) == {"lost"}
+    runs = attempts(0, (1, Sign.ALIVE), (2, Sign.TIMED_OUT))
+    assert problems(runs, Timeout, failures=[Failure(0, "JobTimeout")]) == {
+        "repeated without cause"
+    }
     assert problems(attempts(0, (1, Sign.FINISHED)), Timeout) == {"not timed out"}
 
 

@@ -12,6 +12,7 @@ class Timeout(JobKind):
     lengths: ClassVar = {(10, 10): 1}
     options: ClassVar = {"timeout": 0.3}
     retries = 1
+    may_fail_unseen = True  # its time can run out before it begins, or as its process is killed
 
     def due_failure(self, number):
         return "JobTimeout"
