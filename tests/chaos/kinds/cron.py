@@ -34,7 +34,8 @@ class Cron(JobKind):
         """A tick may have fired just as the pools stopped. Then its job waits, with its id."""
         waiting = redis.llen("resque:queue:cron")
         self.stuck = waiting != (f"cron:{self.name}" in NATIVE.held_ids(redis))
-        return [FIRINGS, *(["resque:queue:cron", "resque:jobpool:unique"] if waiting else [])]
+        last_job = ["resque:queue:cron", "resque:jobpool:unique"] if waiting else []
+        return [FIRINGS, "resque:jobpool:cron_pools", *last_job]
 
     def problems(self, runs, audit):
         firings = Counter(map(second_of, {run.number for run in runs}))
