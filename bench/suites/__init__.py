@@ -10,7 +10,7 @@ from typing import NamedTuple
 from bench.contenders import CONTENDERS, LIMIT
 
 # (label, unit): value, or None if the awaited event never came. Only of a rate is more better.
-Figures = dict[tuple[str, str], float | None]
+Stats = dict[tuple[str, str], float | None]
 
 
 class Measure(NamedTuple):

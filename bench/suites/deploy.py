@@ -9,13 +9,13 @@ from bench import ledger, load
 from bench.contenders.jobpool import Jobpool
 from bench.pool import Pool
 from bench.processes import holds_within, total_pss, wait_until
-from bench.suites import Figures
+from bench.suites import Stats
 
 WORKERS = 16
 JOB_SECONDS = 0.01
 
 
-def half_load(kind: str) -> Figures:
+def half_load(kind: str) -> Stats:
     sent = _deploy(kind, 0.5)
     waits = load.waits(sent)
     return {
@@ -25,12 +25,12 @@ def half_load(kind: str) -> Figures:
     } | _counts("Half load", sent)
 
 
-def overload(kind: str) -> Figures:
+def overload(kind: str) -> Stats:
     """Only with a backlog would a pool that broke its ceiling have the jobs to show it."""
     return _counts("Overload", _deploy(kind, 1.1))
 
 
-def memory(kind: str) -> Figures:
+def memory(kind: str) -> Stats:
     """A trial of its own, as reading a process's PSS holds that process up."""
     samples: list[float] = []
     _deploy(kind, 0.5, lambda clients: samples.append(total_pss(without=clients)))
@@ -75,7 +75,7 @@ def _deploy(
     return {n: at for n, at in sent.items() if not 0 < ledger.ended[n] < sent[first]}
 
 
-def _counts(prefix: str, numbers: load.Sent) -> Figures:
+def _counts(prefix: str, numbers: load.Sent) -> Stats:
     runs = [(ledger.attempts[n], ledger.completions[n]) for n in numbers]
     finished = [n for n in numbers if ledger.completions[n]]
     steps = [(ledger.started[n], 1) for n in finished] + [(ledger.ended[n], -1) for n in finished]

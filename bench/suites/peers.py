@@ -10,13 +10,13 @@ from statistics import median
 from bench import contenders, ledger, load
 from bench.pool import Pool
 from bench.processes import holds_within, total_pss, wait_until
-from bench.suites import Figures
+from bench.suites import Stats
 
 PSS = ("Total PSS, 16 heavy workers", "MiB")
 START = ("Start until all 16 work", "s")
 
 
-def throughput(name: str) -> Figures:
+def throughput(name: str) -> Stats:
     pool = Pool(contenders.load(name, "throughput"), 2)
     # What a contender enqueues in a second is a backlog to match its own pace.
     backlog, _ = load.send_for(1, pool.contender.send_bulk)
@@ -25,7 +25,7 @@ def throughput(name: str) -> Figures:
 
 
 @load.redis_on_its_own_core()
-def pickup(name: str, workers: int = 2) -> Figures:
+def pickup(name: str, workers: int = 2) -> Stats:
     with Pool(contenders.load(name, "pickup"), workers) as pool:
         pool.release()
         load.warm_up(pool.contender, 20 * workers)
@@ -33,12 +33,12 @@ def pickup(name: str, workers: int = 2) -> Figures:
     return {(f"Enqueue to start, {workers} idle workers, p50", "ms"): median(waits)}
 
 
-def pickup32(name: str) -> Figures:
+def pickup32(name: str) -> Stats:
     return pickup(name, 32)
 
 
 @load.redis_on_its_own_core()
-def enqueue(name: str) -> Figures:
+def enqueue(name: str) -> Stats:
     contender = contenders.load(name)
     contender.send("noop", load.rows(ledger.issue(100)))
     return {
@@ -47,7 +47,7 @@ def enqueue(name: str) -> Figures:
     }
 
 
-def heavy(name: str) -> Figures:
+def heavy(name: str) -> Stats:
     if name == contenders.LIMIT:
         return _import_once()
     with Pool(contenders.load(name), 16, "heavy") as pool:
@@ -63,7 +63,7 @@ def heavy(name: str) -> Figures:
     return {PSS: pss, START: pool.start_seconds, ("Longest pause in a deploy", "ms"): pause}
 
 
-def _import_once() -> Figures:
+def _import_once() -> Stats:
     """One process that does nothing but import the heavy app."""
     program = "import bench.heavy; print(flush=True); input()"
     pipe = subprocess.PIPE
@@ -74,14 +74,14 @@ def _import_once() -> Figures:
     return {START: time.monotonic() - began, PSS: total_pss()}
 
 
-def frozen(name: str) -> Figures:
+def frozen(name: str) -> Stats:
     """Only a pool that forks after loading the app can gain from `gc.freeze`."""
     with Pool(contenders.load(name), 16, "frozen") as pool:
         pool.release()
         return {("Total PSS if the app calls gc.freeze", "MiB"): total_pss()}
 
 
-def recovery(name: str) -> Figures:
+def recovery(name: str) -> Stats:
     with Pool(contenders.load(name), 2) as pool:
         pool.release()
         (number,) = ledger.issue(1)
@@ -94,7 +94,7 @@ def recovery(name: str) -> Figures:
     return {("Killed worker's job runs again, if within 7 s", "ms"): wait}
 
 
-def idle(name: str) -> Figures:
+def idle(name: str) -> Stats:
     with Pool(contenders.load(name), 64) as pool:
         pool.release()
         return {("Idle CPU of 64 workers and Redis", "% of a core"): load.idle_cpu()}

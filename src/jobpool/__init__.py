@@ -22,8 +22,8 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from jobpool.cli.start import run
-    from jobpool.pool.worker.runs import Interrupt, JobAborted, JobTimeout, Shutdown
+    from jobpool.cli.run import run
+    from jobpool.pool.worker.running_jobs import Interrupt, JobAborted, JobTimeout, Shutdown
     from jobpool.pool.worker.worker import Worker
     from jobpool.queue.app import App
     from jobpool.queue.errors import BadPayload, JobFailed, RedisUnavailable, Retry
@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 else:
     # On first use, so that a web server loads no pool and `jobpool health` no queue.
     _HOMES = {
-        "cli.start": ("run",),
-        "pool.worker.runs": ("Interrupt", "JobAborted", "JobTimeout", "Shutdown"),
+        "cli.run": ("run",),
+        "pool.worker.running_jobs": ("Interrupt", "JobAborted", "JobTimeout", "Shutdown"),
         "pool.worker.worker": ("Worker",),
         "queue.app": ("App",),
         "queue.errors": ("BadPayload", "JobFailed", "RedisUnavailable", "Retry"),

@@ -2,22 +2,22 @@
 
 import inspect
 
-from jobpool.engines.native.ledger import NEXT_TICKET, Ledger
+from jobpool.engines.native.in_flight import NEXT_TICKET, InFlight
 from jobpool.queue import scripts
 
 
 def claim_reader(worker):
     """Returns a function whose value changes with each claim that this native worker makes."""
-    words = Ledger(worker.row).words
+    words = InFlight(worker.row).words
     return lambda: words[NEXT_TICKET]
 
 
 def enqueued_at():
     """Returns when the job was enqueued, in microseconds. For an around_job hook to call."""
     frame = inspect.currentframe()
-    while "task" not in frame.f_locals:
+    while "claimed" not in frame.f_locals:
         frame = frame.f_back
-    return frame.f_locals["task"].payload.meta.at
+    return frame.f_locals["claimed"].payload.meta.at
 
 
 def disable_recovery():

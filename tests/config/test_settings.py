@@ -1,6 +1,6 @@
 import pytest
 
-from jobpool.config import ConfigError, GroupSettings, Settings, default_redis, find_store, redact
+from jobpool.config import ConfigError, GroupSettings, Settings, default_redis, find_redis, redact
 
 
 def with_setting(line):
@@ -155,16 +155,16 @@ def test_needs_swap(loaded, new, expected):
 
 
 def test_a_producer_reads_only_its_store(tmp_path, monkeypatch):
-    assert find_store() == (None, None)
+    assert find_redis() == (None, None)
     (tmp_path / "pool.yml").write_text(
         "a: ${NOT_SET}\na: -1\nsetings: {nice: 1}\n"
         "settings: {redis: 'redis://top', namespace: shop, timeout: soon, zzz: 1}\n"
         "live: {settings: {redis: 'redis://live'}}\nstaging: {a: 1}\nstaging: {a: 2}"
     )
-    assert find_store() == ("redis://top", "shop")
+    assert find_redis() == ("redis://top", "shop")
     monkeypatch.setenv("JOBPOOL_ENV", "live")
     monkeypatch.setenv("JOBPOOL_NAMESPACE", "other")
-    assert find_store() == ("redis://live", "other")
+    assert find_redis() == ("redis://live", "other")
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_a_producer_never_guesses_its_store(tmp_path, monkeypatch, text):
     monkeypatch.setenv("JOBPOOL_ENV", "live")
     (tmp_path / "pool.yml").write_text(text)
     with pytest.raises(ConfigError, match="line 1"):
-        find_store()
+        find_redis()
 
 
 def test_redis_url_is_only_a_default(loaded, monkeypatch):

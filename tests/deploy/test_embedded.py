@@ -7,7 +7,7 @@ import psutil
 import pytest
 import redis
 
-from jobpool.config.places import embedded_socket
+from jobpool.config.paths import embedded_socket
 from support import Pool, alive, holds_for, until
 
 

@@ -4,22 +4,24 @@ import json
 import socket
 from dataclasses import fields
 
-from jobpool.daemon.seat import Predecessor
-from jobpool.daemon.standin import StandIn
-from jobpool.daemon.successor import Commission
+from jobpool.daemon.pid_proxy import PidProxy
+from jobpool.daemon.swap import Inheritance
+from jobpool.daemon.takeover import Predecessor
 
 # Makes its manager say more, wherever it speaks to another.
 LATER_RELEASE = """
-    from jobpool.daemon import identity, office, successor
+    from jobpool.daemon import identity
+    from jobpool.daemon import swap
+    from jobpool.daemon import daemon
     from jobpool.pool import control
-    from jobpool.pool.manager.demand import Demand
+    from jobpool.pool.manager.counts import Counts
 
     def with_more(function):
         return lambda *arguments: function(*arguments) | {"novelty": 1}
 
     for module in (identity, office, successor):
         module.asdict = with_more(module.asdict)
-    Demand.bequest = with_more(Demand.bequest)
+    Counts.bequest = with_more(Counts.bequest)
     control.line = lambda message, line=control.line: line(message | {"novelty": 1})
 """
 
@@ -36,14 +38,14 @@ def test_unknown_fields_are_ignored(site):
 def test_the_stand_in_ignores_unknown_words():
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        stand_in = StandIn(ours.fileno(), manager=5)
+        stand_in = PidProxy(ours.fileno(), manager=5)
         theirs.sendall(b"novelty 7\nnovelty a b\nexit 3 more\n")
         assert stand_in.listen()
     assert (stand_in.manager, stand_in.status) == (5, 3)
 
 
 def test_no_field_is_sent_that_release_0_1_0_would_fail_on():
-    sent = [" ".join(field.name for field in fields(each)) for each in (Predecessor, Commission)]
+    sent = [" ".join(field.name for field in fields(each)) for each in (Predecessor, Inheritance)]
     assert sent == [
         "pid stopping lineage under_pid_1 embedded bequest",
         "path lineage_name under_pid_1 channel connection stderr",

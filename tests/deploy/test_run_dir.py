@@ -39,8 +39,8 @@ def test_with_no_writable_home_it_lies_in_the_fallback(site, short_path):
     # Moved, for in the real one every other test's commands would see this pool.
     script = f"""
         import pathlib
-        from jobpool.config import places
-        places.fallback_home = lambda uid: pathlib.Path("{short_path}")
+        from jobpool.config import paths
+        paths.fallback_home = lambda uid: pathlib.Path("{short_path}")
         from jobpool.cli import main
         main()
     """

@@ -6,8 +6,8 @@ from itertools import groupby
 import pytest
 
 from jobpool.queue import scripts
+from jobpool.queue.cleanup import Cleanup
 from jobpool.queue.failed import FailedList
-from jobpool.queue.sweep import Sweep
 
 LARGE = "x" * 300_000
 SIZES = ["tiny"] * 5 + [LARGE] * 20
@@ -38,7 +38,7 @@ def promote_all(store):
 
 def test_promotion(app, site, most_in_a_script):
     app.named("Job").options(delay=0.000_001).enqueue_many((text,) for text in SIZES)
-    assert 0 < most_in_a_script(lambda: promote_all(app.store()), "ZREM", "jobpool:delayed") <= 9
+    assert 0 < most_in_a_script(lambda: promote_all(app.client()), "ZREM", "jobpool:delayed") <= 9
     assert len(site.waiting()) == len(SIZES)
 
 
@@ -46,7 +46,7 @@ def test_promotion_of_other_clients_items(app, site, most_in_a_script):
     items = [json.dumps({"class": "Job", "args": [text], "queue": "default"}) for text in SIZES]
     site.redis.rpush("resque:delayed:100", *items)
     site.redis.zadd("resque:delayed_queue_schedule", {"100": 100})
-    assert 0 < most_in_a_script(lambda: promote_all(app.store()), "LPOP", "delayed:100") <= 9
+    assert 0 < most_in_a_script(lambda: promote_all(app.client()), "LPOP", "delayed:100") <= 9
     assert [job["args"][0] for job in site.waiting()] == SIZES
 
 
@@ -54,7 +54,7 @@ def test_a_large_job_that_is_not_due_holds_up_no_item_of_another_client(app, sit
     app.named("Job").options(delay=3600).enqueue(LARGE * 10)
     site.redis.rpush("resque:delayed:100", '{"class":"Job","queue":"default"}')
     site.redis.zadd("resque:delayed_queue_schedule", {"100": 100})
-    promote_all(app.store())
+    promote_all(app.client())
     assert len(site.waiting()) == 1
 
 
@@ -77,7 +77,7 @@ def test_the_failed_list(app, site, most_in_a_script, action):
     fields = {"failed_at": "2001/01/01 00:00:00 UTC", "queue": "default"}
     records = [json.dumps(fields | {"payload": {"class": "Job", "args": [t]}}) for t in SIZES]
     site.redis.rpush("resque:failed", *records)
-    failures = FailedList(app.store())
+    failures = FailedList(app.client())
 
     def act():
         if action == "expire":
@@ -93,7 +93,7 @@ def test_the_failed_list(app, site, most_in_a_script, action):
 
 def test_failures_that_are_gone_from_a_long_list(app, site, most_in_a_script):
     site.redis.rpush("resque:failed", *range(100_000))
-    failures = FailedList(app.store())
+    failures = FailedList(app.client())
     newest = [record for record, _ in zip(failures.newest_first(), range(20), strict=False)]
     site.redis.ltrim("resque:failed", 0, -11)
     assert 0 < most_in_a_script(lambda: failures.clear(newest), "LPOS", "failed") <= 3
@@ -106,7 +106,7 @@ def test_the_search_for_orphaned_ids(app, site, most_in_a_script, command, key):
     app.named("Job").enqueue_many((text,) for text in SIZES)
     site.redis.zadd("resque:jobpool:beats", {"worker": 1})
     site.redis.hset("resque:jobpool:held:worker", mapping=dict(enumerate(SIZES)))
-    assert 0 < most_in_a_script(Sweep(app.store()).free_orphaned_ids, command, key) <= 9
+    assert 0 < most_in_a_script(Cleanup(app.client()).free_orphaned_ids, command, key) <= 9
     assert not site.redis.exists("resque:jobpool:unique")
 
 
@@ -116,7 +116,7 @@ def test_the_figures(app, most_in_a_script):
         app.enqueue("Job", LARGE, queue=queue)
 
     def survey():
-        replies.extend(app.store().run(scripts.script("figures"), *queues)[1])
+        replies.extend(app.client().run(scripts.script("figures"), *queues)[1])
 
     assert 0 < most_in_a_script(survey, "LINDEX", "queue:") <= 14
     assert [length for length, *_ in replies] == [1] * 40
@@ -127,4 +127,4 @@ def test_few_changes_to_the_delayed_set_which_may_each_rehash_a_large_job(app, m
         app.named("Job").options(delay=0.000_001).enqueue_many((n,) for n in range(200))
 
     assert most_in_a_script(enqueue, "ZADD", "jobpool:delayed") == 50
-    assert most_in_a_script(lambda: promote_all(app.store()), "ZREM", "jobpool:delayed") == 50
+    assert most_in_a_script(lambda: promote_all(app.client()), "ZREM", "jobpool:delayed") == 50

@@ -89,7 +89,7 @@ def test_a_schedule_that_cannot_work_is_refused_at_import():
 
 
 def test_a_new_schedule_waits_and_missed_ticks_make_one_run(app, site):
-    plan, store = schedule("0 0 1 1 *", app=app), app.store()
+    plan, store = schedule("0 0 1 1 *", app=app), app.client()
     cron.Scheduler(store, [plan], "pool").fire_due()
     assert not site.waiting()
 
@@ -196,7 +196,7 @@ def test_cron_goes_on_after_a_clock_that_ran_a_day_ahead_is_corrected(site, defi
 def test_a_clock_that_is_put_back_a_little_repeats_no_tick(app, site):
     plan = schedule("* * * * * *", app=app)
     site.redis.hset(CRON, plan.key, fired := int((time.time() + 30) * 1e6))
-    cron.Scheduler(app.store(), [plan], "pool").fire_due()
+    cron.Scheduler(app.client(), [plan], "pool").fire_due()
     assert int(site.redis.hget(CRON, plan.key)) == fired
 
 
@@ -228,7 +228,7 @@ def deploy(app, site):
 
     def start(*expressions, pool="pool"):
         plans = [schedule(expression) for expression in expressions]
-        scheduler = cron.Scheduler(app.store(), plans, pool)
+        scheduler = cron.Scheduler(app.client(), plans, pool)
         scheduler.fire_due()
         return scheduler
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from jobpool.queue.failed import FailedList, Fate
+from jobpool.queue.failed import FailedList, Removal
 from jobpool.queue.failure_record import Fields
 from support import until
 
@@ -41,7 +41,7 @@ def listed(site, *options):
 
 @pytest.fixture
 def failures(app):
-    return FailedList(app.store())
+    return FailedList(app.client())
 
 
 def test_list_shows_no_arguments_and_show_everything_as_text(site):
@@ -141,7 +141,7 @@ def test_retry_works_on_a_full_redis_and_loses_nothing_to_a_broken_queue(site, f
     site.redis.set("resque:queue:broken", "text")
     site.redis.config_set("maxmemory", 1)
     fates = failures.retry(list(failures.newest_first()))
-    assert fates == {Fate.BROKEN_QUEUE: 1, Fate.REMOVED: 1}
+    assert fates == {Removal.BROKEN_QUEUE: 1, Removal.REMOVED: 1}
     assert (numbers(site.failures()), numbers(site.waiting())) == ([0], [1])
 
 
@@ -161,7 +161,7 @@ def test_rival_retries_amid_appends_and_removals_move_each_job_once(site, failur
             site.redis.rpush(FAILED, record(added[-1]))
     assert sorted(numbers(site.waiting())) == [n for n in range(1, 6000, 2) if n not in removed]
     assert numbers(site.failures()) == [n for n in range(0, 6000, 2) if n not in removed] + added
-    assert sum(rival.result()[Fate.REMOVED] for rival in rivals) == len(site.waiting())
+    assert sum(rival.result()[Removal.REMOVED] for rival in rivals) == len(site.waiting())
 
 
 def test_a_long_list_is_read_by_the_page_and_retried_in_order(site):

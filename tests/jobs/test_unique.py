@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from jobpool.queue import scripts
-from jobpool.queue.sweep import PAGE, Sweep
+from jobpool.queue.cleanup import PAGE, Cleanup
 from support import Pool, until
 
 UNIQUE = "resque:jobpool:unique"
@@ -113,7 +113,7 @@ def test_the_sweep_frees_only_ids_whose_job_is_nowhere(site, define):
     jobs.note.options(id="delayed", delay=3600).enqueue()
 
     before = set(site.redis.hkeys(UNIQUE))
-    assert Sweep(jobs.app.store()).free_orphaned_ids() == 2
+    assert Cleanup(jobs.app.client()).free_orphaned_ids() == 2
     assert before - set(site.redis.hkeys(UNIQUE)) == {b"run by a node worker", b"700"}
 
 
@@ -125,8 +125,8 @@ def test_the_sweep_spares_a_due_job_that_has_not_reached_its_queue(site, define,
     age(site)
     site.redis.zincrby(delayed, -60_000_000, site.redis.zrange(delayed, 0, 0)[0])
     if postponed:
-        jobs.app.store().run(scripts.PROMOTE)
-    assert Sweep(jobs.app.store()).free_orphaned_ids() == 0
+        jobs.app.client().run(scripts.PROMOTE)
+    assert Cleanup(jobs.app.client()).free_orphaned_ids() == 0
 
 
 def test_the_sweep_frees_nothing_while_jobs_move_about(site, define):
@@ -143,7 +143,7 @@ def test_the_sweep_frees_nothing_while_jobs_move_about(site, define):
     jobs.twice.enqueue_many(((n,) for n in range(2000)), id=str)
     age(site)
     site.start()
-    sweep = Sweep(jobs.app.store())
+    sweep = Cleanup(jobs.app.client())
     while site.redis.hlen(UNIQUE):
         assert sweep.free_orphaned_ids() == 0
     assert "freed" not in site.log()
@@ -164,8 +164,8 @@ def wait_until_old_enough(store):
 def test_a_job_removed_from_the_middle_of_a_queue_that_stands_still_frees_its_id(site, define):
     jobs, key = define(), "resque:queue:default"
     jobs.note.enqueue_many(((n,) for n in range(2000)), id=str)
-    sweep = Sweep(jobs.app.store())
-    wait_until_old_enough(sweep.store)
+    sweep = Cleanup(jobs.app.client())
+    wait_until_old_enough(sweep.client)
     assert sweep.free_orphaned_ids() == 0
     assert jobs_read_by(sweep, site) == 2  # its ends, which show that nothing has changed
 
@@ -177,15 +177,15 @@ def test_a_job_removed_from_the_middle_of_a_queue_that_stands_still_frees_its_id
     assert sweep.free_orphaned_ids() == 0
     jobs.note.options(id="came and went between two looks").enqueue()
     site.redis.rpop(key)
-    wait_until_old_enough(sweep.store)
+    wait_until_old_enough(sweep.client)
     assert sweep.free_orphaned_ids() == 1
 
 
 def test_the_sweep_reads_no_long_queue_that_will_soon_be_empty(site, define):
     jobs = define()
     jobs.note.enqueue_many(((n,) for n in range(15_000)), id=str)
-    sweep = Sweep(jobs.app.store())
-    wait_until_old_enough(sweep.store)
+    sweep = Cleanup(jobs.app.client())
+    wait_until_old_enough(sweep.client)
     assert jobs_read_by(sweep, site) == 2
     site.redis.hincrby("resque:jobpool:taken", "default", 5000)
     assert jobs_read_by(sweep, site) == 2
@@ -200,12 +200,12 @@ def test_an_id_taken_while_the_clock_ran_ahead_is_freed_only_if_its_job_is_gone(
         rest, _, due = site.redis.hget(UNIQUE, id).rpartition(b"\0")
         site.redis.hset(UNIQUE, id, b"%s\0%d" % (rest, int(due) + 86_400_000_000))
     site.redis.rpop("resque:queue:default")
-    assert Sweep(jobs.app.store()).free_orphaned_ids() == 1
+    assert Cleanup(jobs.app.client()).free_orphaned_ids() == 1
     assert set(site.redis.hkeys(UNIQUE)) == {b"delayed", b"waiting"}
 
 
 def test_the_sweep_forgets_deleted_queues_and_schedules_long_unused(app, server):
-    redis, sweep, now = server.client, Sweep(app.store()), int(app.store().now() * 1e6)
+    redis, sweep, now = server.client, Cleanup(app.client()), int(app.client().now() * 1e6)
     redis.hset("resque:jobpool:taken", mapping={"listed": 1, "unlisted": 1, "deleted": 1})
     redis.sadd("resque:queues", "listed")
     redis.rpush("resque:queue:unlisted", "{}")

@@ -10,10 +10,10 @@ from jobpool.config import Count
 from jobpool.engines.native.sightings import MOST_MARKS, Sightings
 from jobpool.monitor.autoscale import CALM, STEP, Level, Load, decide
 from jobpool.monitor.memory import Usage, totals
-from jobpool.monitor.survey import ROOM, summarise
+from jobpool.monitor.stats import ROOM, summarise
 from jobpool.monitor.tables import duration
 from jobpool.monitor.waits import percentiles
-from jobpool.pool.engine import Figures, QueueFigures
+from jobpool.pool.engine import QueueStats, Stats
 
 IDLE = Load(busy=0, backlog=0, oldest=0)
 
@@ -109,10 +109,10 @@ def test_the_oldest_sighting_outlasts_a_queue_that_grows_for_long():
 
 
 def test_a_survey_fits_its_datagram_and_keeps_the_longest_queues():
-    queues = [QueueFigures(f"queue-{n}", n, n / 3) for n in range(5000)]
+    queues = [QueueStats(f"queue-{n}", n, n / 3) for n in range(5000)]
     for queue in queues:
         queue.waits = [queue.waiting / 7]
-    summary = summarise({"native": Figures([*queues, QueueFigures("x" * ROOM, 10**6)]), "rq": "no"})
+    summary = summarise({"native": Stats([*queues, QueueStats("x" * ROOM, 10**6)]), "rq": "no"})
     assert len(pickle.dumps(summary)) < ROOM
     assert summary["queues"][0]["name"] == "queue-4999"
     assert len(summary["queues"]) + summary["queues_left_out"] == 5001

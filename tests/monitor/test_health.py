@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from jobpool.monitor.web import MOST_CLIENTS
+from jobpool.monitor.http import MOST_CLIENTS
 from support import until
 
 FAILING_HOOK = """

@@ -6,9 +6,9 @@ import pytest
 
 from jobpool.monitor.stalls import STALL, Stalls
 from jobpool.pool.activity import Activity
-from jobpool.pool.engine import Figures, Pause, QueueFigures
-from jobpool.pool.row import Ending, Row, State
-from jobpool.pool.worker.runs import queue_code
+from jobpool.pool.engine import Pause, QueueStats, Stats
+from jobpool.pool.worker.running_jobs import queue_code
+from jobpool.pool.worker_state import Ending, Row, State
 
 
 def worker(group="default", waiting=0, awaited=None, room=False, **fields):
@@ -21,7 +21,7 @@ def worker(group="default", waiting=0, awaited=None, room=False, **fields):
     return row
 
 
-def stalls(rows, figures=lambda _: Figures([QueueFigures("default", 3)]), step=lambda: None):
+def stalls(rows, figures=lambda _: Stats([QueueStats("default", 3)]), step=lambda: None):
     """What is found after surveys, a second apart, for twice as long as a stall takes."""
     watch, found = Stalls(), []
     for second in range(int(2 * STALL)):
@@ -69,12 +69,12 @@ def test_tiny_jobs_that_no_survey_sees_running_are_no_stall():
 @pytest.mark.parametrize(
     "figures",
     [
-        lambda n: Figures([QueueFigures("default", 100 - n)]),
-        lambda n: Figures([QueueFigures("default", 100 + n, claimed=n)]),
-        lambda n: Figures([QueueFigures("default", n % 3)]),
-        lambda _: Figures([QueueFigures("default", 3)], pauses=[Pause("a", "b")]),
-        lambda n: Figures(delayed=100 - n, overdue=60 + n),
-        lambda n: Figures(delayed=100 + n, overdue=0.9),
+        lambda n: Stats([QueueStats("default", 100 - n)]),
+        lambda n: Stats([QueueStats("default", 100 + n, claimed=n)]),
+        lambda n: Stats([QueueStats("default", n % 3)]),
+        lambda _: Stats([QueueStats("default", 3)], pauses=[Pause("a", "b")]),
+        lambda n: Stats(delayed=100 - n, overdue=60 + n),
+        lambda n: Stats(delayed=100 + n, overdue=0.9),
     ],
 )
 def test_jobs_that_move_or_are_paused_are_no_stall(figures):
@@ -93,11 +93,11 @@ def test_a_busy_worker_that_declines_jobs_is_no_stall_but_excuses_no_idle_one():
 
 def test_a_pause_of_other_queues_excuses_nothing():
     pauses = [Pause("a", "b", {"other"})]
-    assert stalls([worker()], lambda _: Figures([QueueFigures("default", 3)], pauses=pauses))
+    assert stalls([worker()], lambda _: Stats([QueueStats("default", 3)], pauses=pauses))
 
 
 def test_delayed_jobs_that_stay_overdue_are_a_stall():
-    [problem] = stalls([], lambda n: Figures(delayed=1, overdue=3 + n))
+    [problem] = stalls([], lambda n: Stats(delayed=1, overdue=3 + n))
     assert "delayed any jobs are due" in problem
 
 

@@ -6,18 +6,18 @@ import signal
 import pytest
 from native.rig import await_calm, await_failures, held, job, kill_host, push_all, stat
 
-from jobpool.engines.native.loop import LARGEST_BATCH, TINY, next_batch_size
+from jobpool.engines.native.loop import LARGEST_PREFETCH, TINY, next_prefetch_size
 from support import holds_for, until
 
 COUNT = 2000
 APP = """
     import ctypes, signal
-    from jobpool.engines.native.ledger import DONE, WAITING, Ledger
+    from jobpool.engines.native.in_flight import DONE, WAITING, InFlight
 
     @app.after_fork
     def find_ledger(worker):
         global ledger
-        ledger = Ledger(worker.row)
+        ledger = InFlight(worker.row)
 
     def marks():
         return list(ledger.marks().values())
@@ -43,7 +43,7 @@ APP = """
         ctypes.PyDLL(None).system(b"until [ -e gate-long ]; do sleep 0.05; done")
 
     def ask(*command):
-        app.store().call(*command)
+        app.client().call(*command)
 
     TRAPS = {
         "long": lambda: hold("long"),
@@ -82,11 +82,11 @@ def waiting_numbers(site):
 
 
 def test_a_batch_grows_by_doubling_to_a_few_milliseconds_of_work():
-    assert next_batch_size(0, 0) == 1
-    assert next_batch_size(8, 8e-6) == 16
-    assert next_batch_size(8, 8e-3) == 4
-    assert next_batch_size(8, 8 * TINY * 1.01) == 1
-    assert next_batch_size(LARGEST_BATCH, 0) == LARGEST_BATCH
+    assert next_prefetch_size(0, 0) == 1
+    assert next_prefetch_size(8, 8e-6) == 16
+    assert next_prefetch_size(8, 8e-3) == 4
+    assert next_prefetch_size(8, 8 * TINY * 1.01) == 1
+    assert next_prefetch_size(LARGEST_PREFETCH, 0) == LARGEST_PREFETCH
 
 
 def test_only_tiny_jobs_are_batched(site):
@@ -190,7 +190,7 @@ def test_a_dead_host_repeats_one_batch_at_most_and_none_of_it_is_blamed(site, ne
     site.await_event("start", "long")
     kill_host(site)
     batch = len(held(site))
-    assert 6 <= batch <= LARGEST_BATCH
+    assert 6 <= batch <= LARGEST_PREFETCH
 
     other = new_site(site.server, "other")
     other.config(config.replace("default", "another"))

@@ -180,8 +180,8 @@ def test_every_kind_of_failure_is_counted_and_logged_as_an_error(site, fork_per_
     site.config(f"default: 2\nsettings: {{fork_per_job: {fork_per_job}}}")
     site.app("""
         import ctypes, signal
-        from jobpool.pool.housekeeper import enforcement
-        enforcement.GRACE = 0.3
+        from jobpool.pool.housekeeper import timeouts
+        timeouts.GRACE = 0.3
 
         @app.job
         def segfault():

@@ -96,9 +96,9 @@ def test_queues_past_the_sixteenth_are_served_in_order_on_no_more_connections(si
 def test_an_enqueue_past_the_sixteenth_queue_needs_no_poll(site):
     site.config('"{}": 1'.format(",".join(f"q{n:02}" for n in range(40))))
     site.app("""
-        from jobpool.engines.native import feed
-        feed.Feed.any_job = lambda self: False
-        feed.Feed.queues_as_written = property(lambda self: [], lambda self, queues: None)
+        from jobpool.engines.native import fetcher
+        fetcher.Fetcher.any_job = lambda self: False
+        fetcher.Fetcher.queues_as_written = property(lambda self: [], lambda self, queues: None)
     """)
     site.start()
     await_watcher(site)

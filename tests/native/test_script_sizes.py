@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from native.rig import await_calm, await_failures, calls, held, job, push_all, worker_ids
 
-from jobpool.engines.native.steward import WORKERS_PER_BEAT
+from jobpool.engines.native.heartbeat import WORKERS_PER_BEAT
 from support import until
 
 COUNT, SIZE = 24, 300_000

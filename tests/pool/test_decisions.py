@@ -6,7 +6,7 @@ from hypothesis import given, seed
 from hypothesis import strategies as st
 
 from jobpool.pool.manager.reconcile import Member, backoff, reconcile
-from jobpool.pool.row import State
+from jobpool.pool.worker_state import State
 
 GROUPS = st.sampled_from("abc")
 WANTED = st.dictionaries(GROUPS, st.integers(0, 6))

@@ -48,12 +48,12 @@ def test_a_job_that_reads_the_run_directory_keeps_its_slot(site):
 
 def test_term_reaches_a_job_that_has_closed_every_descriptor(site):
     site.app("""
-        from jobpool.pool.scoreboard import NUDGE
+        from jobpool.pool.scoreboard import WAKE
 
         @app.job
         def tidy():
             os.closerange(3, 1024)
-            os.kill(os.getpid(), NUDGE)  # as the housekeeper will at any moment
+            os.kill(os.getpid(), WAKE)  # as the housekeeper will at any moment
             hold("never")
     """)
     pool = site.start("--term-immediate")

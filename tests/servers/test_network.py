@@ -48,7 +48,7 @@ def open_spare_connections(store, count):
 def test_idle_connections_that_were_cut_cost_no_enqueue_and_repeat_none(site, how):
     with Network(site.server) as network:
         app = jobpool.App(network.url, "resque")
-        open_spare_connections(app.store(), 4)
+        open_spare_connections(app.client(), 4)
         network.cut(how)
         time.sleep(0.6)  # idle
         for number in range(5):
@@ -59,13 +59,13 @@ def test_idle_connections_that_were_cut_cost_no_enqueue_and_repeat_none(site, ho
 def test_a_failure_in_mid_use_costs_one_enqueue_and_not_one_for_each_spare_connection(site):
     with Network(site.server) as network:
         app = jobpool.App(network.url, "resque")
-        open_spare_connections(app.store(), 4)
+        open_spare_connections(app.client(), 4)
 
         def cut_and_use(link):
             network.cut("reset")
             link.call("TIME")
 
         with pytest.raises(jobpool.RedisUnavailable):
-            app.store().borrow(cut_and_use)
+            app.client().borrow(cut_and_use)
         app.enqueue("Job")
     assert len(site.waiting()) == 1

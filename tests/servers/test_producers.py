@@ -74,7 +74,7 @@ def test_an_exception_from_a_signal_leaves_no_reply_for_the_next_command(site):
     def interrupt(*_):
         raise Interrupted
 
-    store = jobpool.App(site.server.url, "resque").store()
+    store = jobpool.App(site.server.url, "resque").client()
 
     def ask_and_be_interrupted(link):
         link.send(("ECHO", "first"))

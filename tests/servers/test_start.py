@@ -7,9 +7,9 @@ import threading
 import hiredis
 import pytest
 
+from jobpool.queue.client import Client
 from jobpool.queue.compat import check_server
 from jobpool.queue.errors import RedisUnusable
-from jobpool.queue.store import Store
 from servers.trials import refusal
 from support import Pool, free_port, until
 
@@ -99,7 +99,7 @@ def test_so_is_one_without_a_command_that_scripts_call(new_server, new_site):
 
 def test_the_check_stays_within_its_prefix_and_passes_a_full_server(server):
     server.client.execute_command("ACL", "SETUSER", "rq", "on", ">secret", "~rq:*", "+@all")
-    link = Store(server.url.replace("//", "//rq:secret@"), "rq").link()
+    link = Client(server.url.replace("//", "//rq:secret@"), "rq").link()
     assert check_server(link, "there") == []
     server.client.config_set("maxmemory", 1)
     assert check_server(link, "there") == []

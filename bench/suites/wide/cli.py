@@ -10,7 +10,7 @@ from statistics import median
 from bench import ledger, load
 from bench.contenders.jobpool import Jobpool
 from bench.pool import Pool
-from bench.suites import Figures
+from bench.suites import Stats
 from bench.suites.wide.sizes import sized
 
 # In an order that leaves a working pool for each.
@@ -21,7 +21,7 @@ COMMANDS = [
 ]
 
 
-def status(size: str) -> Figures:
+def status(size: str) -> Stats:
     count, label = sized(size, 100_000, "status with {} jobs waiting")
     jobpool = Jobpool()
     with Pool(jobpool, 2):
@@ -30,7 +30,7 @@ def status(size: str) -> Figures:
     return {(label, "ms"): seconds * 1000}
 
 
-def commands(size: str) -> Figures:
+def commands(size: str) -> Stats:
     count, label = sized(size, 4, "{} workers")
     jobpool = Jobpool()
     with Pool(jobpool, count) as pool:
@@ -50,7 +50,7 @@ def _first_output(command: list[str]) -> float:
     return seconds
 
 
-def imports(size: str) -> Figures:
+def imports(size: str) -> Stats:
     count, label = sized(size, 100, "import jobpool and define {} jobs")
     jobs = "".join(f"@app.job()\ndef job{number}(to: str): ...\n" for number in range(count))
     return {

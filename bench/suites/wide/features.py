@@ -8,7 +8,7 @@ from statistics import median
 from bench import ledger, load
 from bench.contenders.jobpool import Jobpool, jobs
 from bench.pool import Pool
-from bench.suites import Figures
+from bench.suites import Stats
 from bench.suites.wide import app
 from bench.suites.wide.sizes import sized
 
@@ -21,7 +21,7 @@ def _pool(concurrency: int = 1) -> Pool:
     return Pool(contender, 2)
 
 
-def retries(size: str) -> Figures:
+def retries(size: str) -> Stats:
     count, label = sized(size, 1000, "{} jobs that are retried once")
     with _pool() as pool:
         backlog = ledger.issue(count)
@@ -32,7 +32,7 @@ def retries(size: str) -> Figures:
     return {(label, "jobs/s"): count / (max(ledger.ended[n] for n in backlog) - began)}
 
 
-def delays(size: str) -> Figures:
+def delays(size: str) -> Stats:
     count, label = sized(size, 1000, "{} jobs due at one moment")
     ahead = 0.5 + count / 4000
     with _pool() as pool:
@@ -51,7 +51,7 @@ def delays(size: str) -> Figures:
     }
 
 
-def unique(size: str) -> Figures:
+def unique(size: str) -> Stats:
     count, label = sized(size, 1000, "{} unique ids")
 
     def enqueue(number: int) -> None:
@@ -66,7 +66,7 @@ def unique(size: str) -> Figures:
         }
 
 
-def results(size: str) -> Figures:
+def results(size: str) -> Stats:
     count, label = sized(size, 1000, "{} results")
 
     def round_trip() -> None:
@@ -86,7 +86,7 @@ def results(size: str) -> Figures:
     }
 
 
-def coroutines(size: str) -> Figures:
+def coroutines(size: str) -> Stats:
     concurrency, label = sized(size, 10, "10 ms async jobs, concurrency {}")
 
     async def enqueue(numbers: range) -> None:

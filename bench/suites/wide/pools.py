@@ -16,7 +16,7 @@ from bench.contenders.jobpool import Jobpool, jobs
 from bench.contenders.rq import WorkerPool
 from bench.pool import Pool
 from bench.processes import total_pss
-from bench.suites import Figures
+from bench.suites import Stats
 from bench.suites.wide.sizes import sized
 
 
@@ -29,7 +29,7 @@ def _pace(contender: Contender, workers: int, count: int) -> float:
         return load.drain(pool, backlog)
 
 
-def _naps(workers: int, label: str, seconds: float) -> Figures:
+def _naps(workers: int, label: str, seconds: float) -> Stats:
     pool = Pool(Jobpool(), workers)
     backlog = ledger.issue(round(workers / seconds))
     pool.contender.send_bulk("nap", load.rows(backlog, seconds))
@@ -47,15 +47,15 @@ def _naps(workers: int, label: str, seconds: float) -> Figures:
     }
 
 
-def jobs_1ms(size: str) -> Figures:
+def jobs_1ms(size: str) -> Stats:
     return _naps(*sized(size, 2, "1 ms jobs, {} workers"), seconds=0.001)
 
 
-def jobs_50ms(size: str) -> Figures:
+def jobs_50ms(size: str) -> Stats:
     return _naps(*sized(size, 10, "50 ms jobs, {} workers"), seconds=0.05)
 
 
-def long_in_batch(size: str) -> Figures:
+def long_in_batch(size: str) -> Stats:
     """One-second jobs lie among no-ops, so that half the workers meet one within a batch."""
     longs, label = sized(size, 1, "{} long jobs among no-ops")
     pool, naps = Pool(Jobpool(), 2 * longs), []
@@ -71,12 +71,12 @@ def long_in_batch(size: str) -> Figures:
     return {(f"{label}: longest wait of the next in its batch", "ms"): max(waits) * 1000}
 
 
-def payloads(size: str) -> Figures:
+def payloads(size: str) -> Stats:
     kilobytes, label = sized(size, 10, "{} kB payloads")
     return _carry(random.randbytes(kilobytes * 500).hex(), label)
 
 
-def records(size: str) -> Figures:
+def records(size: str) -> Stats:
     kilobytes, label = sized(size, 10, "{} kB of nested records")
     record = {
         "id": 12345,
@@ -87,7 +87,7 @@ def records(size: str) -> Figures:
     return _carry([record] * (kilobytes * 1000 // len(msgspec.json.encode(record))), label)
 
 
-def _carry(payload: object, label: str) -> Figures:
+def _carry(payload: object, label: str) -> Stats:
     pool = Pool(Jobpool(), 2)
     backlog = ledger.issue(2000)
     enqueue = load.each_rate(backlog, lambda number: jobs["noop"].enqueue(number, payload=payload))
@@ -96,7 +96,7 @@ def _carry(payload: object, label: str) -> Figures:
     return {(f"{label}: enqueue", "jobs/s"): enqueue, (f"{label}: run", "jobs/s"): run}
 
 
-def network(size: str) -> Figures:
+def network(size: str) -> Stats:
     milliseconds, label = sized(size, 1, "{} ms of network delay")
     arguments = [str(urlsplit(work.REDIS_URL).port), str(milliseconds / 1000)]
     proxy = subprocess.Popen(
@@ -137,7 +137,7 @@ class ManyQueues(Jobpool):
             jobs[job].options(queue=name).enqueue_many(rows[index :: len(self.names)])
 
 
-def queues(size: str) -> Figures:
+def queues(size: str) -> Stats:
     count, label = sized(size, 20, "{} queues by a glob")
     pool = Pool(ManyQueues(count), 2)
     backlog = ledger.issue(20_000)
@@ -148,7 +148,7 @@ def queues(size: str) -> Figures:
         return {(f"{label}: no-ops, 2 workers", "jobs/s"): rate} | _at_rest(pool, label)
 
 
-def workers(size: str) -> Figures:
+def workers(size: str) -> Stats:
     count, label = sized(size, 50, "{} workers")
     contender = Jobpool()
     with Pool(contender, count) as pool:
@@ -161,7 +161,7 @@ def workers(size: str) -> Figures:
         }
 
 
-def _at_rest(pool: Pool, label: str) -> Figures:
+def _at_rest(pool: Pool, label: str) -> Stats:
     waits = load.idle_waits(pool.contender)
     return {
         (f"{label}: enqueue to start, p50", "ms"): median(waits),
@@ -170,7 +170,7 @@ def _at_rest(pool: Pool, label: str) -> Figures:
     }
 
 
-def fork_per_job(size: str) -> Figures:
+def fork_per_job(size: str) -> Stats:
     count, label = sized(size, 2, "fork_per_job, {} workers")
     return {(label, "jobs/s"): _pace(Jobpool(fork_per_job=True), count, 2000)}
 
@@ -184,7 +184,7 @@ class RqEngine(StockRq):
         return Jobpool(engine="rq", app=WorkerPool.__module__).commands(workers)
 
 
-def rq(size: str) -> Figures:
+def rq(size: str) -> Stats:
     """Both run RQ's default worker, which forks for each job."""
     count, label = sized(size, 2, "RQ no-ops, {} workers")
     engine = _pace(RqEngine(), count, 1000)

@@ -1,5 +1,5 @@
 """The `jobpool` command."""
 
-from jobpool.cli.root import main
+from jobpool.cli.command import main
 
 __all__ = ["main"]

@@ -25,11 +25,11 @@ def check(selection: Selection, as_json: bool, load: bool) -> None:
     """
     config, found = selection.read_config(), dict[str, Any]()
     if load:
-        from jobpool.cli.rehearsal import rehearse
+        from jobpool.cli.check_app import rehearse
 
         config, found = rehearse(selection, config)
     elif not config.counts:
-        from jobpool.cli.rehearsal import ask_the_app
+        from jobpool.cli.check_app import ask_the_app
 
         config = ask_the_app(selection, config)
     if as_json:

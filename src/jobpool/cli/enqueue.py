@@ -89,7 +89,7 @@ def _find(target: Target, name: str, queue: str | None) -> Enqueuer[..., Any]:
         if name not in pools_jobs and not queue:
             raise
         app = App()
-    job = replace(app.named(name), store=lambda: target.store)
+    job = replace(app.named(name), client=lambda: target.store)
     if name in app.jobs:
         return job
     if name in pools_jobs:

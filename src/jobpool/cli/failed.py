@@ -17,14 +17,14 @@ from jobpool.monitor.columns import aligned
 from jobpool.pool.control import Refused
 from jobpool.pool.processes import printable
 from jobpool.queue.enqueuer import checked_queue
-from jobpool.queue.failed import FailedList, Fate
+from jobpool.queue.failed import FailedList, Removal
 from jobpool.queue.failure_record import FailureRecord
 
 ERROR_WIDTH = 100
 LEFT_BECAUSE = {
-    Fate.ID_HELD: "a job with the same id waits or runs",
-    Fate.BROKEN_QUEUE: "the queue's key in Redis is not a list",
-    Fate.INCOMPLETE: "the record has no job, or no queue (name one with --to)",
+    Removal.ID_HELD: "a job with the same id waits or runs",
+    Removal.BROKEN_QUEUE: "the queue's key in Redis is not a list",
+    Removal.INCOMPLETE: "the record has no job, or no queue (name one with --to)",
 }
 
 ids_argument = click.argument("ids", nargs=-1, metavar="[ID]...")
@@ -132,12 +132,14 @@ def retry(choice: Choice, everything: bool, to: str | None) -> None:
         raise click.UsageError("say which: IDs, --job, --queue, --exception, or --all")
     chosen = list(choice)
     records = [record for record in chosen if choice.ids or not _was_retried(record)]
-    fates = choice.failures.retry(records, to)
-    click.echo(f"retried {_jobs(fates[Fate.REMOVED])}")
+    results = choice.failures.retry(records, to)
+    click.echo(f"retried {_jobs(results[Removal.REMOVED])}")
     if passed_over := len(chosen) - len(records):
         click.echo(f"left {_jobs(passed_over)}: already retried from a dashboard")
     left = [
-        f"left {_jobs(fates[fate])}: {why}" for fate, why in LEFT_BECAUSE.items() if fates[fate]
+        f"left {_jobs(results[result])}: {why}"
+        for result, why in LEFT_BECAUSE.items()
+        if results[result]
     ]
     if left:
         raise Refused("; ".join(left))
@@ -150,7 +152,7 @@ def retry(choice: Choice, everything: bool, to: str | None) -> None:
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 def clear(choice: Choice, yes: bool) -> None:
     """Delete failed jobs for good. Those that fail while it asks are kept."""
-    records, store = list(choice), choice.failures.store
+    records, store = list(choice), choice.failures.client
     if records and not yes:
         where = f"{redact(store.url)} ({store.namespace})"
         click.confirm(f"Delete {_jobs(len(records))} from {where}?", abort=True)

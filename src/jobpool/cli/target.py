@@ -15,7 +15,7 @@ import click
 
 from jobpool.cli.common import ask
 from jobpool.config import DEFAULT_NAMESPACE, ConfigError, Settings, default_redis, redact
-from jobpool.config.places import embedded_dir
+from jobpool.config.paths import embedded_dir
 from jobpool.daemon.embedded import EmbeddedServer
 from jobpool.daemon.loading import share_with_producers
 from jobpool.daemon.options import Selection
@@ -23,7 +23,7 @@ from jobpool.daemon.registry import NOT_RUNNING, find_pool
 from jobpool.engines.application import engines_in_use, import_app
 from jobpool.pool.control import Refused
 from jobpool.queue.app import App
-from jobpool.queue.store import Store
+from jobpool.queue.client import Client
 
 
 class Target:
@@ -54,9 +54,9 @@ class Target:
             raise Refused(redact(f"cannot load the app: {cause}"), status) from None
 
     @cached_property
-    def store(self) -> Store:
+    def store(self) -> Client:
         if self.pool:
-            return Store(self.pool["redis"], self.pool["namespace"])
+            return Client(self.pool["redis"], self.pool["namespace"])
         url, namespace = self.config.settings.redis, self.config.settings.namespace
         if url is None or namespace is None:
             try:
@@ -74,7 +74,7 @@ class Target:
             server = EmbeddedServer(directory)
             context.call_on_close(server.leave)
             server.start()
-        return Store(url, namespace or DEFAULT_NAMESPACE)
+        return Client(url, namespace or DEFAULT_NAMESPACE)
 
     def _ask_pool(self, selection: Selection) -> dict[str, Any]:
         settings = self.config.settings

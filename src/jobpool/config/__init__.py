@@ -5,7 +5,7 @@ Every command and every producer imports this package, so YAML is imported only 
 
 from jobpool.config.counts import Count, parse_count, parse_counts
 from jobpool.config.errors import ConfigError, redact
-from jobpool.config.loading import Config, find_store, load
+from jobpool.config.loading import Config, find_redis, load
 from jobpool.config.queue_list import QueueList
 from jobpool.config.settings import DEFAULT_NAMESPACE, GroupSettings, Settings, default_redis
 
@@ -18,7 +18,7 @@ __all__ = [
     "QueueList",
     "Settings",
     "default_redis",
-    "find_store",
+    "find_redis",
     "load",
     "parse_count",
     "parse_counts",

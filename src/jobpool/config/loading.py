@@ -90,7 +90,7 @@ def load(
     )
 
 
-def find_store() -> tuple[str | None, str | None]:
+def find_redis() -> tuple[str | None, str | None]:
     """The stated Redis and namespace, for a producer. It reads no more of the file than those."""
     store = stated.from_outside({})
     if missing := [name for name in ("redis", "namespace") if name not in store]:

@@ -71,7 +71,7 @@ def within(boot_timeout: float, caller: Caller | None) -> Iterator[None]:
 @contextlib.contextmanager
 def _noting_crashes(caller: Caller | None) -> Iterator[int]:
     """Yields the descriptor on which whoever started the pool will look for a stack."""
-    notes = caller.last_words.descriptor if caller else 2
+    notes = caller.crash_output.descriptor if caller else 2
     if not caller or faulthandler.is_enabled():
         yield notes
         return

@@ -13,11 +13,11 @@ from jobpool.pool import control
 from jobpool.pool.control import Refused
 from jobpool.pool.processes import private
 
-MOST_LAST_WORDS = 4000
+MOST_CRASH_OUTPUT = 4000
 
 
 @dataclass(frozen=True)
-class LastWords:
+class CrashOutput:
     """A nameless file, for what a manager says as it dies in a way that leaves it no answer."""
 
     descriptor: int
@@ -30,9 +30,9 @@ class LastWords:
 
     def read(self) -> bytes:
         """Of many, the first and the last: a crash names its cause first, a traceback last."""
-        size, half = os.fstat(self.descriptor).st_size, MOST_LAST_WORDS // 2
+        size, half = os.fstat(self.descriptor).st_size, MOST_CRASH_OUTPUT // 2
         head, tail = (os.pread(self.descriptor, half, at) for at in (0, max(half, size - half)))
-        return head + (b"\n[...]\n" if size > MOST_LAST_WORDS else b"") + tail
+        return head + (b"\n[...]\n" if size > MOST_CRASH_OUTPUT else b"") + tail
 
     def refusal(self, what_happened: str) -> Refused:
         words = self.read().decode(errors="replace").strip()
@@ -45,10 +45,10 @@ class LastWords:
 class Caller:
     """It is answered once; later answers go nowhere."""
 
-    def __init__(self, connection: socket.socket, last_words: LastWords) -> None:
-        self.connection, self.last_words = private(connection), last_words
+    def __init__(self, connection: socket.socket, crash_output: CrashOutput) -> None:
+        self.connection, self.crash_output = private(connection), crash_output
 
-    def congratulate(self, message: str) -> None:
+    def confirm(self, message: str) -> None:
         self._answer(message=message)
 
     def refuse(self, refusal: Refused) -> None:

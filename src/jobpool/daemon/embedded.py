@@ -9,13 +9,13 @@ import time
 from pathlib import Path
 from typing import TextIO
 
-from jobpool.config.places import embedded_socket, private_dir
-from jobpool.daemon.presence import Presence, touched, try_flock
+from jobpool.config.paths import embedded_socket, private_dir
+from jobpool.daemon.presence import SharedLock, touched, try_flock
 from jobpool.pool.control import Refused
-from jobpool.pool.housekeeper.desk import Desk
+from jobpool.pool.housekeeper.context import Context
 from jobpool.pool.log import log
+from jobpool.queue.client import Client
 from jobpool.queue.errors import RedisUnavailable
-from jobpool.queue.store import Store
 
 PROGRAMS = ("redis-server", "valkey-server")
 SETTINGS = {
@@ -26,14 +26,14 @@ SETTINGS = {
     "save": "",
 }
 POLL = 0.005
-STOP_PATIENCE = 10.0
+STOP_TIMEOUT = 10.0
 
 
 class EmbeddedServer:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        self._presence = Presence(lambda: touched(private_dir(directory) / "users.lock"))
-        self._store = Store(f"embedded:{directory}", "")
+        self._presence = SharedLock(lambda: touched(private_dir(directory) / "users.lock"))
+        self._client = Client(f"embedded:{directory}", "")
         self._log = directory / "redis.log"
         self._leaving = threading.Lock()
 
@@ -42,7 +42,7 @@ class EmbeddedServer:
         while not (self._start_if_absent() or self._answers()):
             time.sleep(POLL)
 
-    def keeping_the_embedded_server_up(self, desk: Desk) -> None:
+    def keeping_the_embedded_server_up(self, context: Context) -> None:
         time.sleep(0.5)
         with self._leaving:
             if self._start_if_absent():
@@ -53,8 +53,11 @@ class EmbeddedServer:
         self._presence.leave(self._stop)
 
     def _answers(self) -> bool:
-        with contextlib.suppress(RedisUnavailable), contextlib.closing(self._store.link()) as link:
-            return link.call("DBSIZE") is not None  # refused while the data is being loaded
+        with (
+            contextlib.suppress(RedisUnavailable),
+            contextlib.closing(self._client.connection()) as connection,
+        ):
+            return connection.call("DBSIZE") is not None  # refused while the data is being loaded
         return False
 
     def _life_lock(self) -> TextIO:
@@ -68,8 +71,10 @@ class EmbeddedServer:
             server = self._spawn(lock)
         while not self._answers():
             if server.poll() is not None:
-                last_words = "\n".join(self._log.read_text(errors="replace").splitlines()[-5:])
-                raise Refused(f"the embedded server did not start; {self._log} ends:\n{last_words}")
+                crash_output = "\n".join(self._log.read_text(errors="replace").splitlines()[-5:])
+                raise Refused(
+                    f"the embedded server did not start; {self._log} ends:\n{crash_output}"
+                )
             time.sleep(POLL)
         return True
 
@@ -95,9 +100,9 @@ class EmbeddedServer:
             )
 
     def _stop(self) -> None:
-        deadline = time.monotonic() + STOP_PATIENCE
+        deadline = time.monotonic() + STOP_TIMEOUT
         with self._life_lock() as lock:
             while not try_flock(lock.fileno(), fcntl.LOCK_EX) and time.monotonic() < deadline:
                 with contextlib.suppress(RedisUnavailable):  # it hangs up instead of answering
-                    self._store.call("SHUTDOWN")
+                    self._client.call("SHUTDOWN")
                 time.sleep(POLL)

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jobpool.config import Config, ConfigError, redact
-from jobpool.config.places import embedded_dir
+from jobpool.config.paths import embedded_dir
 from jobpool.daemon.options import Options, Selection
 from jobpool.daemon.port import http_listener
 from jobpool.daemon.premises import Premises
 from jobpool.daemon.release import pin_release
 from jobpool.engines.application import preload
 from jobpool.pool.control import Refused
-from jobpool.pool.engine import Application, Chore
+from jobpool.pool.engine import Application, PeriodicTask
 from jobpool.pool.generation import Behaviour, Generation
 from jobpool.queue.app import App
 
@@ -23,7 +23,11 @@ NOT_THE_APPS = (f"{Path(__file__).parents[1]}/", "<frozen", str(importlib.__file
 
 
 def load_generation(
-    options: Options, config: Config, premises: Premises, chores: Sequence[Chore], given: App | None
+    options: Options,
+    config: Config,
+    premises: Premises,
+    periodic_tasks: Sequence[PeriodicTask],
+    given: App | None,
 ) -> Generation:
     settings = config.settings
     pin_release()
@@ -31,7 +35,7 @@ def load_generation(
     if settings.redis:
         premises.use_redis(settings.redis)  # first, since an app may enqueue as it is imported
     app, application = load_app(config, given)
-    store = app.store()
+    store = app.client()
     premises.use_redis(store.url)
     jobs = {name: {"queue": j.queue, "keep_result": j.keep_result} for name, j in app.jobs.items()}
     premises.store = {
@@ -40,10 +44,12 @@ def load_generation(
         "jobs": jobs,
     }
     if premises.embedded:
-        chores = [*chores, premises.embedded.keeping_the_embedded_server_up]
+        periodic_tasks = [*periodic_tasks, premises.embedded.keeping_the_embedded_server_up]
     http = http_listener(settings.http, premises.run_dir) if settings.http else None
     appname = premises.identity.appname
-    return Generation(appname, _behaviour(options), application, premises.board, chores, http)
+    return Generation(
+        appname, _behaviour(options), application, premises.board, periodic_tasks, http
+    )
 
 
 def traceback_of(error: BaseException) -> str:

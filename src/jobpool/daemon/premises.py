@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from jobpool.config import Config
-from jobpool.config.places import embedded_dir, private_dir
+from jobpool.config.paths import embedded_dir, private_dir
 from jobpool.daemon import registry
 from jobpool.daemon.embedded import EmbeddedServer
 from jobpool.daemon.identity import Identity
-from jobpool.daemon.lineage import Lineage
 from jobpool.daemon.options import Options
+from jobpool.daemon.pid_proxy_channel import Lineage
 from jobpool.daemon.pidfile import Pidfile
-from jobpool.daemon.presence import Presence, touched
-from jobpool.daemon.seat import Predecessor, Seat
+from jobpool.daemon.presence import SharedLock, touched
+from jobpool.daemon.takeover import Predecessor, Takeover
 from jobpool.pool.control import Refused
 from jobpool.pool.run_dir import RunDir
 from jobpool.pool.scoreboard import Scoreboard
@@ -25,13 +25,13 @@ class Premises:
         self.identity = Identity.of(options, config)
         self.pidfile = Pidfile(options.pidfile) if options.pidfile else None
         self.run_dir = inherited or registry.run_dir_for(options, config)
-        self._presence = Presence(lambda: private_dir(self.run_dir.path))
-        self.seat = Seat(self.run_dir)
+        self._presence = SharedLock(lambda: private_dir(self.run_dir.path))
+        self.seat = Takeover(self.run_dir)
         self.board = Scoreboard(self.run_dir, create=True)
         self.predecessor: Predecessor | None = None
         self.embedded: EmbeddedServer | None = None
         self.store: dict[str, Any] = {}  # what commands need to reach the app's jobs without it
-        self._lock: Presence | None = None
+        self._lock: SharedLock | None = None
 
     def move_in(self, lineage: Lineage, patience: float) -> None:
         """Become the one manager that is starting here, and refuse now what would fail later."""
@@ -46,7 +46,7 @@ class Premises:
             self.identity.write(self.run_dir)  # so that `jobpool stop` finds a pool that starts
         registry.enlist(self.run_dir)
         if lock := self.options.lock:
-            self._lock = Presence(lambda: touched(Path(lock)))
+            self._lock = SharedLock(lambda: touched(Path(lock)))
 
     def use_redis(self, url: str) -> None:
         directory = embedded_dir(url)

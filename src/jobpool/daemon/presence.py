@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 
-class Presence:
+class SharedLock:
     """A shared lock on a file or folder. Forks inherit it, so it lasts as long as any of them."""
 
     def __init__(self, make: Callable[[], Path]) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from jobpool.config import Config, ConfigError
-from jobpool.config.places import digest, private_dir, state_homes
+from jobpool.config.paths import digest, private_dir, state_homes
 from jobpool.daemon.identity import Identity
 from jobpool.daemon.options import DAEMON_PIDFILE, Selection
 from jobpool.daemon.pidfile import owner_of

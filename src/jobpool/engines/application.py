@@ -8,10 +8,10 @@ import threading
 from collections.abc import Sequence
 
 from jobpool.config import Config, ConfigError, Settings
-from jobpool.config.places import embedded_dir
+from jobpool.config.paths import embedded_dir
 from jobpool.engines.custom import CustomEngine
 from jobpool.engines.native.engine import NativeEngine
-from jobpool.engines.native.event_loop import _offshoots
+from jobpool.engines.native.event_loop import current_spawned_work
 from jobpool.pool import sqlite
 from jobpool.pool.engine import Application, Engine
 from jobpool.pool.log import log
@@ -33,7 +33,7 @@ def import_app(config: Config, given: App | None = None) -> App:
         targets = () if given or not _exists(targets[0]) else targets
     found = [app for target in targets for app in _apps_in(target)]
     app = given or _the_only(found, targets)
-    _agree_on_store(app, config.settings)
+    _agree_on_redis(app, config.settings)
     return app
 
 
@@ -66,7 +66,9 @@ def engines_in_use(config: Config, app: App | None = None) -> list[str]:
 def _show_result_waits(worker: Worker) -> None:
     """Let the pool see a job's waits for results, in which all its workers might deadlock."""
     # Async jobs share a worker, and each has offshoots of its own to tell it by.
-    handle.around_wait = lambda queue: worker.result_waits.waiting(_offshoots.get(None), queue)
+    handle.around_wait = lambda queue: worker.result_waits.waiting(
+        current_spawned_work.get(None), queue
+    )
 
 
 def _engine(name: str, app: App, config: Config) -> Engine:
@@ -116,7 +118,7 @@ def _the_only(found: Sequence[App], targets: Sequence[str]) -> App:
     return (with_jobs or apps or [App()])[0]
 
 
-def _agree_on_store(app: App, settings: Settings) -> None:
+def _agree_on_redis(app: App, settings: Settings) -> None:
     for name in ("redis", "namespace"):
         own, stated = getattr(app, name), getattr(settings, name)
         if own and stated and (embedded_dir(own) or own) != (embedded_dir(stated) or stated):

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from jobpool.config import ConfigError
 from jobpool.pool.engine import Engine
-from jobpool.pool.row import Ending
 from jobpool.pool.worker import worker as pool
-from jobpool.pool.worker.runs import Interrupt, JobAborted, JobTimeout, Shutdown, throw
+from jobpool.pool.worker.running_jobs import Interrupt, JobAborted, JobTimeout, Shutdown, throw
+from jobpool.pool.worker_state import Ending
 
 __all__ = ["CustomEngine", "Interrupt", "JobAborted", "JobTimeout", "Shutdown", "Worker"]
 
@@ -56,26 +56,26 @@ class Worker:
         Where jobs overlap, pass an `interrupt` that ends this one. A signal handler calls it.
         """
         self.ready()  # no job runs without a slot
-        runs, ending = self._worker.runs, Ending.FAILED
-        run = runs.begin(job, queue or self.group, self.settings.timeout, None)
+        running_jobs, ending = self._worker.running_jobs, Ending.FAILED
+        attempt = running_jobs.begin(job, queue or self.group, self.settings.timeout, None)
         try:
-            run.interrupter = interrupt
+            attempt.on_interrupt = interrupt
             yield
             if interrupt is throw:
-                run.raise_if_swallowed()
+                attempt.raise_if_swallowed()
             ending = Ending.SUCCEEDED
         except Shutdown:
             ending = Ending.INTERRUPTED
             raise
         except Exception as error:
-            run.interrupter = None
-            if interrupt is throw and runs.excuse_if_stopped(run, error):
+            attempt.on_interrupt = None
+            if interrupt is throw and running_jobs.excuse_if_stopped(attempt, error):
                 ending = Ending.INTERRUPTED
-                run.raise_if_swallowed()
+                attempt.raise_if_swallowed()
             raise
         finally:
-            run.interrupter = None
-            runs.end(run, ending)
+            attempt.on_interrupt = None
+            running_jobs.end(attempt, ending)
             self.wait(0)
 
     def wait(self, seconds: float, descriptors: Sequence[int] = ()) -> list[int]:

@@ -6,8 +6,8 @@ from typing import Any
 
 from jobpool.config import QueueList
 from jobpool.monitor.stalls import Stalls
-from jobpool.pool.engine import Figures
-from jobpool.pool.housekeeper.desk import Desk
+from jobpool.pool.engine import Stats
+from jobpool.pool.housekeeper.context import Context
 from jobpool.pool.log import log
 
 MOST_PROBLEMS = 10  # a thousand queues may stall for one cause
@@ -19,18 +19,18 @@ class Findings:
         self._stalls = Stalls()
         self._logged: dict[Hashable, tuple[str, float]] = {}  # each with when it was last seen
 
-    def of(self, desk: Desk, figures: Mapping[str, Figures]) -> dict[str, Any]:
+    def of(self, context: Context, figures: Mapping[str, Stats]) -> dict[str, Any]:
         """`figures` are by engine."""
-        briefing, now = desk.briefing, time.monotonic()
-        groups = [group for group, count in briefing.counts.items() if count.max]
-        engines = {group: briefing.config.group(group).engine for group in groups}
+        manager_state, now = context.manager_state, time.monotonic()
+        groups = [group for group, count in manager_state.counts.items() if count.max]
+        engines = {group: manager_state.config.group(group).engine for group in groups}
         problems: dict[Hashable, str] = {
             (engine, "full"): f"{each.full}; new jobs are refused until it has room again"
             for engine, each in figures.items()
             if each.full
         }
-        if briefing.current and not briefing.leaving:
-            rows = desk.generation.board.all_rows() if engines else []
+        if manager_state.current and not manager_state.leaving:
+            rows = context.generation.board.all_rows() if engines else []
             stalls = self._stalls.find(engines, figures, rows, now)
             problems |= dict(list(stalls.items())[:MOST_PROBLEMS])
             self._log(problems, now)
@@ -53,7 +53,7 @@ class Findings:
                 del self._logged[key]
 
 
-def _is_paused(group: str, figures: Figures | None) -> bool:
+def _is_paused(group: str, figures: Stats | None) -> bool:
     """Whether pauses in the store hold all of the group's queues."""
     if not (figures and figures.pauses):
         return False

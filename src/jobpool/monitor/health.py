@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from jobpool.config import redact
 from jobpool.monitor.description import Description
-from jobpool.pool.row import Row
 from jobpool.pool.scoreboard import Scoreboard
+from jobpool.pool.worker_state import Row
 
-STALE_SURVEY = 10.0
+STALE_STATS = 10.0
 SLOW_BOOT = 10.0
 STEADY_AFTER = 1.0
 
@@ -51,7 +51,7 @@ def _of_the_groups(description: Description, rows: Sequence[Row]) -> Iterator[st
 
 
 def _of_the_stores(description: Description) -> Iterator[str]:
-    if description["figures_age"] > STALE_SURVEY:
+    if description["figures_age"] > STALE_STATS:
         yield f"the housekeeper has not reported for {description['figures_age']:.0f} s"
     elif description["figures"]:
         for engine, error in description["figures"]["errors"].items():

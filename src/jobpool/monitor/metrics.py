@@ -17,7 +17,7 @@ from prometheus_client.registry import Collector
 from jobpool.monitor.rows import by_group
 from jobpool.monitor.status import Status
 from jobpool.pool.processes import printable
-from jobpool.pool.row import BUCKETS, Ending, Row, State
+from jobpool.pool.worker_state import BUCKETS, Ending, Row, State
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

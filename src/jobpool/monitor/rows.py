@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from jobpool.pool.row import Row
 from jobpool.pool.scoreboard import Scoreboard
+from jobpool.pool.worker_state import Row
 
 
 def living(board: Scoreboard) -> list[Row]:

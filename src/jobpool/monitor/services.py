@@ -4,21 +4,21 @@ import threading
 
 from jobpool.monitor import tables
 from jobpool.monitor.memory import Meter
+from jobpool.monitor.stats import StatsCollector
 from jobpool.monitor.status import status_of
-from jobpool.monitor.survey import Surveys
-from jobpool.pool.engine import Chore
+from jobpool.pool.engine import PeriodicTask
+from jobpool.pool.housekeeper.context import Context
 from jobpool.pool.housekeeper.deadlock import ending_waits_for_results
-from jobpool.pool.housekeeper.desk import Desk
 from jobpool.pool.log import log
 from jobpool.pool.manager.manager import Manager
 
 
-def serving_http(desk: Desk) -> None:
-    if listener := desk.generation.http:
-        from jobpool.monitor.web import Server  # Prometheus's client is for pools that use it
+def serving_http(context: Context) -> None:
+    if listener := context.generation.http:
+        from jobpool.monitor.http import Server  # Prometheus's client is for pools that use it
 
-        Server(desk, listener).serve()
-        desk.generation.close_http()
+        Server(context, listener).serve()
+        context.generation.close_http()
     threading.Event().wait()  # a chore that returns is repeated
 
 
@@ -33,4 +33,8 @@ def inform(manager: Manager) -> None:
         log.exception("reporting the status failed")
 
 
-SERVICES: list[Chore] = [Surveys().surveying_the_queues, serving_http, ending_waits_for_results]
+SERVICES: list[PeriodicTask] = [
+    StatsCollector().surveying_the_queues,
+    serving_http,
+    ending_waits_for_results,
+]

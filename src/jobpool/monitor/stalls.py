@@ -11,9 +11,9 @@ from jobpool.config import QueueList
 from jobpool.monitor.health import gist
 from jobpool.monitor.rows import by_group
 from jobpool.pool.activity import Activity, has_room, progress_of, waits_for_results
-from jobpool.pool.engine import Figures, QueueFigures
-from jobpool.pool.row import Ending, Row, State
-from jobpool.pool.worker.runs import queue_code
+from jobpool.pool.engine import QueueStats, Stats
+from jobpool.pool.worker.running_jobs import queue_code
+from jobpool.pool.worker_state import Ending, Row, State
 
 STALL = 5.0  # seconds
 PROMOTED_WITHIN = 2.0  # a delayed job that has been due for less is on its way
@@ -36,7 +36,7 @@ class Stalls:
     def find(
         self,
         engines: Mapping[str, str],
-        figures: Mapping[str, Figures],
+        figures: Mapping[str, Stats],
         rows: Sequence[Row],
         now: float,
     ) -> dict[Hashable, str]:
@@ -54,7 +54,7 @@ class Stalls:
 
 
 def _suspects(
-    engines: Mapping[str, str], figures: Mapping[str, Figures], rows: Sequence[Row]
+    engines: Mapping[str, str], figures: Mapping[str, Stats], rows: Sequence[Row]
 ) -> Iterator[Suspect]:
     for engine, each in figures.items():
         if each.overdue > PROMOTED_WITHIN:
@@ -84,7 +84,7 @@ def _suspects(
                 yield Suspect((group, queue.name), problem, jobs, (starts, signs))
 
 
-def _due(group: str, figures: Figures) -> list[QueueFigures]:
+def _due(group: str, figures: Stats) -> list[QueueStats]:
     """The group's queues that have jobs which no pause holds."""
     serves = QueueList.parse(group).serves
     return [
@@ -131,12 +131,12 @@ def _deadlocked(queue: str, workers: Sequence[Row]) -> list[Row]:
     return own if all_wait and within_reach else []
 
 
-def _stall(group: str, queue: QueueFigures, cause: str | None) -> str:
+def _stall(group: str, queue: QueueStats, cause: str | None) -> str:
     why = f": {cause}" if cause else "; `jobpool stacks` shows where they are"
     return f"jobs wait in {queue.name}, but the free workers of {group} start none{why}"
 
 
-def _deadlock(group: str, queue: QueueFigures, waiters: Sequence[Row]) -> str:
+def _deadlock(group: str, queue: QueueStats, waiters: Sequence[Row]) -> str:
     return (
         f"deadlock: every worker of {group} runs a job that waits for another job's result "
         f"({waiters[0].text('job')}), so none is left for the jobs in {queue.name}; "

@@ -9,9 +9,9 @@ from jobpool.config import QueueList, redact
 from jobpool.monitor import health, memory, waits
 from jobpool.monitor.description import Description
 from jobpool.monitor.rows import by_group, living
-from jobpool.pool.row import Ending, Row, State
-from jobpool.pool.scoreboard import JOB, LIFE, Scoreboard
-from jobpool.pool.worker.runs import queue_code
+from jobpool.pool.scoreboard import JOB, WORKER, Scoreboard
+from jobpool.pool.worker.running_jobs import queue_code
+from jobpool.pool.worker_state import Ending, Row, State
 
 Status = dict[str, Any]
 
@@ -58,7 +58,7 @@ def _workers_and_memory(
 ) -> tuple[list[dict[str, Any]], dict[str, int]]:
     rows, generation = living(board), description["generation"]
     # The locks give process ids as this process sees them, which in a container a row's are not.
-    pids = {row.index: [board.holder(row, byte) or 0 for byte in (LIFE, JOB)] for row in rows}
+    pids = {row.index: [board.holder(row, byte) or 0 for byte in (WORKER, JOB)] for row in rows}
     families = defaultdict(list, {generation: [description["pid"], description["housekeeper"]]})
     for row in sorted(rows, key=lambda row: not row.running):
         families[generation and row.generation] += pids[row.index]

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from jobpool.pool.row import RECENT_WAITS, Row
+from jobpool.pool.worker_state import RECENT_WAITS, Row
 
 WINDOW = 300.0
 PERCENTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}

@@ -3,9 +3,9 @@
 import ctypes
 from typing import Self
 
-from jobpool.pool.row import Row
+from jobpool.pool.worker_state import Row
 
-MEMO_WORD = 6  # this word of the row's memo and the next, which no engine uses
+SCRATCH_WORD = 6  # this word of the row's memo and the next, which no engine uses
 
 
 class Activity(ctypes.Structure):
@@ -21,7 +21,7 @@ class Activity(ctypes.Structure):
 
     @classmethod
     def of(cls, row: Row) -> Self:
-        return cls.from_buffer(row, Row.memo.offset + 8 * MEMO_WORD)
+        return cls.from_buffer(row, Row.scratch.offset + 8 * SCRATCH_WORD)
 
 
 def has_room(row: Row) -> bool:

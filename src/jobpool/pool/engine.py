@@ -7,26 +7,26 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from jobpool.pool.row import Ending, Row
+from jobpool.pool.worker_state import Ending, Row
 
 if TYPE_CHECKING:
-    from jobpool.pool.housekeeper.desk import Desk
+    from jobpool.pool.housekeeper.context import Context
     from jobpool.pool.worker.worker import Worker
 
 # One round of work, with the wait that follows it. A thread of the housekeeper repeats it for good.
-Chore = Callable[["Desk"], None]
+PeriodicTask = Callable[["Context"], None]
 
 
-class StoreAway(Exception):
+class StoreUnavailable(Exception):
     """The engine's store does not answer, but may later."""
 
 
-class StoreUnusable(StoreAway):
+class StoreUnusable(StoreUnavailable):
     """The store answers, and will not do: a wrong password, say."""
 
 
 @dataclass
-class QueueFigures:
+class QueueStats:
     name: str
     waiting: int
     oldest: float | None = None  # seconds for which the first job has waited
@@ -48,8 +48,8 @@ class Pause:
 
 
 @dataclass
-class Figures:
-    queues: list[QueueFigures] = field(default_factory=list)
+class Stats:
+    queues: list[QueueStats] = field(default_factory=list)
     delayed: int = 0
     failed: int = 0
     overdue: float = 0  # seconds for which a delayed job has been due, yet not in its queue
@@ -57,14 +57,14 @@ class Figures:
     full: str | None = None  # if the store is at or over its memory limit, a clause that says so
 
 
-class Steward:
-    """An engine's side in the housekeeper. Any method may raise StoreAway, and is called again.
+class Housekeeping:
+    """An engine's side in the housekeeper. Any method may raise StoreUnavailable, and is called again.
 
     `tend` and `settle` share a thread, and get only this engine's rows. Each row has one
     housekeeper, though it may be that of a later generation.
     """
 
-    def tend(self, rows: Sequence[Row]) -> float:
+    def heartbeat(self, rows: Sequence[Row]) -> float:
         """Look after living workers. Returns the seconds until it must be called again."""
         return math.inf
 
@@ -76,12 +76,12 @@ class Steward:
         """
         return None
 
-    def chores(self) -> Sequence[Chore]:
+    def periodic_tasks(self) -> Sequence[PeriodicTask]:
         return ()
 
-    def figures(self, groups: Sequence[str]) -> Figures:
+    def figures(self, groups: Sequence[str]) -> Stats:
         """The state of the queues that these groups serve."""
-        return Figures()
+        return Stats()
 
 
 class Engine:
@@ -91,8 +91,8 @@ class Engine:
         """Reach the store, call `worker.ready()`, and run jobs while `worker.proceed()`."""
         raise NotImplementedError
 
-    def steward(self, desk: Desk) -> Steward:
-        return Steward()
+    def housekeeping(self, context: Context) -> Housekeeping:
+        return Housekeeping()
 
 
 @dataclass(frozen=True)

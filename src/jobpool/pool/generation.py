@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from jobpool.pool.engine import Application, Chore
+from jobpool.pool.engine import Application, PeriodicTask
 from jobpool.pool.messages import Mailbox
 from jobpool.pool.processes import private
 from jobpool.pool.scoreboard import Scoreboard
@@ -27,7 +27,7 @@ class Behaviour:
         return {"timed": shutdown_timeout, "immediate": 0}.get(self.term)
 
 
-class Lifeline:
+class ManagerPipe:
     """A pipe that only the manager holds open, so that its children see it go, however it goes."""
 
     def __init__(self) -> None:
@@ -44,10 +44,10 @@ class Generation:
     behaviour: Behaviour
     application: Application
     board: Scoreboard
-    services: Sequence[Chore]  # the housekeeper's chores that belong to no engine
+    services: Sequence[PeriodicTask]  # the housekeeper's chores that belong to no engine
     http: socket.socket | None  # listening; only the housekeeper accepts
     manager: int = field(default_factory=os.getpid)
-    lifeline: Lifeline = field(default_factory=Lifeline)
+    manager_pipe: ManagerPipe = field(default_factory=ManagerPipe)
     to_manager: Mailbox = field(default_factory=Mailbox)
     to_housekeeper: Mailbox = field(default_factory=Mailbox)
 

@@ -51,8 +51,8 @@ def flush_output(*, wait: bool = True) -> None:
             with contextlib.suppress(Exception):
                 stream.flush()
     if wait:
-        for outlet in output.OUTLETS:
-            outlet.finish()
+        for stream in output.STREAMS:
+            stream.finish()
 
 
 def _reopen(descriptor: int, path: str) -> None:

@@ -13,7 +13,7 @@ LARGEST = 1 << 20
 
 
 @dataclass(frozen=True)
-class Briefing:
+class ManagerState:
     """From the manager to the housekeeper."""
 
     config: Config
@@ -22,20 +22,20 @@ class Briefing:
     current: bool = False  # this generation is the pool's present one
     leaving: bool = False  # it is stopping or draining
     first_start: bool = False  # it is starting, with no earlier generation to answer meanwhile
-    surveys_asked: int = 0
+    reports_asked: int = 0
 
 
 @dataclass(frozen=True)
-class Survey:
+class StatsReport:
     """From the housekeeper: the queues' figures, and how many workers ranged groups should have."""
 
     figures: Mapping[str, Any]
     levels: Mapping[str, int]
-    answers: int  # the `surveys_asked` that stood when it began
+    answers: int  # the `reports_asked` that stood when it began
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedCounts:
     """From the config loader: its counts, or why there are none."""
 
     counts: Mapping[str, Count] | None
@@ -52,7 +52,7 @@ class Mailbox:
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, LARGEST)
             end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, LARGEST)
 
-    def post(self, message: Briefing | Survey | Loaded | None = None) -> bool:
+    def post(self, message: ManagerState | StatsReport | LoadedCounts | None = None) -> bool:
         """Never waits. A full box has woken its reader already, and all news is sent again."""
         try:
             self._writer.send(pickle.dumps(message))

@@ -28,7 +28,7 @@ POLL = 0.05
 COUNTERS = 4096
 
 
-class Outlet:
+class StandardStream:
     """A standard stream. Made before the first fork, for all processes share its counts."""
 
     def __init__(self, descriptor: int) -> None:
@@ -213,4 +213,4 @@ def _unread(descriptor: int) -> int:
         return 0
 
 
-stdout, stderr = OUTLETS = Outlet(1), Outlet(2)
+stdout, stderr = STREAMS = StandardStream(1), StandardStream(2)

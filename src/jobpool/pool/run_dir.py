@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from jobpool.config.places import digest, socket_path
+from jobpool.config.paths import digest, socket_path
 
 # Bytes of the managers' lock file.
 CURRENT, STARTING = 0, 1

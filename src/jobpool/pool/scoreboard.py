@@ -12,20 +12,20 @@ from pathlib import Path
 from typing import Any
 
 from jobpool.pool.locks import LockFile
-from jobpool.pool.row import Row
 from jobpool.pool.run_dir import RunDir
+from jobpool.pool.worker_state import Row
 
 CAPACITY = 8192
 ROW_SIZE = ctypes.sizeof(Row)
 
 # Each row has four lock bytes, held by:
-PARENT = 0  # its manager, from before the fork until the exit status is written down
-LIFE = 1  # the worker
+MANAGER = 0  # its manager, from before the fork until the exit status is written down
+WORKER = 1  # the worker
 JOB = 2  # a process that the worker forked for a job
-KEEPER = 3  # the one housekeeper that looks after it
+HOUSEKEEPER = 3  # the one housekeeper that looks after it
 
 # Both are ignored by default, so they can do no harm to a process that has no handler yet.
-NUDGE = signal.SIGURG  # "read your row"
+WAKE = signal.SIGURG  # "read your row"
 DUMP_STACK = signal.SIGWINCH
 
 
@@ -54,13 +54,13 @@ class Scoreboard:
         return [row for row in self.all_rows() if row.used]
 
     def allot(self, group: str) -> Row:
-        """A cleared row, not yet `used`, whose PARENT byte the caller holds."""
+        """A cleared row, not yet `used`, whose MANAGER byte the caller holds."""
         for row in self._candidates(group.encode()):
-            if not self._is_set(row.index, Row.used) and self.take(row, PARENT):
+            if not self._is_set(row.index, Row.used) and self.take(row, MANAGER):
                 if not self._is_set(row.index, Row.used):
                     self._clear(row, group.encode())
                     return row
-                self.release(row, PARENT)
+                self.release(row, MANAGER)
         raise OSError(f"all {CAPACITY} rows of {self.run_dir.scoreboard} are in use")
 
     def take(self, row: Row, byte: int) -> bool:
@@ -73,23 +73,23 @@ class Scoreboard:
         return self._locks.holder(4 * row.index + byte)
 
     def alive(self, row: Row) -> bool:
-        return self.holder(row, LIFE) is not None
+        return self.holder(row, WORKER) is not None
 
-    def signal(self, row: Row, number: int, byte: int = LIFE) -> None:
+    def signal(self, row: Row, number: int, byte: int = WORKER) -> None:
         """A lock vouches for the id, so a process that reuses a dead worker's is never hit."""
-        if pid := self.holder(row, byte) or (byte == LIFE and self._unreaped(row)):
+        if pid := self.holder(row, byte) or (byte == WORKER and self._unreaped(row)):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, number)
 
-    def nudge(self, row: Row) -> None:
-        self.signal(row, NUDGE)
+    def wake(self, row: Row) -> None:
+        self.signal(row, WAKE)
 
     def stacks(self, rows: list[Row], patience: float = 1.0) -> list[str]:
         """Where each worker, or its job's process, is. It answers even from within C code."""
         paths = [self.run_dir.stack(row.index) for row in rows]
         for row, path in zip(rows, paths, strict=True):
             path.write_bytes(b"")
-            self.signal(row, DUMP_STACK, JOB if self.holder(row, JOB) else LIFE)
+            self.signal(row, DUMP_STACK, JOB if self.holder(row, JOB) else WORKER)
         deadline, seen = time.monotonic() + patience, None
         while True:
             time.sleep(0.02)
@@ -116,7 +116,7 @@ class Scoreboard:
     def _unreaped(self, row: Row) -> int:
         """The id of a worker that holds no lock itself, while its manager keeps the id taken."""
         is_parent = row.generation == self.generation and row.manager == os.getpid()
-        return int(row.pid) if not row.reaped and (is_parent or self.holder(row, PARENT)) else 0
+        return int(row.pid) if not row.reaped and (is_parent or self.holder(row, MANAGER)) else 0
 
     def _is_set(self, index: int, field: Any) -> bool:
         """Not through the map: on a full tmpfs, even a look at an unwritten page is a SIGBUS."""

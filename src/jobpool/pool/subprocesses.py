@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import psutil
 
-from jobpool.pool.row import Row
+from jobpool.pool.worker_state import Row
 
 CLOCK_TICK = 0.02  # the kernel's grain for a process's start time, with room to spare
 

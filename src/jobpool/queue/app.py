@@ -10,15 +10,15 @@ from collections.abc import Callable, Coroutine, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
 
-from jobpool.config import DEFAULT_NAMESPACE, default_redis, find_store
+from jobpool.config import DEFAULT_NAMESPACE, default_redis, find_redis
 from jobpool.queue.enqueuer import Enqueuer, checked_name, checked_queue
 from jobpool.queue.errors import Duration, seconds
 from jobpool.queue.handle import Handle
 from jobpool.queue.job import AnyJob, Job
 
 if TYPE_CHECKING:
+    from jobpool.queue.client import Client
     from jobpool.queue.cron import Schedule
-    from jobpool.queue.store import Store
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -53,18 +53,18 @@ class App:
         self.schedules: list[Schedule] = []
         self.hooks: defaultdict[str, list[Callable[..., Any]]] = defaultdict(list)
         self.loader: tuple[Loader, float] | None = None
-        self._store: Store | None = None
+        self._client: Client | None = None
 
-    def store(self) -> Store:
-        if self._store is None:
-            from jobpool.queue.store import Store  # redis-py is slow to import
+    def client(self) -> Client:
+        if self._client is None:
+            from jobpool.queue.client import Client  # redis-py is slow to import
 
             url, namespace = self.redis, self.namespace
             if url is None or namespace is None:
-                found_url, found_namespace = find_store()
+                found_url, found_namespace = find_redis()
                 url, namespace = url or found_url, namespace or found_namespace
-            self._store = Store(url or default_redis(), namespace or DEFAULT_NAMESPACE)
-        return self._store
+            self._client = Client(url or default_redis(), namespace or DEFAULT_NAMESPACE)
+        return self._client
 
     @overload
     def job(
@@ -110,7 +110,7 @@ class App:
         """The job of that name, registered here or not, for `options` and `enqueue_many`."""
         if name in self.jobs:
             return self.jobs[name].options()
-        return Enqueuer(checked_name(name, "a job's name"), "default", 0, self.store, _any_call)
+        return Enqueuer(checked_name(name, "a job's name"), "default", 0, self.client, _any_call)
 
     def before_fork(self, hook: F) -> F:
         """`hook()` runs once in the manager, after the import and before the first fork."""
@@ -180,7 +180,7 @@ class App:
             raise ValueError(f"retries must be a whole number from 0 up, not {retries!r}")
         self.jobs[name] = Job(
             function,
-            self.store,
+            self.client,
             name=name,
             queue=checked_queue(queue),
             retries=retries,

@@ -1,18 +1,18 @@
 """The check that a Redis server has what a pool needs, whichever engine connects to it."""
 
 from jobpool.config import redact
+from jobpool.queue.connection import Command, Connection, is_lasting
 from jobpool.queue.errors import RedisUnusable
-from jobpool.queue.link import Command, Link, is_lasting
 
 OLDEST_REDIS = (6, 2)
 
 
-def check_server(link: Link, address: str) -> list[str]:
+def check_server(connection: Connection, address: str) -> list[str]:
     """Raise RedisUnusable for a server that cannot keep the promises; return any warnings.
 
     It writes nothing, never blocks, and names no key outside the link's prefix.
     """
-    info = _info(link)
+    info = _info(connection)
     version = info.get("redis_version")
     where = redact(f"Redis at {address}")
     if version and tuple(map(int, version.split(".")[:2])) < OLDEST_REDIS:
@@ -21,9 +21,9 @@ def check_server(link: Link, address: str) -> list[str]:
         raise RedisUnusable(f"{where} is in cluster mode; use a single server or Sentinel")
     if "sentinel_masters" in info:
         raise RedisUnusable(f"{where} is a Sentinel; write redis+sentinel://host:port/service")
-    for command in _probes(link.prefix):
-        link.send(command)
-        reply = link.read(refusable=True)
+    for command in _probes(connection.prefix):
+        connection.send(command)
+        reply = connection.read(refusable=True)
         if isinstance(reply, Exception) and is_lasting(reply):
             raise RedisUnusable(f"{where} refuses {command[0]!s}, which jobpool needs: {reply}")
     policy = info.get("maxmemory_policy", "noeviction")
@@ -32,15 +32,15 @@ def check_server(link: Link, address: str) -> list[str]:
     return []
 
 
-def fullness(link: Link, address: str) -> str | None:
+def fullness(connection: Connection, address: str) -> str | None:
     """A clause that says so, if the server is at its memory limit.
 
     It is tried with a write that changes nothing, since an ACL may withhold INFO.
     """
-    link.send(("SET", f"{link.prefix}jobpool:nothing", "", "XX"))
-    if "maxmemory" not in str(link.read(refusable=True)):
+    connection.send(("SET", f"{connection.prefix}jobpool:nothing", "", "XX"))
+    if "maxmemory" not in str(connection.read(refusable=True)):
         return None
-    info = _info(link)
+    info = _info(connection)
     usage = f" ({info['used_memory_human']} of {info['maxmemory_human']})" if info else ""
     return redact(f"Redis at {address} is at or over its maxmemory{usage}")
 
@@ -55,8 +55,8 @@ def _probes(prefix: str) -> list[Command]:
     ]
 
 
-def _info(link: Link) -> dict[str, str]:
-    link.send(("INFO",))
-    reply = link.read(refusable=True)  # ACLs often withhold INFO, and jobs run without it
+def _info(connection: Connection) -> dict[str, str]:
+    connection.send(("INFO",))
+    reply = connection.read(refusable=True)  # ACLs often withhold INFO, and jobs run without it
     lines = reply.decode(errors="replace").splitlines() if isinstance(reply, bytes) else []
     return {name: value for name, _, value in (line.partition(":") for line in lines)}

@@ -11,9 +11,9 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from cronsim import CronSim, CronSimError
 
 from jobpool.queue import payload, scripts
+from jobpool.queue.client import Client
+from jobpool.queue.connection import pairs
 from jobpool.queue.enqueuer import Enqueuer
-from jobpool.queue.link import pairs
-from jobpool.queue.store import Store
 
 PAGE = 500
 
@@ -51,11 +51,11 @@ class Schedule:
                     return tick
         return float("inf")
 
-    def fire(self, store: Store, last: bytes) -> bool:
+    def fire(self, client: Client, last: bytes) -> bool:
         """Enqueue a run, as one with a unique id. False if the last run has not ended."""
         id, run = self.id, payload.new_run()
         job = self.job.write((), {}, run, id)
-        return store.run(scripts.TICK, self.key, last, self.job.queue, job, id, run) is None
+        return client.run(scripts.CRON_FIRE, self.key, last, self.job.queue, job, id, run) is None
 
 
 class Scheduler:
@@ -67,9 +67,9 @@ class Scheduler:
     release that runs beside the new one has started already, and keeps its ticks.
     """
 
-    def __init__(self, store: Store, schedules: Sequence[Schedule], pool: str) -> None:
+    def __init__(self, client: Client, schedules: Sequence[Schedule], pool: str) -> None:
         """`pool` is a name that stays the same through this pool's swaps and restarts."""
-        self.store, self.pool = store, pool
+        self.client, self.pool = client, pool
         self.schedules = {schedule.key.encode(): schedule for schedule in schedules}
         self._names = {schedule.job.name.encode() for schedule in schedules}
         self._started = False
@@ -82,17 +82,17 @@ class Scheduler:
             self._started = True
         retired = self._retired(stored.keys() - self.schedules.keys())
         for start in range(0, len(retired), PAGE):
-            self.store.run(scripts.SCHEDULES, self.pool, 0, *retired[start : start + PAGE])
+            self.client.run(scripts.CRON_REGISTER, self.pool, 0, *retired[start : start + PAGE])
 
         wait, lapsed, keys = math.inf, [], list(self.schedules)
         for start in range(0, len(keys), PAGE):
             page = keys[start : start + PAGE]
-            micros, firings = self.store.run(scripts.SCHEDULES, self.pool, len(page), *page)
+            micros, firings = self.client.run(scripts.CRON_REGISTER, self.pool, len(page), *page)
             now = micros / 1e6
             for key, last in zip(page, firings, strict=True):
                 schedule = self.schedules[key]
                 tick = schedule.next_tick(int(last) / 1e6)
-                if tick <= now and not schedule.fire(self.store, last):
+                if tick <= now and not schedule.fire(self.client, last):
                     lapsed.append(schedule.job.name)
                 wait = min(wait, max(0.0, tick - now))
         return wait, lapsed
@@ -112,10 +112,10 @@ class Scheduler:
             # 0.1.0 marks nothing, but may have fired another schedule of the job in its place.
             tick = self.schedules[key].next_tick(int(stored[key]) / 1e6)
             if key in marked or tick < replaced_at[_job_name(key)]:
-                self.store.run(scripts.STRIKE, "cron", key, stored[key])
+                self.client.run(scripts.HDEL_IF_EQUAL, "cron", key, stored[key])
 
     def _hash(self, name: str) -> dict[bytes, bytes]:
-        return dict(pairs(self.store.call("HGETALL", f"{self.store.prefix}jobpool:{name}")))
+        return dict(pairs(self.client.call("HGETALL", f"{self.client.prefix}jobpool:{name}")))
 
 
 def _job_name(key: bytes) -> bytes:

@@ -12,15 +12,15 @@ from jobpool.queue.errors import Duration, RedisUnavailable, seconds
 from jobpool.queue.handle import Handle
 
 if TYPE_CHECKING:
-    from jobpool.queue.link import Argument
-    from jobpool.queue.store import Store
+    from jobpool.queue.client import Client
+    from jobpool.queue.connection import Argument
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 
-BATCH_JOBS, BATCH_BYTES = 1000, 1024 * 1024
+CHUNK_JOBS, CHUNK_BYTES = 1000, 1024 * 1024
 # While the set of delayed jobs grows, each addition makes Redis rehash another job, of any size.
-BATCH_DELAYED_JOBS = 50
+CHUNK_DELAYED_JOBS = 50
 LONGEST_NAME = 1000
 
 
@@ -46,7 +46,7 @@ class Enqueuer(Generic[P, R]):
     name: str
     queue: str
     keep_result: float
-    store: Callable[[], Store] = field(repr=False)
+    client: Callable[[], Client] = field(repr=False)
     check_call: Callable[[Sequence[Any], Mapping[str, Any]], None] = field(repr=False)
     id: str = ""
     delay: int = 0  # microseconds
@@ -83,7 +83,7 @@ class Enqueuer(Generic[P, R]):
         if holders:
             run = holders[0].decode()
         keeps = bool(self.keep_result)
-        return Handle(self.id or run, run, not holders, self.store(), keeps, self.queue)
+        return Handle(self.id or run, run, not holders, self.client(), keeps, self.queue)
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
         import asyncio  # slow to import, and the caller has done so already
@@ -106,7 +106,7 @@ class Enqueuer(Generic[P, R]):
         stem, width = payload.new_run(), 3 if id else 1
         batch: list[Argument] = []
         size = added = 0
-        most = BATCH_DELAYED_JOBS if self.delay or self.at else BATCH_JOBS
+        most = CHUNK_DELAYED_JOBS if self.delay or self.at else CHUNK_JOBS
 
         def flush() -> None:
             nonlocal batch, size, added
@@ -122,7 +122,7 @@ class Enqueuer(Generic[P, R]):
                 job = self.write(args, kwargs, run, unique)
                 batch += (job, unique, run) if id else (job,)
                 size += len(job) + len(unique)
-                if len(batch) >= most * width or size >= BATCH_BYTES:
+                if len(batch) >= most * width or size >= CHUNK_BYTES:
                     flush()
         finally:
             flush()
@@ -130,7 +130,7 @@ class Enqueuer(Generic[P, R]):
 
     def handle(self, run: str) -> Handle[R]:
         """The handle of an earlier enqueue, from its `run`."""
-        return Handle(run, run, True, self.store(), bool(self.keep_result), self.queue)
+        return Handle(run, run, True, self.client(), bool(self.keep_result), self.queue)
 
     def write(self, args: Sequence[Any], kwargs: Mapping[str, Any], run: str, id: str) -> bytes:
         self.check_call(args, kwargs)
@@ -140,7 +140,7 @@ class Enqueuer(Generic[P, R]):
         """Returns the runs that hold the ids of those left out."""
         at = self.at and self.at + before  # a microsecond for each earlier job keeps the order
         try:
-            holders: list[bytes] = self.store().run(
+            holders: list[bytes] = self.client().run(
                 scripts.ENQUEUE, self.queue, self.delay, at, int(with_ids), *jobs
             )
         except RedisUnavailable as error:

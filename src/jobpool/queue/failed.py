@@ -6,20 +6,20 @@ from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 
 from jobpool.queue import outcome, payload, scripts
-from jobpool.queue.enqueuer import BATCH_BYTES
+from jobpool.queue.client import Client
+from jobpool.queue.connection import Argument
+from jobpool.queue.enqueuer import CHUNK_BYTES
 from jobpool.queue.errors import BadPayload
 from jobpool.queue.failure_record import UTC_TIME, FailureRecord
-from jobpool.queue.link import Argument
-from jobpool.queue.store import Store
 
 PAGE = 500
 
-# What remove.lua is to enqueue: queue, job, whether its due time is left open, id, run.
-Sequel = tuple[Argument, Argument, int, str, str]
-NO_SEQUEL: Sequel = ("", "", 0, "", "")
+# What remove_failures.lua is to enqueue: queue, job, whether its due time is left open, id, run.
+Requeue = tuple[Argument, Argument, int, str, str]
+NO_REQUEUE: Requeue = ("", "", 0, "", "")
 
 
-class Fate(StrEnum):
+class Removal(StrEnum):
     REMOVED = "r"
     GONE = "g"  # somebody else was quicker
     ID_HELD = "h"
@@ -28,11 +28,11 @@ class Fate(StrEnum):
 
 
 class FailedList:
-    def __init__(self, store: Store) -> None:
-        self.store, self.key = store, f"{store.prefix}failed"
+    def __init__(self, client: Client) -> None:
+        self.client, self.key = client, f"{client.prefix}failed"
 
     def __len__(self) -> int:
-        return int(self.store.call("LLEN", self.key))
+        return int(self.client.call("LLEN", self.key))
 
     def newest_first(self) -> Iterator[FailureRecord]:
         """In this direction a removal meanwhile may show a record twice, but hides none."""
@@ -42,19 +42,19 @@ class FailedList:
             yield from (record for record in page if record.raw)
             index = index - len(page) if page else min(index, len(self)) - 1
 
-    def retry(self, records: Sequence[FailureRecord], queue: str | None = None) -> Counter[Fate]:
+    def retry(self, records: Sequence[FailureRecord], queue: str | None = None) -> Counter[Removal]:
         """Move their jobs to the end of their queues, or of `queue`, as if newly enqueued."""
-        return self._remove(records, lambda record: _sequel(record, queue))
+        return self._remove(records, lambda record: _requeue(record, queue))
 
     def clear(self, records: Sequence[FailureRecord]) -> int:
-        removed = self._remove(records, lambda _: NO_SEQUEL)[Fate.REMOVED]
-        self.store.call("LREM", self.key, 0, "")  # blanks that a dashboard's removal left behind
+        removed = self._remove(records, lambda _: NO_REQUEUE)[Removal.REMOVED]
+        self.client.call("LREM", self.key, 0, "")  # blanks that a dashboard's removal left behind
         return removed
 
     def expire(self, age: float) -> bool:
         """Drop a page of failures older than `age`. Returns whether there may be more."""
-        now, start = self.store.now(), 0
-        first = self.store.call("LINDEX", self.key, 0)  # most often, it alone has to be read
+        now, start = self.client.now(), 0
+        first = self.client.call("LINDEX", self.key, 0)  # most often, it alone has to be read
         page = [] if first is None else [FailureRecord(0, first)]
         while page:
             old, ended = [], False
@@ -66,7 +66,7 @@ class FailedList:
                 # One of unknown age stays, as does one dated in the future by a wrong clock.
                 if not record.raw or (failed_by is not None and failed_by <= now - age):
                     old.append(record)
-            self._remove(old, lambda _: NO_SEQUEL)
+            self._remove(old, lambda _: NO_REQUEUE)
             if ended or (old and len(page) > 1):
                 return not ended
             start += len(page) - len(old)
@@ -75,47 +75,49 @@ class FailedList:
 
     def admit_misdirected(self) -> None:
         """Record the items of resque-scheduler's that promote.lua found no queue for."""
-        failed_at = time.strftime(UTC_TIME, time.gmtime(self.store.now()))
+        failed_at = time.strftime(UTC_TIME, time.gmtime(self.client.now()))
         why = BadPayload("a delayed item of resque-scheduler's names no queue that can take it")
-        for item in self.store.run(scripts.PAGE, "jobpool:misdirected", 0, 1):
+        for item in self.client.run(scripts.READ_PAGE, "jobpool:misdirected", 0, 1):
             rest = outcome.unreadable(outcome.Claim("housekeeper:0:-", 0, "", item), why).data
-            self.store.run(
+            self.client.run(
                 scripts.MISDIRECTED, item, f'{{"failed_at":"{failed_at}",'.encode() + rest
             )
 
     def _page(self, start: int, direction: int) -> list[FailureRecord]:
-        page = self.store.run(scripts.PAGE, "failed", start, direction)
+        page = self.client.run(scripts.READ_PAGE, "failed", start, direction)
         return [FailureRecord(start + direction * n, raw) for n, raw in enumerate(page)]
 
     def _remove(
-        self, records: Sequence[FailureRecord], sequel_of: Callable[[FailureRecord], Sequel | None]
-    ) -> Counter[Fate]:
-        fates = Counter[Fate]()
-        for batch in _batches(sorted(records, key=lambda record: record.index)):
-            sequels = [(record, sequel) for record in batch if (sequel := sequel_of(record))]
-            fates.update([Fate.INCOMPLETE] * (len(batch) - len(sequels)))
-            while sequels:
-                shift = fates[Fate.REMOVED] + fates[Fate.GONE]
+        self,
+        records: Sequence[FailureRecord],
+        requeue_of: Callable[[FailureRecord], Requeue | None],
+    ) -> Counter[Removal]:
+        results = Counter[Removal]()
+        for batch in _chunks(sorted(records, key=lambda record: record.index)):
+            requeues = [(record, requeue) for record in batch if (requeue := requeue_of(record))]
+            results.update([Removal.INCOMPLETE] * (len(batch) - len(requeues)))
+            while requeues:
+                shift = results[Removal.REMOVED] + results[Removal.GONE]
                 arguments: list[Argument] = []
-                for record, sequel in sequels:
-                    arguments += (record.index - shift, record.raw, *sequel)
-                letters = self.store.run(scripts.REMOVE, *arguments).decode()
-                fates.update(map(Fate, letters))
-                del sequels[: len(letters)]
-        return fates
+                for record, requeue in requeues:
+                    arguments += (record.index - shift, record.raw, *requeue)
+                letters = self.client.run(scripts.REMOVE_FAILURES, *arguments).decode()
+                results.update(map(Removal, letters))
+                del requeues[: len(letters)]
+        return results
 
 
-def _batches(records: list[FailureRecord]) -> Iterator[list[FailureRecord]]:
+def _chunks(records: list[FailureRecord]) -> Iterator[list[FailureRecord]]:
     """Small enough that no script holds up the workers."""
     start = size = 0
     for end, record in enumerate(records, 1):
         size += len(record.raw)
-        if end - start == PAGE or size >= BATCH_BYTES or end == len(records):
+        if end - start == PAGE or size >= CHUNK_BYTES or end == len(records):
             yield records[start:end]
             start, size = end, 0
 
 
-def _sequel(record: FailureRecord, queue: str | None) -> Sequel | None:
+def _requeue(record: FailureRecord, queue: str | None) -> Requeue | None:
     fields = record.read()
     job, queue = fields.job, queue or fields.text("queue")
     if job is None or not queue:

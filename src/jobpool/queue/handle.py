@@ -15,8 +15,8 @@ import msgspec
 from jobpool.queue.errors import Duration, JobFailed, RedisUnavailable, RedisUnusable, seconds
 
 if TYPE_CHECKING:
-    from jobpool.queue.link import Link
-    from jobpool.queue.store import Store
+    from jobpool.queue.client import Client
+    from jobpool.queue.connection import Connection
 
 R = TypeVar("R", covariant=True)
 
@@ -34,7 +34,7 @@ class Handle(Generic[R]):
     id: str  # the unique id if one was given, else the same as `run`
     run: str  # names this run alone; `job.handle(run)` makes the handle again elsewhere
     enqueued: bool  # False if a job with this id was already there: the handle is then that job's
-    _store: Store = field(repr=False)
+    _client: Client = field(repr=False)
     _keeps_result: bool = field(repr=False)
     _queue: str = field(repr=False, compare=False)
 
@@ -54,22 +54,22 @@ class Handle(Generic[R]):
         return cast(R, _unpack(stored))
 
     def _wait(self, timeout: Duration | None) -> bytes:
-        for wait in (vigil := _Vigil(self, timeout)):
-            with vigil.through_outages():
-                if stored := self._store.borrow(vigil.look, wait):
+        for wait in (waiting := _ResultWait(self, timeout)):
+            with waiting.through_outages():
+                if stored := self._client.borrow(waiting.look, wait):
                     return stored
-            time.sleep(vigil.pause)
-        raise vigil.timed_out()
+            time.sleep(waiting.pause)
+        raise waiting.timed_out()
 
     async def _await(self, timeout: Duration | None) -> bytes:
         import asyncio  # slow to import, and the caller has done so already
 
-        loop, link = asyncio.get_running_loop(), self._store.link()
-        with contextlib.closing(link):
-            for wait in (vigil := _Vigil(self, timeout)):
-                with vigil.through_outages():
-                    await asyncio.to_thread(vigil.ask, link, wait)  # it may have to connect
-                    answered, socket = asyncio.Event(), link.fileno()
+        loop, connection = asyncio.get_running_loop(), self._client.connection()
+        with contextlib.closing(connection):
+            for wait in (waiting := _ResultWait(self, timeout)):
+                with waiting.through_outages():
+                    await asyncio.to_thread(waiting.ask, connection, wait)  # it may have to connect
+                    answered, socket = asyncio.Event(), connection.fileno()
                     loop.add_reader(socket, answered.set)
                     alarm = loop.call_later(wait + SILENCE, answered.set)
                     try:
@@ -77,13 +77,13 @@ class Handle(Generic[R]):
                     finally:
                         alarm.cancel()
                         loop.remove_reader(socket)
-                    if stored := vigil.hear(link, 0):
+                    if stored := waiting.hear(connection, 0):
                         return stored
-                await asyncio.sleep(vigil.pause)
-        raise vigil.timed_out()
+                await asyncio.sleep(waiting.pause)
+        raise waiting.timed_out()
 
 
-class _Vigil:
+class _ResultWait:
     """One wait for a result, as a series of looks that each block in Redis for a while."""
 
     def __init__(self, handle: Handle[Any], timeout: Duration | None) -> None:
@@ -102,25 +102,25 @@ class _Vigil:
         while (left := self._deadline - time.monotonic()) > 0:
             yield min(max(left, 0.002), LONGEST_WAIT)  # Redis takes next to 0 as for ever
 
-    def look(self, link: Link, wait: float) -> bytes | None:
-        self.ask(link, wait)
-        return self.hear(link, wait + SILENCE)
+    def look(self, connection: Connection, wait: float) -> bytes | None:
+        self.ask(connection, wait)
+        return self.hear(connection, wait + SILENCE)
 
-    def ask(self, link: Link, wait: float) -> None:
+    def ask(self, connection: Connection, wait: float) -> None:
         self._blocks = wait > 0
-        block = [link.watch(self._key, wait)] if self._blocks else []
-        link.send(*block, ("LINDEX", link.prefix + self._key, 0))
+        block = [connection.watch(self._key, wait)] if self._blocks else []
+        connection.send(*block, ("LINDEX", connection.prefix + self._key, 0))
 
-    def hear(self, link: Link, patience: float) -> bytes | None:
+    def hear(self, connection: Connection, patience: float) -> bytes | None:
         poller = select.poll()
-        poller.register(link.fileno(), select.POLLIN)
+        poller.register(connection.fileno(), select.POLLIN)
         if not poller.poll(patience * 1000):
-            link.close()
+            connection.close()
             raise RedisUnavailable("Redis has gone silent")
         # A full Redis lets nobody block, but still answers the plain look that follows.
-        refused = self._blocks and isinstance(link.read(refusable=True), Exception)
+        refused = self._blocks and isinstance(connection.read(refusable=True), Exception)
         self.pause, self._outage = POLL if refused else 0, None
-        return cast(bytes | None, link.read())
+        return cast(bytes | None, connection.read())
 
     @contextlib.contextmanager
     def through_outages(self) -> Iterator[None]:

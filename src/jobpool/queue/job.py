@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 from jobpool.queue.enqueuer import Enqueuer
 
 if TYPE_CHECKING:
-    from jobpool.queue.store import Store
+    from jobpool.queue.client import Client
 
 P = ParamSpec("P")
 C = TypeVar("C")  # what a direct call returns
@@ -26,7 +26,7 @@ class Job(Generic[P, C, R]):
     def __init__(
         self,
         function: Callable[P, C],
-        store: Callable[[], Store],
+        client: Callable[[], Client],
         *,
         name: str,
         queue: str,
@@ -42,7 +42,7 @@ class Job(Generic[P, C, R]):
         self._signature = inspect.signature(function, follow_wrapped=False)
         self._fitting: set[tuple[object, ...]] = set()
 
-        enqueuer = Enqueuer[P, R](name, queue, keep_result, store, self._check_call)
+        enqueuer = Enqueuer[P, R](name, queue, keep_result, client, self._check_call)
         self.options = enqueuer.options
         self.enqueue = enqueuer.enqueue
         self.aenqueue = enqueuer.aenqueue

@@ -8,8 +8,8 @@ from itertools import chain
 from typing import NamedTuple
 
 from jobpool.queue import scripts
-from jobpool.queue.link import Link, pairs
-from jobpool.queue.store import Store
+from jobpool.queue.client import Client
+from jobpool.queue.connection import Connection, pairs
 
 PAGE, MOST_SUSPECTS = 500, 100_000
 LOOKS, BETWEEN_LOOKS = 3, 0.1
@@ -51,8 +51,8 @@ class QueueView(NamedTuple):
 class OrphanSearch:
     """Passes over the ids again and again, a part in each call."""
 
-    def __init__(self, store: Store) -> None:
-        self.store, self._own = store, f"{store.prefix}jobpool:"
+    def __init__(self, client: Client) -> None:
+        self.client, self._own = client, f"{client.prefix}jobpool:"
         self._cursor = 0
         self._views: dict[bytes, QueueView] = {}
         self._last_views: dict[bytes, QueueView] = {}
@@ -64,7 +64,7 @@ class OrphanSearch:
         that is put back can slip past it; hence several looks. One that starts over gets a new
         entry. Ruby's worker also says what it has taken only a moment later.
         """
-        now = self.store.now() * 1e6
+        now = self.client.now() * 1e6
         if not (horizon := self._promoted_until(now)):
             return []
         cursor, suspects = self._suspects(now, horizon)
@@ -81,7 +81,7 @@ class OrphanSearch:
     def _suspects(self, now: float, horizon: float) -> tuple[int, list[Hold]]:
         cursor, suspects = self._cursor, list[Hold]()
         while len(suspects) < MOST_SUSPECTS:
-            cursor, flat = self.store.call("HSCAN", f"{self._own}unique", cursor, "COUNT", PAGE)
+            cursor, flat = self.client.call("HSCAN", f"{self._own}unique", cursor, "COUNT", PAGE)
             holds = [Hold.of(entry) for entry in pairs(flat)]
             # A time ahead that no delayed job has was stamped by a clock since put back.
             ahead = self._not_delayed([hold for hold in holds if hold.due > now + FAR_AHEAD])
@@ -98,14 +98,14 @@ class OrphanSearch:
     def _promoted_until(self, now: float) -> float:
         """No job that was due before this time is still among the delayed ones; 0 if unknown."""
         horizon = now - 1e6
-        first = self.store.call("ZRANGE", f"{self._own}delayed", 0, 0, "WITHSCORES")
+        first = self.client.call("ZRANGE", f"{self._own}delayed", 0, 0, "WITHSCORES")
         if first and float(first[1]) < horizon:
             return 0  # promotion is behind
-        return 0 if self.store.call("EXISTS", f"{self._own}postponed") else horizon
+        return 0 if self.client.call("EXISTS", f"{self._own}postponed") else horizon
 
     def _view(self, queue: bytes, horizon: float) -> QueueView:
         """A queue is searched unless it is as it was at its last search, or will soon be empty."""
-        call, key = self.store.call, f"{self.store.prefix}queue:".encode() + queue
+        call, key = self.client.call, f"{self.client.prefix}queue:".encode() + queue
         length = call("LLEN", key) if call("TYPE", key) == b"list" else 0
         head, tail = ((length and call("LINDEX", key, end)) or b"" for end in (0, -1))
         taken = int(call("HGET", f"{self._own}taken", queue) or 0)
@@ -126,7 +126,7 @@ class OrphanSearch:
     def _not_delayed(self, holds: list[Hold]) -> list[Hold]:
         found: list[int] = []
         while rest := holds[len(found) :]:
-            found += self.store.run(scripts.HAS_DELAYED, *(hold.due for hold in rest))
+            found += self.client.run(scripts.HAS_DELAYED, *(hold.due for hold in rest))
         return [hold for hold, is_delayed in zip(holds, found, strict=True) if not is_delayed]
 
     def _not_in_their_queues(self, holds: list[Hold]) -> list[Hold]:
@@ -136,25 +136,27 @@ class OrphanSearch:
         for queue, missing in by_queue.items():
             skip, looked = 0, 1
             while missing and looked:
-                looked, runs = self.store.run(scripts.SIGHT, "queue", queue, skip)
+                looked, runs = self.client.run(scripts.LIST_RUNS, "queue", queue, skip)
                 skip += looked
                 for run in runs:
                     missing.pop(run, None)
         return [hold for missing in by_queue.values() for hold in missing.values()]
 
     def _not_at_a_worker(self, holds: list[Hold]) -> list[Hold]:
-        places = self.store.borrow(self._workers_places) if holds else []
+        places = self.client.borrow(self._workers_places) if holds else []
         running, start = set(), 0
         while page := places[start : start + PAGE]:
-            looked, runs = self.store.run(scripts.SIGHT, "workers", *chain.from_iterable(page))
+            looked, runs = self.client.run(scripts.LIST_RUNS, "workers", *chain.from_iterable(page))
             running.update(runs)
             start += looked
         return [hold for hold in holds if hold.run not in running]
 
-    def _workers_places(self, link: Link) -> list[tuple[bytes, bytes]]:
+    def _workers_places(self, connection: Connection) -> list[tuple[bytes, bytes]]:
         """Each ticket of our workers, and the one record of each of Ruby's and Node's."""
-        ours = link.call("ZRANGE", f"{self._own}beats", 0, -1)
-        others = set(link.call("SMEMBERS", f"{link.prefix}workers")).difference(ours)
-        held = link.call_each([("HKEYS", f"{self._own}held:".encode() + name) for name in ours])
+        ours = connection.call("ZRANGE", f"{self._own}beats", 0, -1)
+        others = set(connection.call("SMEMBERS", f"{connection.prefix}workers")).difference(ours)
+        held = connection.call_each(
+            [("HKEYS", f"{self._own}held:".encode() + name) for name in ours]
+        )
         places = [(name, one) for name, tickets in zip(ours, held, strict=True) for one in tickets]
         return places + [(name, b"") for name in others]

@@ -5,7 +5,7 @@ import sys
 from collections.abc import AsyncIterator, Iterator
 from importlib import import_module
 
-from jobpool.pool.worker.runs import Run
+from jobpool.pool.worker.running_jobs import Attempt
 
 
 def in_use() -> bool:
@@ -13,14 +13,14 @@ def in_use() -> bool:
 
 
 @contextlib.contextmanager
-def refreshed(run: Run) -> Iterator[None]:
+def refreshed(run: Attempt) -> Iterator[None]:
     """For a plain job. An interrupt may leave a query half done, which Django would not notice."""
     db = sys.modules["django.db"]
     db.close_old_connections()
     try:
         yield
     finally:
-        if run.cut_short:
+        if run.interrupt:
             db.connections.close_all()
         else:
             db.close_old_connections()

@@ -15,7 +15,7 @@ from jobpool.pool.subprocesses import kill_all
 T = TypeVar("T")
 
 
-class Offshoots:
+class SpawnedWork:
     """What a job has started that cancelling its task does not end."""
 
     def __init__(self) -> None:
@@ -23,10 +23,10 @@ class Offshoots:
         self._calls: set[Future[Any]] = set()
 
     @classmethod
-    def of_this_task(cls) -> "Offshoots":
+    def of_this_task(cls) -> "SpawnedWork":
         """From now on, and with those of the tasks that it creates."""
-        _offshoots.set(offshoots := cls())
-        return offshoots
+        current_spawned_work.set(spawned := cls())
+        return spawned
 
     def add_subprocess(self, transport: asyncio.SubprocessTransport) -> None:
         self._subprocesses = [*self._live_subprocesses(), transport]
@@ -47,7 +47,7 @@ class Offshoots:
         return [each for each in self._subprocesses if each.get_returncode() is None]
 
 
-_offshoots: ContextVar[Offshoots] = ContextVar("offshoots")
+current_spawned_work: ContextVar[SpawnedWork] = ContextVar("offshoots")
 
 
 class EventLoop(asyncio.SelectorEventLoop):
@@ -74,12 +74,12 @@ class _Threads(ThreadPoolExecutor):
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         call = super().submit(function, *args, **kwargs)
         # A slow name server is not the job's work, and no reason to kill a worker.
-        if function is not socket.getaddrinfo and (offshoots := _offshoots.get(None)):
-            offshoots.add_call(call)
+        if function is not socket.getaddrinfo and (spawned := current_spawned_work.get(None)):
+            spawned.add_call(call)
         return call
 
 
 def _noted(started: tuple[asyncio.SubprocessTransport, Any]) -> Any:
-    if offshoots := _offshoots.get(None):
-        offshoots.add_subprocess(started[0])
+    if spawned := current_spawned_work.get(None):
+        spawned.add_subprocess(started[0])
     return started

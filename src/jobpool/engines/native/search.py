@@ -4,21 +4,21 @@ import re
 import time
 from collections.abc import Collection
 
-from jobpool.queue.link import Link
+from jobpool.queue.connection import Connection
 
 
 class Search:
     def __init__(self) -> None:
         self._cursor = b"0"
 
-    def go_on(self, link: Link, seconds: float) -> set[bytes]:
+    def go_on(self, connection: Connection, seconds: float) -> set[bytes]:
         """At least one step through the keys, and at most to their end. Returns queues' names."""
-        start = f"{link.prefix}queue:".encode()
+        start = f"{connection.prefix}queue:".encode()
         pattern, found = re.sub(rb"[][*?\\]", rb"\\\g<0>", start) + b"*", set[bytes]()
         deadline = time.monotonic() + seconds
         while True:
-            link.send(("SCAN", self._cursor, "MATCH", pattern, "COUNT", 500))
-            if isinstance(reply := link.read(refusable=True), Exception):
+            connection.send(("SCAN", self._cursor, "MATCH", pattern, "COUNT", 500))
+            if isinstance(reply := connection.read(refusable=True), Exception):
                 return found  # an ACL may withhold SCAN
             self._cursor, keys = reply
             found.update(key.removeprefix(start) for key in keys)
@@ -26,8 +26,8 @@ class Search:
                 return found
 
 
-def enlist(link: Link, queues: Collection[bytes]) -> None:
+def enlist(connection: Connection, queues: Collection[bytes]) -> None:
     """Do what their producers left out."""
     if queues:
-        link.send(("SADD", f"{link.prefix}queues", *queues))
-        link.read(refusable=True)  # by a full Redis
+        connection.send(("SADD", f"{connection.prefix}queues", *queues))
+        connection.read(refusable=True)  # by a full Redis

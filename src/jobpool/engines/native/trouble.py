@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from jobpool.pool.engine import StoreAway, StoreUnusable
+from jobpool.pool.engine import StoreUnavailable, StoreUnusable
 from jobpool.queue.errors import RedisUnavailable, RedisUnusable
 
 P = ParamSpec("P")
@@ -19,6 +19,6 @@ def as_store_trouble(function: Callable[P, T]) -> Callable[P, T]:
         except RedisUnusable as error:
             raise StoreUnusable(error) from None
         except RedisUnavailable as error:
-            raise StoreAway(error) from None
+            raise StoreUnavailable(error) from None
 
     return translating

@@ -3,11 +3,11 @@
 import redis
 
 from jobpool.queue.app import App
-from jobpool.queue.store import connection_pool
+from jobpool.queue.client import connection_pool
 
 
 def connection(url: str | None = None, client: type[redis.Redis] = redis.Redis) -> redis.Redis:
     """A client of the pool's Redis for RQ, also where that is `embedded` or behind Sentinel."""
-    pool = connection_pool(url or App().store().url)
+    pool = connection_pool(url or App().client().url)
     pool.connection_kwargs["socket_timeout"] = None  # RQ's own choice; it blocks for minutes
     return client(connection_pool=pool)

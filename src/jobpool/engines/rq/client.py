@@ -12,7 +12,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from jobpool.queue.store import LIMITS
+from jobpool.queue.client import LIMITS
 
 T = TypeVar("T")
 

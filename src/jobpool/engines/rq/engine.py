@@ -2,13 +2,13 @@
 
 from jobpool.config import Config, GroupSettings, QueueList
 from jobpool.config.errors import located
-from jobpool.engines.rq.feed import Feed
+from jobpool.engines.rq.fetcher import Fetcher
+from jobpool.engines.rq.heartbeat import RqHousekeeping
 from jobpool.engines.rq.hooks import harness
-from jobpool.engines.rq.recipe import DjangoRecipe, Recipe
-from jobpool.engines.rq.station import Station
-from jobpool.engines.rq.steward import RqSteward
-from jobpool.pool.engine import Engine, Steward
-from jobpool.pool.housekeeper.desk import Desk
+from jobpool.engines.rq.server import Server
+from jobpool.engines.rq.worker_factory import DjangoWorkerFactory, WorkerFactory
+from jobpool.pool.engine import Engine, Housekeeping
+from jobpool.pool.housekeeper.context import Context
 from jobpool.pool.worker.worker import Worker
 
 
@@ -19,21 +19,23 @@ class RqEngine(Engine):
         groups = [g for g in {**config.counts, **config.groups} if config.group(g).engine == name]
         for group in groups:
             with located(f"group {group}"):
-                self.recipe(config.group(group)).names(QueueList.parse(group))
+                self.factory(config.group(group)).names(QueueList.parse(group))
         if not groups:  # a config loader or a reload will bring them
-            self.recipe(config.defaults)
+            self.factory(config.defaults)
 
-    def recipe(self, settings: GroupSettings) -> Recipe:
-        return (DjangoRecipe if self.name == "django-rq" else Recipe)(settings, self._pool_redis)
+    def factory(self, settings: GroupSettings) -> WorkerFactory:
+        return (DjangoWorkerFactory if self.name == "django-rq" else WorkerFactory)(
+            settings, self._pool_redis
+        )
 
     def work(self, worker: Worker) -> None:
-        recipe = self.recipe(worker.settings)
-        recipe.configure_logging()
-        station = worker.reach(lambda: Station(recipe, worker.queue_list))
-        feed = Feed(worker, station)
-        harness(feed).work(**recipe.logging_options)
-        if feed.error:
-            raise feed.error  # RQ logs what breaks its loop, and then returns as if all were well
+        factory = self.factory(worker.settings)
+        factory.configure_logging()
+        server = worker.reach(lambda: Server(factory, worker.queue_list))
+        fetcher = Fetcher(worker, server)
+        harness(fetcher).work(**factory.logging_options)
+        if fetcher.error:
+            raise fetcher.error  # RQ logs what breaks its loop, and then returns as if all were well
 
-    def steward(self, desk: Desk) -> Steward:
-        return RqSteward(self.name, self.recipe, desk)
+    def housekeeping(self, context: Context) -> Housekeeping:
+        return RqHousekeeping(self.name, self.factory, context)

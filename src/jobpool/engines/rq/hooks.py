@@ -15,17 +15,17 @@ from typing import Any
 
 from rq.command import parse_payload
 
-from jobpool.engines.rq.attempt import Attempt
-from jobpool.engines.rq.feed import Dequeued, Feed
-from jobpool.engines.rq.fitness import OVERLAPS, unhookable
-from jobpool.engines.rq.station import AWAY, unless_away
-from jobpool.pool import hygiene
+from jobpool.engines.rq.compat import OVERLAPS, unhookable
+from jobpool.engines.rq.executor import Executor
+from jobpool.engines.rq.fetcher import Dequeued, Fetcher
+from jobpool.engines.rq.server import AWAY, unless_away
+from jobpool.pool import fork_safety
 from jobpool.pool.log import flush_output
 from jobpool.pool.processes import SIGNALS
-from jobpool.pool.row import Ending
-from jobpool.pool.scoreboard import NUDGE
-from jobpool.pool.worker.life import enter_job_process, take_signals
-from jobpool.pool.worker.runs import Shutdown
+from jobpool.pool.scoreboard import WAKE
+from jobpool.pool.worker.main import enter_job_process, take_signals
+from jobpool.pool.worker.running_jobs import Shutdown
+from jobpool.pool.worker_state import Ending
 
 # RQ's cleanup fails a started job whose heartbeat has expired. This lets a pool get there first.
 RESERVED = 7 * 86400
@@ -33,22 +33,22 @@ RESERVED = 7 * 86400
 Theirs: Any = object  # the class that comes next, which is known only once the worker is built
 
 
-def harness(feed: Feed) -> Any:
+def harness(fetcher: Fetcher) -> Any:
     """Fit the hooks to a worker that exists already, as one from a factory does."""
-    rq_worker = feed.rq_worker
+    rq_worker = fetcher.rq_worker
 
     def fitted(hooks: type, theirs: type) -> type:
-        return type(theirs.__name__, (hooks, theirs), {"_feed": feed})
+        return type(theirs.__name__, (hooks, theirs), {"_fetcher": fetcher})
 
     rq_worker.__class__ = fitted(WorkerHooks, type(rq_worker))
     rq_worker.queue_class = fitted(QueueHooks, rq_worker.queue_class)
-    rq_worker.name = feed.name
+    rq_worker.name = fetcher.name
     return rq_worker
 
 
 @contextlib.contextmanager
 def signals_blocked() -> Iterator[None]:
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {*SIGNALS, NUDGE} - {signal.SIGWINCH})
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {*SIGNALS, WAKE} - {signal.SIGWINCH})
     try:
         yield
     finally:
@@ -56,25 +56,25 @@ def signals_blocked() -> Iterator[None]:
 
 
 class QueueHooks(Theirs):  # type: ignore[misc]
-    _feed: Feed
+    _fetcher: Fetcher
 
     @classmethod
     def dequeue_any(cls, queues: Any, timeout: int | None, *more: Any, **named: Any) -> Dequeued:
         without_waiting = partial(super().dequeue_any, queues, None, *more, **named)
-        return cls._feed.next_job(without_waiting, timeout or 60)
+        return cls._fetcher.next_job(without_waiting, timeout or 60)
 
     @classmethod
     def lpop(cls, queue_keys: list[str], *_: Any, **__: Any) -> tuple[str, str] | None:
-        return cls._feed.pop(queue_keys)
+        return cls._fetcher.pop(queue_keys)
 
     @classmethod
     def lmove(cls, _connection: Any, queue_key: str, *_: Any, **__: Any) -> tuple[str, str] | None:
-        return cls._feed.pop([queue_key])
+        return cls._fetcher.pop([queue_key])
 
 
 class WorkerHooks(Theirs):  # type: ignore[misc]
-    _feed: Feed
-    _attempt: Attempt | None = None
+    _fetcher: Fetcher
+    _executor: Executor | None = None
 
     # What the pool does in RQ's place.
 
@@ -100,7 +100,7 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
             return super().dequeue_job_and_maintain_ttl(*more, **named)
 
     def reorder_queues(self, reference_queue: Any) -> None:
-        strategy, queues = self._feed.station.recipe.strategy, self._ordered_queues
+        strategy, queues = self._fetcher.server.factory.strategy, self._ordered_queues
         if strategy == "random":
             random.shuffle(queues)
         elif strategy == "round_robin":
@@ -110,21 +110,21 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
             super().reorder_queues(reference_queue)
 
     def execute_job(self, job: Any, queue: Any) -> None:
-        feed = self._feed
+        fetcher = self._fetcher
         with self._noting_errors():
-            if not feed.claim or feed.claim.job_id != job.id:
-                feed.refuse_stray((job, queue))
-            self._attempt = attempt = Attempt(feed, job, queue.name, feed.claim.doom)
+            if not fetcher.claim or fetcher.claim.job_id != job.id:
+                fetcher.refuse_stray((job, queue))
+            self._executor = executor = Executor(fetcher, job, queue.name, fetcher.claim.doom)
             enqueued_at = job.enqueued_at
-            attempt.supervise(partial(super().execute_job, job, queue))
-            self._attempt = None
+            executor.supervise(partial(super().execute_job, job, queue))
+            self._executor = None
             # A class may also pass a job over, if it gives it another status or queues it again.
-            passed_over = not attempt.begun and attempt.ending is Ending.SUCCEEDED
+            passed_over = not executor.begun and executor.ending is Ending.SUCCEEDED
             untouched = passed_over and job.enqueued_at == enqueued_at
             if untouched and job.get_status() == "queued" and job.get_position() is None:
-                attempt.record(Ending.INTERRUPTED)
+                executor.record(Ending.INTERRUPTED)
                 raise unhookable(f"execute_job returned before its job ran, as if it {OVERLAPS}")
-            feed.done()
+            fetcher.done()
 
     def perform_job(self, job: Any, *more: Any, **named: Any) -> Any:
         self._begin(job)
@@ -141,9 +141,9 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
         try:
             super().prepare_job_execution(*more, **named)
         except AWAY as error:
-            self._feed.worker.held_up(error)
-            if self._attempt:
-                self._attempt.give_back()
+            self._fetcher.worker.held_up(error)
+            if self._executor:
+                self._executor.give_back()
             raise
 
     def handle_job_success(self, *more: Any, **named: Any) -> None:
@@ -153,33 +153,33 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
         self._store(super().handle_job_retry, *more, **named)
 
     def handle_exception(self, *more: Any, **named: Any) -> Any:
-        if self._attempt:
-            self._attempt.escape_if_shut_down()
+        if self._executor:
+            self._executor.escape_if_shut_down()
         return super().handle_exception(*more, **named)
 
     def handle_job_failure(self, job: Any, *more: Any, **named: Any) -> None:
-        if self._attempt:
-            self._attempt.escape_if_shut_down()
+        if self._executor:
+            self._executor.escape_if_shut_down()
             retries = job.retries_left and self._stopped_job_id != job.id
-            self._attempt.record(Ending.RETRIED if retries else Ending.FAILED)
+            self._executor.record(Ending.RETRIED if retries else Ending.FAILED)
         self._store(super().handle_job_failure, job, *more, **named)
 
     # The work horse.
 
     def fork_work_horse(self, job: Any, *more: Any, **named: Any) -> None:
-        attempt = self._begin(job)
-        hygiene.before_fork()
+        executor = self._begin(job)
+        fork_safety.before_fork()
         flush_output()
         with signals_blocked():  # until the horse has handlers, for TERM may go to every process
             super().fork_work_horse(job, *more, **named)
-        attempt.horse = self.horse_pid
-        self._feed.worker.runs.forked(self.horse_pid)
+        executor.horse = self.horse_pid
+        self._fetcher.worker.running_jobs.forked(self.horse_pid)
 
     def main_work_horse(self, *more: Any, **named: Any) -> None:
-        enter_job_process(self._feed.worker)
-        hygiene.after_fork()
-        take_signals(self._feed.worker)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, {NUDGE})
+        enter_job_process(self._fetcher.worker)
+        fork_safety.after_fork()
+        take_signals(self._fetcher.worker)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {WAKE})
         super().main_work_horse(*more, **named)
 
     def setup_work_horse_signals(self) -> None:
@@ -193,19 +193,19 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
 
     def handle_payload(self, message: Any) -> None:
         if parse_payload(message).get("command") == "shutdown":
-            self._feed.worker.row.dismiss()
-            self._nudge()
+            self._fetcher.worker.row.dismiss()
+            self._wake()
         else:
             super().handle_payload(message)
 
     def kill_horse(self, *more: Any, **named: Any) -> None:
         """Without a horse, RQ would do nothing, or kill the worker's own process group."""
-        attempt = self._attempt
+        executor = self._executor
         if self.horse_pid:
             super().kill_horse(*more, **named)
-        elif attempt and attempt.job.id == self._stopped_job_id:
-            self._feed.worker.row.abort_at = time.monotonic()
-            self._nudge()
+        elif executor and executor.job.id == self._stopped_job_id:
+            self._fetcher.worker.row.abort_at = time.monotonic()
+            self._wake()
 
     # Bookkeeping. Between the jobs of a backlog, that of an idle worker is left to the feed.
 
@@ -215,11 +215,11 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
     def heartbeat(self, timeout: int | None = None, *more: Any, **named: Any) -> None:
         if timeout and timeout > RESERVED:
             timeout -= RESERVED  # which is for the job; a dead worker should leave `rq info`
-        if timeout or self._attempt or not self._feed.in_backlog:
+        if timeout or self._executor or not self._fetcher.in_backlog:
             unless_away(super().heartbeat, timeout, *more, **named)
 
     def set_state(self, state: str, *more: Any, **named: Any) -> None:
-        if state != "idle" or not self._feed.in_backlog:
+        if state != "idle" or not self._fetcher.in_backlog:
             unless_away(super().set_state, state, *more, **named)
 
     def set_current_job_working_time(self, *more: Any, **named: Any) -> None:
@@ -237,28 +237,28 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
     def register_death(self) -> None:
         unless_away(super().register_death)
 
-    def _begin(self, job: Any) -> Attempt:
+    def _begin(self, job: Any) -> Executor:
         """A job runs only within its `execute_job`, and where signals can reach it."""
-        attempt = self._attempt
+        executor = self._executor
         in_main_thread = threading.current_thread() is threading.main_thread()
-        if not (attempt and attempt.job.id == job.id and in_main_thread):
+        if not (executor and executor.job.id == job.id and in_main_thread):
             raise unhookable(f"{type(self).__name__} {OVERLAPS}")
-        attempt.begun = True
-        return attempt
+        executor.begun = True
+        return executor
 
     def _store(self, outcome: Callable[..., object], *more: Any, **named: Any) -> None:
-        if self._attempt:
-            self._attempt.store_outcome(partial(outcome, *more, **named))
+        if self._executor:
+            self._executor.store_outcome(partial(outcome, *more, **named))
         else:  # RQ's maintenance also fails jobs
             outcome(*more, **named)
 
-    def _nudge(self) -> None:
-        os.kill(os.getpid(), NUDGE)
+    def _wake(self) -> None:
+        os.kill(os.getpid(), WAKE)
 
     @contextlib.contextmanager
     def _noting_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self._feed.error = error
+            self._fetcher.error = error
             raise

@@ -3,18 +3,18 @@
 import time
 
 from jobpool.pool.activity import progress_of, waits_for_results
-from jobpool.pool.housekeeper.desk import Desk
+from jobpool.pool.housekeeper.context import Context
 from jobpool.pool.log import log
-from jobpool.pool.row import Row
 from jobpool.pool.scoreboard import Scoreboard
+from jobpool.pool.worker_state import Row
 
 TIMEOUT = 5.0  # for another pool to bring a result
 POLL = 0.25
 
 
-def ending_waits_for_results(desk: Desk) -> None:
-    desk.wait_for(lambda briefing: briefing.leaving)
-    board, deadline = desk.generation.board, time.monotonic() + TIMEOUT
+def ending_waits_for_results(context: Context) -> None:
+    context.wait_for(lambda manager_state: manager_state.leaving)
+    board, deadline = context.generation.board, time.monotonic() + TIMEOUT
     first = [progress_of(row) for row in _deadlocked(board)]
     while True:
         time.sleep(POLL)

@@ -11,17 +11,17 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from jobpool.pool import hygiene
-from jobpool.pool.engine import Steward
+from jobpool.pool import fork_safety
+from jobpool.pool.engine import Housekeeping
 from jobpool.pool.generation import Generation
-from jobpool.pool.housekeeper.desk import Desk
-from jobpool.pool.housekeeper.enforcement import clear_remains, enforce
+from jobpool.pool.housekeeper.context import Context
 from jobpool.pool.housekeeper.threads import keep_doing
+from jobpool.pool.housekeeper.timeouts import clear_remains, enforce
 from jobpool.pool.log import Outage, reopen_logs
-from jobpool.pool.messages import Briefing
+from jobpool.pool.messages import ManagerState
 from jobpool.pool.processes import handle_signals, set_title
-from jobpool.pool.row import Ending, Row
-from jobpool.pool.scoreboard import KEEPER, PARENT
+from jobpool.pool.scoreboard import HOUSEKEEPER, MANAGER
+from jobpool.pool.worker_state import Ending, Row
 
 TICK = 0.25
 ORPHAN_TICK = 0.02  # no manager rings when an orphan dies
@@ -31,8 +31,8 @@ LAST_ATTEMPTS = 3.0  # then the rows stay, for the next pool in this run directo
 class Ward:
     """One engine's rows, passed from the main thread to its steward's."""
 
-    def __init__(self, engine: str, steward: Steward) -> None:
-        self.steward = steward
+    def __init__(self, engine: str, housekeeping: Housekeeping) -> None:
+        self.housekeeping = housekeeping
         self.outage = Outage(f"the {engine} engine")
         self.living: dict[int, Row] = {}
         self.dead: dict[int, Row] = {}
@@ -40,9 +40,9 @@ class Ward:
 
 
 class Housekeeper:
-    def __init__(self, generation: Generation, briefing: Briefing) -> None:
+    def __init__(self, generation: Generation, manager_state: ManagerState) -> None:
         self.generation, self.board = generation, generation.board
-        self.desk = Desk(generation, briefing)
+        self.context = Context(generation, manager_state)
         self.wards: dict[str, Ward] = {}
         self.kept: set[int] = set()
         self.orphaned = False
@@ -50,14 +50,18 @@ class Housekeeper:
     def run(self) -> None:
         set_title("jobpool-housekeeper", self.generation.appname)
         handle_signals({signal.SIGHUP: reopen_logs})  # it leaves after the last worker, only then
-        hygiene.after_fork()
+        fork_safety.after_fork()
         for name, engine in self.generation.application.engines.items():
-            self.desk.stewards[name] = engine.steward(self.desk)
+            self.context.housekeeping_by_engine[name] = engine.housekeeping(self.context)
             self._ward(name)
-        chores = [chore for steward in self.desk.stewards.values() for chore in steward.chores()]
-        for chore in (*chores, *self.generation.services):
-            outage = Outage(chore.__name__.replace("_", " "))
-            keep_doing(outage, partial(chore, self.desk), unless_told=self._store_is_away)
+        periodic_tasks = [
+            task
+            for housekeeping in self.context.housekeeping_by_engine.values()
+            for task in housekeeping.periodic_tasks()
+        ]
+        for task in (*periodic_tasks, *self.generation.services):
+            outage = Outage(task.__name__.replace("_", " "))
+            keep_doing(outage, partial(task, self.context), unless_told=self._store_is_away)
 
         last_alive = time.monotonic()
         while True:
@@ -71,21 +75,24 @@ class Housekeeper:
             self._listen(pause)
 
     def _listen(self, timeout: float) -> None:
-        mailbox, lifeline = self.generation.to_housekeeper, self.generation.lifeline.descriptor
+        mailbox, manager_pipe = (
+            self.generation.to_housekeeper,
+            self.generation.manager_pipe.descriptor,
+        )
         poller = select.poll()
-        for descriptor in (mailbox.reader, *(() if self.orphaned else (lifeline,))):
+        for descriptor in (mailbox.reader, *(() if self.orphaned else (manager_pipe,))):
             poller.register(descriptor, select.POLLIN)
-        if any(descriptor == lifeline for descriptor, _ in poller.poll(timeout * 1000)):
+        if any(descriptor == manager_pipe for descriptor, _ in poller.poll(timeout * 1000)):
             self.orphaned = True
         for message in mailbox.collect():
             if message:
-                self.desk.brief(message)
+                self.context.brief(message)
             else:
                 for ward in self.wards.values():
                     ward.bell.set()
         if self.orphaned:
-            self.desk.brief(
-                replace(self.desk.briefing, current=False, leaving=True, first_start=False)
+            self.context.brief(
+                replace(self.context.manager_state, current=False, leaving=True, first_start=False)
             )
 
     def _adopt(self) -> None:
@@ -94,12 +101,14 @@ class Housekeeper:
             if row.index in self.kept:
                 continue
             ours = row.generation == self.board.generation
-            if (ours or self.board.holder(row, PARENT) is None) and self.board.take(row, KEEPER):
+            if (ours or self.board.holder(row, MANAGER) is None) and self.board.take(
+                row, HOUSEKEEPER
+            ):
                 if row.used:
                     self.kept.add(row.index)
                     self._ward(row.text("engine")).living[row.index] = row
                 else:
-                    self.board.release(row, KEEPER)
+                    self.board.release(row, HOUSEKEEPER)
 
     def _make_round(self) -> float:
         """Look at each living worker. Returns how long the next round may wait."""
@@ -123,12 +132,14 @@ class Housekeeper:
         return any(ward.outage.cause for ward in list(self.wards.values()))
 
     def _is_dead(self, row: Row) -> bool:
-        watched = not row.reaped and self.board.holder(row, PARENT) is not None
+        watched = not row.reaped and self.board.holder(row, MANAGER) is not None
         return not watched and not self.board.alive(row)
 
     def _ward(self, engine: str) -> Ward:
         if engine not in self.wards:
-            self.wards[engine] = ward = Ward(engine, self.desk.stewards.get(engine) or Steward())
+            self.wards[engine] = ward = Ward(
+                engine, self.context.housekeeping_by_engine.get(engine) or Housekeeping()
+            )
             keep_doing(ward.outage, partial(self._attend, ward))
         return self.wards[engine]
 
@@ -138,17 +149,17 @@ class Housekeeper:
             for row in list(ward.dead.values()):
                 self._settle(ward, row)
         finally:
-            pause = ward.steward.tend(list(ward.living.values()))
+            pause = ward.housekeeping.heartbeat(list(ward.living.values()))
         ward.bell.wait(min(pause, 60))
 
     def _settle(self, ward: Ward, row: Row) -> None:
         ward.dead[row.index] = ward.dead.pop(row.index)  # if it fails, others go first next time
-        endings = ward.steward.settle(row) or ()
+        endings = ward.housekeeping.settle(row) or ()
         counted = [ending for ending in endings if ending is not Ending.INTERRUPTED]
         for ending in counted:
             row.endings[ending] += 1
         row.endings[Ending.INTERRUPTED] += max(row.running - len(counted), 0)
         del ward.dead[row.index]
         row.used = False
-        self.board.release(row, KEEPER)
+        self.board.release(row, HOUSEKEEPER)
         self.kept.discard(row.index)

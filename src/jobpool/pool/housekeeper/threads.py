@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from jobpool.pool.engine import StoreAway
+from jobpool.pool.engine import StoreUnavailable
 from jobpool.pool.log import Outage, log
 
 RETRY = 0.2
@@ -25,7 +25,7 @@ def keep_doing(
         while True:
             try:
                 step()
-            except StoreAway as error:
+            except StoreUnavailable as error:
                 now = time.monotonic()
                 untold_since = None if unless_told and unless_told() else untold_since or now
                 if not unless_told or (untold_since and now > untold_since + NOTICED_WITHIN):

@@ -2,7 +2,7 @@
 
 import time
 
-from jobpool.pool.manager.crew import Crew
+from jobpool.pool.manager.crew import WorkerSet
 from jobpool.pool.scoreboard import Scoreboard
 
 
@@ -13,7 +13,7 @@ class Burst:
         self._board = board
         self._last_activity = 0.0
 
-    def is_over(self, crew: Crew) -> bool:
+    def is_over(self, crew: WorkerSet) -> bool:
         """Whether every worker has found its queues empty since the last job anywhere ended."""
         rows = crew.staying()
         drained_at = min((row.drained_at for row in rows), default=time.monotonic())

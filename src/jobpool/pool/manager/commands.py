@@ -11,19 +11,19 @@ from jobpool.pool import output
 from jobpool.pool.control import Refused
 from jobpool.pool.log import log
 from jobpool.pool.manager.events import Request
-from jobpool.pool.messages import Survey
+from jobpool.pool.messages import StatsReport
 
 if TYPE_CHECKING:
     from jobpool.pool.manager.manager import Manager
 
-SURVEY_PATIENCE = 1.0
+STATS_TIMEOUT = 1.0
 
 
 class Commands:
     def __init__(self, manager: Manager) -> None:
         self.manager = manager
         self.started = time.monotonic()
-        self.surveys_asked = 0
+        self.reports_asked = 0
         self.figures: Mapping[str, Any] | None = None
         self._surveyed_at = self.started
         self._awaiting_survey: dict[Request, tuple[int, float]] = {}
@@ -63,8 +63,8 @@ class Commands:
                 "engine": crew.config.group(name).engine,
                 "scaled": name in manager.demand.scaled,
                 "deaths": manager.workforce.deaths[name],
-                "failures": setback.failures if (setback := crew.setbacks.get(name)) else 0,
-                "cause": setback.cause if setback else None,
+                "failures": failure.failures if (failure := crew.boot_failures.get(name)) else 0,
+                "cause": failure.cause if failure else None,
             }
             for name, count in manager.demand.counts(crew.config).items()
         }
@@ -89,7 +89,7 @@ class Commands:
     def summary(self) -> str:
         return self.manager.roster.summary()
 
-    def surveyed(self, survey: Survey) -> None:
+    def surveyed(self, survey: StatsReport) -> None:
         self.figures, self._surveyed_at = survey.figures, time.monotonic()
         self.tick(survey.answers)
 
@@ -102,9 +102,9 @@ class Commands:
     def _describe(self, request: Request) -> None:
         """With `fresh`, the answer waits a second at most for new figures from the housekeeper."""
         if request.arguments.get("fresh"):
-            self.surveys_asked += 1
-            deadline = time.monotonic() + SURVEY_PATIENCE
-            self._awaiting_survey[request] = self.surveys_asked, deadline
+            self.reports_asked += 1
+            deadline = time.monotonic() + STATS_TIMEOUT
+            self._awaiting_survey[request] = self.reports_asked, deadline
         else:
             request.answer(**self.description())
 

@@ -11,15 +11,15 @@ from dataclasses import dataclass
 from jobpool.config import Config
 from jobpool.pool.log import log
 from jobpool.pool.manager.reconcile import FROM_OUTSIDE, Member, backoff, reconcile
-from jobpool.pool.manager.workforce import Workforce
-from jobpool.pool.row import Row, Trouble
+from jobpool.pool.manager.workers import Workers
+from jobpool.pool.worker_state import Row, Trouble
 
 PROVEN_AFTER = 1.0  # a worker that ends by itself sooner, with no job begun, failed to boot
 FORKING_SPELL = 0.025
 
 
 @dataclass(frozen=True)
-class Setback:
+class BootFailure:
     """A group's run of failures to get a worker going."""
 
     failures: int
@@ -28,12 +28,12 @@ class Setback:
     at: float
 
 
-class Crew:
-    def __init__(self, workforce: Workforce, config: Config, *, released: bool) -> None:
+class WorkerSet:
+    def __init__(self, workforce: Workers, config: Config, *, released: bool) -> None:
         self.workforce, self.config = workforce, config
         self.released = released  # whether its workers may take slots
         self.rows: dict[int, Row] = {}
-        self.setbacks: dict[str, Setback] = {}
+        self.boot_failures: dict[str, BootFailure] = {}
         self.wanted: Mapping[str, int] = {}
         self._hung: set[int] = set()
         self._said: set[str] = set()
@@ -48,8 +48,8 @@ class Crew:
         for pid in plan.surplus:
             self._dismiss(self.rows[pid])
         for group in Counter(plan.missing).elements():
-            setback = self.setbacks.get(group)
-            due = setback.at + backoff(setback.failures) if setback else 0
+            failure = self.boot_failures.get(group)
+            due = failure.at + backoff(failure.failures) if failure else 0
             due = max(due, self.workforce.next_fork)
             if due <= now:
                 self._spawn(group, paused)
@@ -69,20 +69,20 @@ class Crew:
         return [group for group, count in self.wanted.items() if ready[group] < count]
 
     def store_trouble(self) -> str | None:
-        waiting = (row for row in self.staying() if row.trouble == Trouble.STORE_AWAY)
+        waiting = (row for row in self.staying() if row.trouble == Trouble.STORE_UNAVAILABLE)
         return next((row.text("cause") for row in waiting), None)
 
     def release(self) -> None:
         self.released = True
         for row in self.rows.values():
             row.go = True
-            self.workforce.board.nudge(row)
+            self.workforce.board.wake(row)
 
     def dismiss(self) -> None:
         for row in self.rows.values():
             self._dismiss(row)
 
-    def mourn(self, row: Row) -> None:
+    def on_exit(self, row: Row) -> None:
         """Take note of a worker that has ended."""
         if self.rows.pop(row.pid, None) is None:
             return
@@ -92,11 +92,13 @@ class Crew:
         if hung:
             limit = self.config.settings.boot_timeout
             cause = f"not ready within boot_timeout ({limit:g} s). {cause}"
-            self._set_back(group, cause, of_store=row.trouble == Trouble.STORE_AWAY)
+            self._note_boot_failure(group, cause, of_store=row.trouble == Trouble.STORE_UNAVAILABLE)
         elif not row.stop and (not row.ready_at or (brief and row.status not in FROM_OUTSIDE)):
-            if not cause or row.trouble == Trouble.STORE_AWAY:  # waiting is not what ended it
+            if (
+                not cause or row.trouble == Trouble.STORE_UNAVAILABLE
+            ):  # waiting is not what ended it
                 cause = f"the worker {row.how_it_died}"
-            self._set_back(group, cause, of_store=row.trouble == Trouble.STORE_UNUSABLE)
+            self._note_boot_failure(group, cause, of_store=row.trouble == Trouble.STORE_UNUSABLE)
         elif row.status or not row.stop:
             doing = f" in {row.text('job')}" if row.running else ""
             log.warning("worker %d of %s %s%s. %s", row.pid, group, row.how_it_died, doing, cause)
@@ -106,14 +108,14 @@ class Crew:
         try:
             row = self.workforce.spawn(group, self.config, **orders)
         except OSError as error:
-            self._set_back(group, f"cannot fork: {error}")
+            self._note_boot_failure(group, f"cannot fork: {error}")
         else:
             self.rows[row.pid] = row
 
     def _watch(self, row: Row, now: float) -> float:
         group = row.text("group")
         row.ceiling = self.wanted.get(group, 0)
-        if row.trouble == Trouble.STORE_AWAY:
+        if row.trouble == Trouble.STORE_UNAVAILABLE:
             self._say_once("store", f"workers are waiting for their store: {row.text('cause')}")
         if row.overweight:
             advice = "is over max_memory before any job; raise it. It now limits their growth"
@@ -125,20 +127,23 @@ class Crew:
             self._hung.add(row.pid)
             with contextlib.suppress(ProcessLookupError):
                 os.kill(row.pid, signal.SIGKILL)
-        elif group in self.setbacks and self.setbacks[group].at < row.ready_at < now - PROVEN_AFTER:
-            del self.setbacks[group]
+        elif (
+            group in self.boot_failures
+            and self.boot_failures[group].at < row.ready_at < now - PROVEN_AFTER
+        ):
+            del self.boot_failures[group]
         return now + 1
 
     def _dismiss(self, row: Row) -> None:
         row.dismiss()
         if not row.ready_at:  # read after the order: one that gets ready now will take no job
             row.dismiss(0)
-        self.workforce.board.nudge(row)
+        self.workforce.board.wake(row)
 
-    def _set_back(self, group: str, cause: str, *, of_store: bool = False) -> None:
-        last = self.setbacks.get(group)
+    def _note_boot_failure(self, group: str, cause: str, *, of_store: bool = False) -> None:
+        last = self.boot_failures.get(group)
         failures = last.failures + 1 if last else 1
-        self.setbacks[group] = Setback(failures, cause.strip(), of_store, time.monotonic())
+        self.boot_failures[group] = BootFailure(failures, cause.strip(), of_store, time.monotonic())
         delay = backoff(failures)
         log.error("a worker of %s did not start; next try in %g s: %s", group, delay, cause.strip())
 

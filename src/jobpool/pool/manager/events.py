@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from jobpool.pool.control import Refused, line
-from jobpool.pool.messages import LARGEST, Loaded, Mailbox, Survey
+from jobpool.pool.messages import LARGEST, LoadedCounts, Mailbox, StatsReport
 from jobpool.pool.processes import SIGNALS, STOP_SIGNALS, private, wakeup_pipe
 
 LONGEST_SLEEP = 1.0
-CLIENT_PATIENCE = 10.0
+CLIENT_TIMEOUT = 10.0
 MOST_CLIENTS = 128
 LONGEST_REQUEST = 1 << 16
 
@@ -44,7 +44,7 @@ class _Client:
     since: float
 
 
-Event = signal.Signals | Request | Survey | Loaded | None
+Event = signal.Signals | Request | StatsReport | LoadedCounts | None
 
 
 class Events:
@@ -118,7 +118,7 @@ class Events:
             over = False
         except (OSError, ValueError, TypeError, KeyError, RecursionError):
             over = True
-        if over or time.monotonic() - client.since > CLIENT_PATIENCE:
+        if over or time.monotonic() - client.since > CLIENT_TIMEOUT:
             self._drop(connection)
         return None
 

@@ -18,7 +18,7 @@ class LogBacklog:
 
     def drain(self) -> float:
         """Returns when to be called again."""
-        drained = [outlet.drain() for outlet in output.OUTLETS]
+        drained = [stream.drain() for stream in output.STREAMS]
         if not all(drained):
             return time.monotonic() + output.POLL
         if output.stdout.flows and (total := self._total()) > self._told:
@@ -27,4 +27,4 @@ class LogBacklog:
         return math.inf
 
     def _total(self) -> int:
-        return sum(outlet.dropped for outlet in output.OUTLETS)
+        return sum(stream.dropped for stream in output.STREAMS)

@@ -11,17 +11,17 @@ from jobpool.pool.generation import Generation
 from jobpool.pool.log import log, reopen_logs
 from jobpool.pool.manager.burst import Burst
 from jobpool.pool.manager.commands import Commands
-from jobpool.pool.manager.crew import Crew
-from jobpool.pool.manager.demand import Demand
+from jobpool.pool.manager.counts import Counts
+from jobpool.pool.manager.crew import WorkerSet
 from jobpool.pool.manager.events import Event, Events, Request
 from jobpool.pool.manager.host import Host
 from jobpool.pool.manager.log_backlog import LogBacklog
 from jobpool.pool.manager.orders import Allowance, Orders
 from jobpool.pool.manager.reaper import Reaper
-from jobpool.pool.manager.roster import Roster
-from jobpool.pool.manager.sidecars import Keeper
-from jobpool.pool.manager.workforce import Workforce
-from jobpool.pool.messages import Briefing, Loaded, Survey
+from jobpool.pool.manager.reload import Roster
+from jobpool.pool.manager.sidecars import HousekeeperProcess
+from jobpool.pool.manager.workers import Workers
+from jobpool.pool.messages import LoadedCounts, ManagerState, StatsReport
 from jobpool.pool.processes import INFO, set_title
 
 
@@ -69,18 +69,18 @@ class Manager:
         self.failure: Refused | None = None
         self.events = Events(generation.to_manager)
         self.commands = Commands(self)
-        self.demand = Demand(burst=generation.behaviour.burst)
-        self.workforce = Workforce(generation)
+        self.demand = Counts(burst=generation.behaviour.burst)
+        self.workforce = Workers(generation)
         self.roster = Roster(self.workforce, self.demand, config, host.bequest)
         self.orders = Orders(self.workforce, is_current=lambda: self.current)
-        self.housekeeper = Keeper(generation, self._briefing, host.depart)
+        self.housekeeper = HousekeeperProcess(generation, self._manager_state, host.depart)
         self.log_backlog = LogBacklog()
         self._reaper = Reaper()
         self._burst = Burst(self.board) if generation.behaviour.burst else None
         self._reload_when_ready = False
 
     @property
-    def crew(self) -> Crew:
+    def crew(self) -> WorkerSet:
         return self.roster.crew
 
     @property
@@ -95,10 +95,10 @@ class Manager:
                 self._signal_table()[event]()
             case Request():
                 self.commands.serve(event)
-            case Survey():
+            case StatsReport():
                 self.demand.levels.update(event.levels)
                 self.commands.surveyed(event)
-            case Loaded():
+            case LoadedCounts():
                 self.roster.heard(event)
 
     def _reap(self) -> None:
@@ -160,12 +160,14 @@ class Manager:
         self.commands.tick()
         self.host.tick(self)
 
-    def _briefing(self) -> Briefing:
+    def _manager_state(self) -> ManagerState:
         config, demand = self.crew.config, self.demand
         counts, wanted = demand.counts(config), demand.wanted(config)
         first_start = self.phase is Phase.STARTING and self.host.bequest is None
-        surveys = self.commands.surveys_asked
-        return Briefing(config, counts, wanted, self.current, self.leaving, first_start, surveys)
+        surveys = self.commands.reports_asked
+        return ManagerState(
+            config, counts, wanted, self.current, self.leaving, first_start, surveys
+        )
 
     # What signals and commands do.
 

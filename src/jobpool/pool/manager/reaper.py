@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from jobpool.pool.log import log
 
-FROZEN_PATIENCE = 5.0
+FROZEN_TIMEOUT = 5.0
 
 
 class Reaper:
@@ -32,9 +32,7 @@ class Reaper:
     def kill_frozen(self, expendable: Callable[[int], bool]) -> None:
         """A stopped process keeps its locks, so others would wait for it for good."""
         for pid, since in list(self._frozen_since.items()):
-            if time.monotonic() > since + FROZEN_PATIENCE and expendable(pid):
-                log.warning(
-                    "killing process %d: stopped by a signal for %g s", pid, FROZEN_PATIENCE
-                )
+            if time.monotonic() > since + FROZEN_TIMEOUT and expendable(pid):
+                log.warning("killing process %d: stopped by a signal for %g s", pid, FROZEN_TIMEOUT)
                 del self._frozen_since[pid]
                 os.kill(pid, signal.SIGKILL)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from jobpool.pool.row import State
+from jobpool.pool.worker_state import State
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.1, 10.0
 FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM)  # exit statuses that call for no backoff

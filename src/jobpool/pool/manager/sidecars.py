@@ -6,17 +6,17 @@ import signal
 import time
 from collections.abc import Callable
 
-from jobpool.pool import hygiene
+from jobpool.pool import fork_safety
 from jobpool.pool.generation import Generation
+from jobpool.pool.housekeeper.config_loader import ask_loader
 from jobpool.pool.housekeeper.housekeeper import Housekeeper
-from jobpool.pool.housekeeper.loader import ask_loader
 from jobpool.pool.log import Outage, log
 from jobpool.pool.manager.reconcile import FROM_OUTSIDE, backoff
-from jobpool.pool.messages import Briefing, Loaded
+from jobpool.pool.messages import LoadedCounts, ManagerState
 from jobpool.pool.processes import fork
-from jobpool.pool.row import describe_exit
+from jobpool.pool.worker_state import describe_exit
 
-LOADER_PATIENCE = 10.0
+LOADER_TIMEOUT = 10.0
 
 
 class Sidecar:
@@ -32,7 +32,7 @@ class Sidecar:
         due = self.started + backoff(self._failures)
         if self.pid is None and due <= time.monotonic():
             self.started = time.monotonic()
-            hygiene.before_fork()
+            fork_safety.before_fork()
             try:
                 self.pid = fork(self._main, own_group=self._own_group)
             except OSError as error:
@@ -57,33 +57,36 @@ class Sidecar:
             self.pid = None
 
 
-class Keeper(Sidecar):
+class HousekeeperProcess(Sidecar):
     """The housekeeper, from the manager's side."""
 
     def __init__(
-        self, generation: Generation, briefing: Callable[[], Briefing], depart: Callable[[], None]
+        self,
+        generation: Generation,
+        manager_state: Callable[[], ManagerState],
+        depart: Callable[[], None],
     ) -> None:
         super().__init__("housekeeper", self._keep_house, generation)
-        self._generation, self._briefing, self._depart = generation, briefing, depart
-        self._briefed: Briefing | None = None
+        self._generation, self._manager_state, self._depart = generation, manager_state, depart
+        self._briefed: ManagerState | None = None
         self._let_go = False
         self.finished = False
 
     def brief(self) -> None:
-        briefing = self._briefing()
-        if briefing != self._briefed and self._generation.to_housekeeper.post(briefing):
-            self._briefed = briefing
+        manager_state = self._manager_state()
+        if manager_state != self._briefed and self._generation.to_housekeeper.post(manager_state):
+            self._briefed = manager_state
 
     def let_go(self) -> None:
         self._let_go = True
-        self._generation.lifeline.cut()
+        self._generation.manager_pipe.cut()
 
     def ended(self, status: int) -> None:
         super().ended(status)
         self.finished = self._let_go and status not in FROM_OUTSIDE  # else another does the rest
 
     def _keep_house(self) -> None:
-        Housekeeper(self._generation, self._briefing()).run()
+        Housekeeper(self._generation, self._manager_state()).run()
         log.disabled = True  # its threads are about to lose the embedded server, which is no news
         self._depart()
 
@@ -97,17 +100,19 @@ class Loader(Sidecar):
         )
         self.outage = Outage("the config loader")
         self.answered = False  # with counts or with an error, since the start or the last reset
-        self._patience = period + LOADER_PATIENCE
+        self._patience = period + LOADER_TIMEOUT
         self._heard_at = 0.0
         self._reset = False
 
     def keep_up(self) -> float:
         if self.pid and time.monotonic() > max(self.started, self._heard_at) + self._patience:
-            self.heard(Loaded(None, f"no answer in {LOADER_PATIENCE:g} s; the last counts stay"))
+            self.heard(
+                LoadedCounts(None, f"no answer in {LOADER_TIMEOUT:g} s; the last counts stay")
+            )
             self.kill()
         return super().keep_up()
 
-    def heard(self, answer: Loaded) -> None:
+    def heard(self, answer: LoadedCounts) -> None:
         self.answered, self._heard_at = True, time.monotonic()
         if answer.counts is None:
             self.outage.began(answer.error)
@@ -116,7 +121,7 @@ class Loader(Sidecar):
 
     def ended(self, status: int) -> None:
         super().ended(status)
-        self.heard(Loaded(None, f"its process {describe_exit(status)}"))
+        self.heard(LoadedCounts(None, f"its process {describe_exit(status)}"))
 
     def reset(self) -> None:
         """In a new process, as the old one may be hanging."""

@@ -9,12 +9,12 @@ import traceback
 from collections.abc import Callable
 from typing import TypeVar
 
-from jobpool.pool import hygiene, subprocesses
+from jobpool.pool import fork_safety, subprocesses
 from jobpool.pool.processes import fork
-from jobpool.pool.row import describe_exit
-from jobpool.pool.worker.life import enter_job_process, run_fork_hooks, take_signals
-from jobpool.pool.worker.runs import Run
+from jobpool.pool.worker.main import enter_job_process, run_fork_hooks, take_signals
+from jobpool.pool.worker.running_jobs import Attempt
 from jobpool.pool.worker.worker import Worker
+from jobpool.pool.worker_state import describe_exit
 
 T = TypeVar("T")
 
@@ -29,30 +29,30 @@ class JobNotStarted(Exception):
     """No process got as far as the job, which is not to blame. The message gives the cause."""
 
 
-def run_forked(worker: Worker, run: Run, job: Callable[[], T]) -> T:
+def run_forked(worker: Worker, attempt: Attempt, job: Callable[[], T]) -> T:
     """Call `job` in a process of its own, after the app's `after_fork` hooks.
 
     That process is a worker in all but taking jobs.
     """
     try:
-        reader, pid = _fork(worker, run, job)
+        reader, pid = _fork(worker, attempt, job)
     except OSError as error:
         raise JobNotStarted(f"cannot fork: {error}") from None
-    run.interrupter = lambda _: None  # the child sees to that
-    worker.runs.forked(pid)
+    attempt.on_interrupt = lambda _: None  # the child sees to that
+    worker.running_jobs.forked(pid)
     answer, status = _collect(reader, pid)
     if not answer.startswith(STARTED):
-        kill_subprocesses(worker, run)
+        kill_subprocesses(worker, attempt)
         cause = answer.decode() or f"the process {describe_exit(status)} before its job began"
         raise JobNotStarted(cause)
     try:
         return pickle.loads(answer.removeprefix(STARTED))  # type: ignore[no-any-return]
     except (EOFError, pickle.UnpicklingError):
-        kill_subprocesses(worker, run)
+        kill_subprocesses(worker, attempt)
         raise JobProcessDied(describe_exit(status)) from None
 
 
-def _fork(worker: Worker, run: Run, job: Callable[[], object]) -> tuple[int, int]:
+def _fork(worker: Worker, attempt: Attempt, job: Callable[[], object]) -> tuple[int, int]:
     """Returns a pipe and the child's id. It writes STARTED and the outcome, or why it cannot."""
     reader, writer = os.pipe()
 
@@ -60,8 +60,10 @@ def _fork(worker: Worker, run: Run, job: Callable[[], object]) -> tuple[int, int
         os.close(reader)
         enter_job_process(worker)
         take_signals(worker)
-        hygiene.after_fork()
-        worker.runs.alarm_in(run.deadline and max(run.deadline - time.monotonic(), 1e-4))
+        fork_safety.after_fork()
+        worker.running_jobs.alarm_in(
+            attempt.deadline and max(attempt.deadline - time.monotonic(), 1e-4)
+        )
         with contextlib.suppress(BrokenPipeError), open(writer, "wb") as answer:  # the worker died
             try:
                 run_fork_hooks(worker)
@@ -72,7 +74,7 @@ def _fork(worker: Worker, run: Run, job: Callable[[], object]) -> tuple[int, int
                 os.write(writer, STARTED)
                 pickle.dump(job(), answer)
 
-    hygiene.before_fork()
+    fork_safety.before_fork()
     try:
         return reader, fork(main, own_group=False)
     except OSError:
@@ -101,6 +103,6 @@ def _collect(reader: int, pid: int) -> tuple[bytes, int]:
     return b"".join(chunks), os.waitstatus_to_exitcode(status)
 
 
-def kill_subprocesses(worker: Worker, run: Run) -> None:
+def kill_subprocesses(worker: Worker, attempt: Attempt) -> None:
     """End what an interrupted job started."""
-    subprocesses.kill_all(subprocesses.of_job(worker.row, run.started))
+    subprocesses.kill_all(subprocesses.of_job(worker.row, attempt.started))

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Hashable, Iterator
 
 from jobpool.pool.activity import Activity
-from jobpool.pool.worker.runs import queue_code
+from jobpool.pool.worker.running_jobs import queue_code
 
 
 class ResultWaits:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from jobpool.pool.locks import LockFile
 
-DOOR = 0  # held by the one worker that is looking for a slot
-WATCH = 1  # held by the one idle worker that waits on the store
+SLOT_SEARCH = 0  # held by the one worker that is looking for a slot
+IDLE_TURN = 1  # held by the one idle worker that waits on the store
 FIRST = 2  # then two bytes a slot: the worker's, and that of a process it forks for a job
 
 
@@ -15,7 +15,7 @@ class Slots:
         self._mine: int | None = None
 
     def try_take(self, ceiling: int, hint: int) -> bool:
-        """Call it holding the DOOR, so that no slot is taken between counting and taking."""
+        """Call it holding the SLOT_SEARCH, so that no slot is taken between counting and taking."""
         if self._over_ceiling(ceiling):
             return False
         for offset in range(ceiling):

@@ -10,15 +10,15 @@ from typing import TypeVar
 from jobpool.config import Config, QueueList
 from jobpool.pool import output
 from jobpool.pool.activity import Activity
-from jobpool.pool.engine import StoreAway, StoreUnusable
+from jobpool.pool.engine import StoreUnavailable, StoreUnusable
 from jobpool.pool.generation import Generation
 from jobpool.pool.log import log
 from jobpool.pool.processes import set_title, wakeup_pipe
-from jobpool.pool.row import Row, State, Trouble
 from jobpool.pool.worker.memory import MemoryLimit
 from jobpool.pool.worker.result_waits import ResultWaits
-from jobpool.pool.worker.runs import Runs
-from jobpool.pool.worker.slots import DOOR, Slots
+from jobpool.pool.worker.running_jobs import RunningJobs
+from jobpool.pool.worker.slots import SLOT_SEARCH, Slots
+from jobpool.pool.worker_state import Row, State, Trouble
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ class Worker:
         self.burst = generation.behaviour.burst
         self.generation, self.row = generation, row
         self.slots = Slots(generation.board.run_dir.slots(self.group))
-        self.runs = Runs(row, self.show, self.heed)
+        self.running_jobs = RunningJobs(row, self.show, self.check_orders)
         self.wakeups = wakeup_pipe()
         self._title = ""
         self._blocked = False
@@ -80,14 +80,14 @@ class Worker:
         return room
 
     def reach(self, connect: Callable[[], T]) -> T:
-        """Call `connect` until it no longer raises StoreAway. The manager bounds the wait."""
+        """Call `connect` until it no longer raises StoreUnavailable. The manager bounds the wait."""
         while not self.stopping:
             try:
                 return connect()
             except StoreUnusable:
                 raise
-            except StoreAway as error:
-                self.report(Trouble.STORE_AWAY, str(error))
+            except StoreUnavailable as error:
+                self.report(Trouble.STORE_UNAVAILABLE, str(error))
                 self.wait(0.2)
         raise Dismissed
 
@@ -127,7 +127,7 @@ class Worker:
     def on_stop(self, callback: Callable[[], object]) -> None:
         """Have `callback` called once, from a signal handler, when this worker is asked to stop."""
         self._on_stop.append(callback)
-        self.heed()
+        self.check_orders()
 
     def drained(self, asked_at: float) -> None:
         """For `--burst`: a look at the queues that began at this monotonic time found nothing."""
@@ -138,14 +138,14 @@ class Worker:
         self._show_waiting()
         poller = select.poll()
         # A cut lifeline stays readable, and says nothing new to a worker that is stopping.
-        lifeline = () if self.row.stop else (self.generation.lifeline.descriptor,)
-        for descriptor in (self.wakeups, *lifeline, *descriptors):
+        manager_pipe = () if self.row.stop else (self.generation.manager_pipe.descriptor,)
+        for descriptor in (self.wakeups, *manager_pipe, *descriptors):
             poller.register(descriptor, select.POLLIN)
         readable = []
         for descriptor, _ in poller.poll(timeout * 1000):
             if descriptor == self.wakeups:
                 os.read(descriptor, 4096)
-            elif descriptor in lifeline:
+            elif descriptor in manager_pipe:
                 self.row.dismiss()
             else:
                 readable.append(descriptor)
@@ -157,7 +157,7 @@ class Worker:
         if locks.take(byte):
             return True
         self._show_waiting()
-        self.runs.alarm_in(longest)
+        self.running_jobs.alarm_in(longest)
         try:
             self._blocked = True
             taken = not self.stopping and locks.take(byte, wait=True)
@@ -165,17 +165,17 @@ class Worker:
         except _Woken:
             locks.release(byte)  # in case the signal came just after the lock
             taken = False
-        self.runs.alarm_in(0)
+        self.running_jobs.alarm_in(0)
         return taken
 
-    def heed(self) -> None:
+    def check_orders(self) -> None:
         """Act on the row's orders. Signals only say that it is worth a look."""
         while self._on_stop and self.stopping:
             self._on_stop.pop(0)()
         if self._blocked:
             self._blocked = False
             raise _Woken
-        self.runs.interrupt_due()
+        self.running_jobs.interrupt_due()
 
     def held_up(self, cause: object | None) -> None:
         """Say why this worker cannot go on, such as a refused command; None once it can again.
@@ -195,19 +195,19 @@ class Worker:
             set_title("jobpool", self.generation.appname, doing)
 
     def _show_waiting(self) -> None:
-        if not self.runs:
+        if not self.running_jobs:
             self.show("Paused" if self.row.paused else f"Waiting for {self.group}")
-            self.runs.title_was_changed()
+            self.running_jobs.title_was_changed()
 
     def _take_slot(self) -> None:
         while not self.stopping:
-            if self.await_lock(DOOR):
+            if self.await_lock(SLOT_SEARCH):
                 began = time.monotonic()
                 while not self.stopping:
                     if self.slots.try_take(self.row.ceiling, self.row.index):
-                        self.slots.locks.release(DOOR)
+                        self.slots.locks.release(SLOT_SEARCH)
                         return
                     # No call waits for any one of several locks. Only the first in line polls.
                     self.wait(0.002 if time.monotonic() - began < 1 else 0.015)
-                self.slots.locks.release(DOOR)
+                self.slots.locks.release(SLOT_SEARCH)
         raise Dismissed

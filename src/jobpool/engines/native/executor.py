@@ -1,0 +1,194 @@
+"""One attempt at a job: from the claimed bytes to an outcome."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from types import CoroutineType
+from typing import Any
+
+import msgspec
+
+from jobpool.engines.native import django_connections
+from jobpool.engines.native.fetcher import Fetcher
+from jobpool.pool.log import log
+from jobpool.pool.processes import leave
+from jobpool.pool.worker.job_process import (
+    JobNotStarted,
+    JobProcessDied,
+    kill_subprocesses,
+    run_forked,
+)
+from jobpool.pool.worker.running_jobs import Attempt, JobAborted, Shutdown, throw
+from jobpool.pool.worker_state import Ending
+from jobpool.queue import outcome as outcomes
+from jobpool.queue import payload as payloads
+from jobpool.queue.app import App
+from jobpool.queue.errors import BadPayload, Retry
+from jobpool.queue.job import AnyJob, RunningJob
+from jobpool.queue.outcome import Claim, Failure, Outcome
+from jobpool.queue.payload import Payload
+
+ENDINGS = {
+    "done": Ending.SUCCEEDED,
+    "failed": Ending.FAILED,
+    "later": Ending.RETRIED,
+    "back": Ending.INTERRUPTED,
+}
+
+
+class ClaimedJob(msgspec.Struct, gc=False):
+    """A claim that has been read, and names a job that this app has."""
+
+    claim: Claim
+    job: AnyJob
+    payload: Payload
+
+
+Call = Callable[[ClaimedJob, Attempt], Outcome | None]
+
+
+class Executor:
+    def __init__(self, fetcher: Fetcher, app: App) -> None:
+        self.fetcher, self.worker, self.jobs = fetcher, fetcher.worker, app.jobs
+        self.hooks = app.hooks.get("around_job", [])
+        self.uses_django = django_connections.in_use()
+        self._timeout, self._forks = self.worker.settings.timeout, self.worker.settings.fork_per_job
+        self._is_a_fork = False
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_is_a_fork", True))
+
+    def read(self, claim: Claim) -> ClaimedJob | Outcome:
+        try:
+            payload = payloads.read(claim.raw)
+        except BadPayload as error:
+            log.error("a job in %s went to the failed list unread: %s", claim.queue, error)
+            self.worker.running_jobs.count(Ending.FAILED)
+            return outcomes.unreadable(claim, error)
+        if job := self.jobs.get(payload.name):
+            return ClaimedJob(claim, job, payload)
+        outcome = outcomes.unknown(claim, payload.meta, payload.name)
+        if outcome.to == "failed":
+            self.worker.running_jobs.count(Ending.FAILED)
+        _logger(outcome)("no job is named %.200s; %s", payload.name, outcomes.describe(outcome))
+        return outcome
+
+    def begin(self, claimed: ClaimedJob) -> Attempt:
+        job, at = claimed.job, claimed.payload.meta.at
+        waited = max(self.fetcher.now - at, 0) / 1e6 if at > 0 else None
+        timeout = self._timeout if job.timeout is None else job.timeout
+        return self.worker.running_jobs.begin(job.name, claimed.claim.queue, timeout, waited)
+
+    def end(self, attempt: Attempt, outcome: Outcome | None) -> None:
+        self.worker.running_jobs.end(attempt, ENDINGS[outcome.to] if outcome else ENDINGS["done"])
+
+    def run_alone(self, claimed: ClaimedJob, call: Call) -> Outcome | None:
+        """Run a job with no other beside it. With `fork_per_job` it may raise JobNotStarted."""
+        attempt = self.begin(claimed)
+        outcome = (
+            self._in_own_process(claimed, attempt, call) if self._forks else call(claimed, attempt)
+        )
+        if attempt.interrupt:
+            kill_subprocesses(self.worker, attempt)
+        self.end(attempt, outcome)
+        return outcome
+
+    def call_plain(self, claimed: ClaimedJob, attempt: Attempt) -> Outcome | None:
+        args, kwargs = claimed.payload.arguments()
+        try:
+            try:
+                attempt.on_interrupt = throw
+                if self.hooks or self.uses_django:
+                    value = None  # if a hook swallows the job's exception
+                    with self._connections(attempt), self.around(claimed):
+                        value = claimed.job.function(*args, **kwargs)
+                        attempt.raise_if_swallowed()  # for the hooks to see
+                else:  # the same, without its cost to tiny jobs
+                    value = claimed.job.function(*args, **kwargs)
+            finally:
+                attempt.on_interrupt = None
+        except BaseException as error:
+            return self.raised(claimed, attempt, error)
+        return self.returned(claimed, attempt, value)
+
+    @contextlib.contextmanager
+    def around(self, claimed: ClaimedJob) -> Iterator[None]:
+        meta, (args, kwargs) = claimed.payload.meta, claimed.payload.arguments()
+        id, number = meta.id or meta.run, meta.tries + 1
+        job = RunningJob(claimed.job.name, claimed.claim.queue, id, args, kwargs, number)
+        with contextlib.ExitStack() as stack:
+            for hook in self.hooks:
+                stack.enter_context(hook(job))
+            yield
+
+    def returned(self, claimed: ClaimedJob, attempt: Attempt, value: Any) -> Outcome | None:
+        if self._is_a_fork:
+            leave(0)  # a child that the job forked has fallen through to here
+        if attempt.interrupt:  # swallowed, by a bare `except` or by a hook
+            return self.raised(claimed, attempt, attempt.interrupt)
+        meta = claimed.payload.meta
+        if type(value) is CoroutineType:
+            value.close()
+            problem = "the job returned a coroutine, which never ran; make its decorators async def"
+            return self._failed(claimed, Failure("TypeError", problem), retries=0)
+        try:
+            return outcomes.succeeded(claimed.claim, meta, value) if meta.keep or meta.id else None
+        except BadPayload as error:
+            return self._failed(claimed, Failure.of(error), retries=0)
+
+    def raised(self, claimed: ClaimedJob, attempt: Attempt, error: BaseException) -> Outcome:
+        if self._is_a_fork:
+            leave(_exit_status(error))
+        self.worker.running_jobs.excuse_if_stopped(attempt, error)
+        if isinstance(attempt.interrupt, Shutdown):  # whatever the job has made of it since
+            log.warning("%s was interrupted, and goes back to its queue", claimed.job.name)
+            return outcomes.given_back(claimed.claim)
+        retries = 0 if isinstance(attempt.interrupt, JobAborted) else claimed.job.retries
+        wish = error if isinstance(error, Retry) else None
+        return self._failed(claimed, Failure.of(error), retries, wish)
+
+    def _failed(
+        self, claimed: ClaimedJob, why: Failure, retries: int, wish: Retry | None = None
+    ) -> Outcome:
+        delay = wish.delay if wish else None
+        outcome = outcomes.raised(claimed.claim, claimed.payload.meta, why, retries, delay)
+        where = f" at {why.place}" if why.place else ""
+        what = f"{why.exception}: {why.error:.300}{where}"
+        say = log.info if wish and outcome.to == "later" else log.error
+        say("%s raised %s; %s", claimed.job.name, what, outcomes.describe(outcome))
+        return outcome
+
+    def _connections(self, attempt: Attempt) -> contextlib.AbstractContextManager[None]:
+        return (
+            django_connections.refreshed(attempt) if self.uses_django else contextlib.nullcontext()
+        )
+
+    def _in_own_process(self, claimed: ClaimedJob, attempt: Attempt, call: Call) -> Outcome | None:
+        def job() -> Outcome | None:
+            self._is_a_fork = False
+            outcome = call(claimed, attempt)
+            if attempt.interrupt:
+                kill_subprocesses(self.worker, attempt)
+            return outcome
+
+        try:
+            return run_forked(self.worker, attempt, job)
+        except JobProcessDied as death:
+            if attempt.interrupt:
+                return self.raised(claimed, attempt, attempt.interrupt)
+            outcome = outcomes.died(claimed.claim, claimed.payload.meta, str(death), alone=True)
+            _logger(outcome)(
+                "the process of %s %s; %s", claimed.job.name, death, outcomes.describe(outcome)
+            )
+            return outcome
+        except JobNotStarted:
+            self.worker.running_jobs.withdraw(attempt)
+            raise
+
+
+def _logger(outcome: Outcome) -> Callable[..., None]:
+    return log.error if outcome.to == "failed" else log.warning
+
+
+def _exit_status(error: BaseException) -> int:
+    """As Python would end a program that raised this."""
+    status = error.code if isinstance(error, SystemExit) else 1
+    return status if isinstance(status, int) else int(status is not None)

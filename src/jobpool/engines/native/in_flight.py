@@ -1,0 +1,99 @@
+"""A worker's account, in its row, of the jobs that Redis holds in its name.
+
+Redis knows which jobs a worker has. Only the ledger knows which of them have begun or ended,
+and it outlives the worker. Each change is one aligned word, so a kill cannot tear it.
+"""
+
+import time
+
+from jobpool.config import QueueList
+from jobpool.pool.worker_state import SCRATCH_WORDS, Row
+
+# A ticket's mark. A lane holds `ticket * 4 + mark`, or 0.
+WAITING, RUNNING, INTERRUPTED, DONE = range(4)
+UNDER_WAY = (RUNNING, INTERRUPTED)  # until Redis has its outcome, if that is no plain success
+
+NEXT_TICKET = 0  # 0 until the worker has reached Redis
+PREFETCH_END = 1  # while a batch is under way: the first ticket beyond it
+PREFETCH_AT = 2  # when the last batch began, in nanoseconds
+RECALLED = 3  # the housekeeper's: no ticket below it may start
+FIRST_LANE = 8
+
+
+def worker_name(row: Row) -> str:
+    """Resque's worker id. The token makes it unique among containers that share a hostname and
+    process ids, and keeps a Ruby worker on this host from pruning it as one of its own dead."""
+    queues = ",".join(QueueList.parse(row.text("group")).patterns)
+    return f"{row.text('host')}-{row.text('token')}:{row.pid}:{queues}"
+
+
+def host_of(worker: str) -> str:
+    """The hostname in a worker's id."""
+    return worker.partition(":")[0].rpartition("-")[0]
+
+
+class InFlight:
+    """As anyone may read it."""
+
+    def __init__(self, row: Row) -> None:
+        self.words = memoryview(row.scratch).cast("B").cast("q")
+
+    def marks(self) -> dict[int, int]:
+        """By ticket."""
+        return {lane >> 2: lane & 3 for lane in self.words[FIRST_LANE:].tolist() if lane}
+
+
+class OwnInFlight(InFlight):
+    """As its worker keeps it."""
+
+    def __init__(self, row: Row) -> None:
+        super().__init__(row)
+        self._lanes: dict[int, int] = {}
+        self._free = list(range(SCRATCH_WORDS - 1, FIRST_LANE - 1, -1))
+        self.next_ticket = 1
+
+    def receive(self, count: int) -> None:
+        """The next ticket has been used, and brought so many jobs."""
+        words, lanes, free, first = self.words, self._lanes, self._free, self.next_ticket
+        for ticket in range(first, first + count):
+            lanes[ticket] = lane = free.pop()
+            words[lane] = ticket << 2
+        self.next_ticket = words[NEXT_TICKET] = max(first + max(count, 1), words[RECALLED])
+
+    def is_recalled(self, ticket: int) -> bool:
+        return ticket < self.words[RECALLED]
+
+    def start(self, ticket: int) -> bool:
+        """False if the housekeeper has recalled the job.
+
+        This marks and then looks; the housekeeper recalls, lets milliseconds pass, and then
+        looks. One of the two must see the other, so no lock is needed on the path of every job.
+        """
+        words, lane = self.words, self._lanes[ticket]
+        words[lane] = ticket << 2 | RUNNING
+        if ticket < words[RECALLED]:
+            words[lane] = ticket << 2
+            return False
+        return True
+
+    def mark(self, ticket: int, mark: int) -> None:
+        self.words[self._lanes[ticket]] = ticket << 2 | mark
+
+    def strike(self, tickets: list[int]) -> None:
+        """Redis has confirmed that these are settled."""
+        words, lanes, free = self.words, self._lanes, self._free
+        for ticket in tickets:
+            lane = lanes.pop(ticket)
+            words[lane] = 0
+            free.append(lane)
+
+    def open_prefetch(self, to_come: int, grace: float) -> None:
+        self.renew_prefetch(grace)
+        self.words[PREFETCH_END] = self.next_ticket + to_come
+
+    def renew_prefetch(self, grace: float) -> None:
+        """Have the batch count as begun `grace` seconds from now."""
+        self.words[PREFETCH_AT] = time.monotonic_ns() + int(grace * 1e9)
+
+    def close_prefetch(self) -> None:
+        self.words[PREFETCH_END] = 0

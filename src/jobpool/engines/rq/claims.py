@@ -1,0 +1,127 @@
+"""What the pool itself reads and writes on RQ's server."""
+
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from jobpool.pool.log import log
+from jobpool.pool.worker_state import Row
+from jobpool.queue.client import LIMITS, WIRE
+from jobpool.queue.connection import Argument, Connection
+from jobpool.queue.scripts import Script, script
+
+BRISK = LIMITS | {"retry": WIRE["retry"]}  # for a connection that never waits long
+
+# Words of a row's memo.
+ENROLLED = 0  # the worker may have left something on the server
+ENDING = 1  # how its job ended, written by whichever process saw that
+
+FATES = {
+    b"back": "is back in its queue",
+    b"doomed": "will be recorded as failed",
+    b"failed": "has failed",
+}
+
+CLAIM, SETTLE, UNRECORDED, HEARTBEAT, QUEUE_STATS = (
+    script(name, folder=Path(__file__).with_name("lua"))
+    for name in ("claim", "settle", "unrecorded", "heartbeat", "queue_stats")
+)
+
+Why = Literal["done", "unsure", "dead", "silent"]  # see settle.lua
+
+
+class Suspended(Exception):
+    """By `rq suspend`."""
+
+
+class Claim(NamedTuple):
+    queue_key: str
+    job_id: str
+    doom: str  # "ErrorName: message", if the job is to fail without running
+
+
+class QueueCounts(NamedTuple):
+    waiting: int
+    oldest: float | None
+    scheduled: int
+    next_due: int | None
+    failed: int
+
+    @property
+    def overdue(self) -> float:
+        """Seconds for which a scheduled job has been due."""
+        return 0 if self.next_due is None else max(time.time() - self.next_due, 0)
+
+
+def worker_name(row: Row) -> str:
+    """New for each fork, since RQ refuses the name of a killed worker for minutes."""
+    return f"{row.text('host')}.{row.pid}.{row.text('token')}"
+
+
+def age(moment: datetime) -> float:
+    """RQ's times are UTC, and up to RQ 2 do not say so."""
+    return max(0.0, time.time() - moment.replace(tzinfo=UTC).timestamp())
+
+
+class Claims:
+    """For one thread. Its calls are short, never repeated unasked, and raise RedisUnavailable."""
+
+    def __init__(self, rq_worker: Any) -> None:
+        self._pool = pool = rq_worker.connection.connection_pool
+        self._queues = rq_worker.queue_class
+        self._job_prefix = rq_worker.job_class.redis_job_namespace_prefix
+        self._prefix = rq_worker.redis_workers_keys.removesuffix("workers")
+        where = pool.connection_kwargs
+        server = getattr(pool, "service_name", None) or where.get("path")
+        server = server or f"{where.get('host')}:{where.get('port', 6379)}"
+        self.address = f"{server}/{where.get('db') or 0}"
+        self.connection = self.new_connection()
+
+    def new_connection(self) -> Connection:
+        connection = self._pool.connection_class(**self._pool.connection_kwargs | BRISK)
+        return Connection(connection, self.address, self._prefix)
+
+    def claim(self, worker: str, lease: float, queue_keys: Sequence[str]) -> Claim | None:
+        reply = self._run(CLAIM, worker, lease, self._job_prefix, *queue_keys)
+        if reply == 0:
+            raise Suspended
+        return Claim(*(part.decode() for part in reply)) if reply else None
+
+    def lacks_outcome(self, worker: str) -> bool:
+        """Whether the job that this worker has begun still waits for RQ to record its end."""
+        return bool(self._run(UNRECORDED, worker))
+
+    def settle(self, worker: str, why: Why, death: str = "", doom: str = "") -> None:
+        if reply := self._run(SETTLE, worker, why, death, doom):
+            cause = f"lost its worker, which {death}" if death else "was interrupted"
+            job = reply[0].decode(errors="replace")
+            log.warning("RQ job %.200r %s; it %s", job, cause, FATES[reply[1]])
+
+    def beat(self, workers: Sequence[str], lease: float) -> list[str]:
+        """Returns the workers of any pool whose leases have lapsed."""
+        return [name.decode() for name in self._run(HEARTBEAT, lease, *workers)]
+
+    def known_queues(self) -> set[str]:
+        self.connection.drop_if_stale()
+        keys = self.connection.call("SMEMBERS", self._queues.redis_queues_keys)
+        prefix = self._queues.redis_queue_namespace_prefix
+        return {key.decode(errors="replace").removeprefix(prefix) for key in keys}
+
+    def is_suspended(self) -> bool:
+        return bool(self.connection.call("EXISTS", f"{self._prefix}suspended"))
+
+    def survey(self, queues: Sequence[str]) -> dict[str, QueueCounts]:
+        prefixes = self._queues.redis_queue_namespace_prefix, self._job_prefix
+        found = self._run(QUEUE_STATS, *prefixes, *queues)
+        return {
+            queue: QueueCounts(
+                waiting, age(datetime.fromisoformat(first.decode())) if first else None, *rest
+            )
+            for queue, (waiting, first, *rest) in zip(queues, found, strict=True)
+        }
+
+    def _run(self, script: Script, *arguments: Argument) -> Any:
+        self.connection.drop_if_stale()
+        return self.connection.run(script, *arguments)

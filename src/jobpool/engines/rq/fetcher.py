@@ -1,0 +1,192 @@
+"""What stands in for RQ's blocking pop: orders are heeded, and a taken job is always on record."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NoReturn
+
+from rq import worker_registration
+from rq.exceptions import DequeueTimeout
+
+from jobpool.engines.rq.claims import ENDING, ENROLLED, Claim, Suspended, Why, worker_name
+from jobpool.engines.rq.compat import unhookable
+from jobpool.engines.rq.idle import LOOK, Watch
+from jobpool.engines.rq.server import AWAY, RETRY, Server
+from jobpool.pool.log import Outage
+from jobpool.pool.worker.worker import Dismissed, Worker
+from jobpool.pool.worker_state import Ending, State
+
+GLOB_REFRESH = 1.0
+
+Dequeued = tuple[Any, Any] | None  # a job and its queue
+
+
+class Fetcher:
+    def __init__(self, worker: Worker, server: Server) -> None:
+        self.worker, self.server = worker, server
+        self.rq_worker, self.claims = server.rq_worker, server.claims
+        self.name = worker_name(worker.row)
+        self.claim: Claim | None = None
+        self.in_backlog = False  # from a claim until there is nothing to take
+        self.error: Exception | None = None
+        self._outage = Outage(f"worker {worker.pid} of {worker.group}")
+        self._watch = Watch(worker, self.claims)
+        self._unsettled: Callable[[], None] | None = None
+        self._popped = self._listed = False
+        self._globs_due = self._resume_at = 0.0
+        worker.row.scratch[ENROLLED] = True
+
+    def next_job(self, dequeue: Callable[[], Dequeued], patience: float) -> Dequeued:
+        """`dequeue` is RQ's, which calls `pop`. None ends RQ's loop; DequeueTimeout repeats it."""
+        worker, deadline = self.worker, time.monotonic() + patience
+        if not worker.row.ready_at and not self._get_ready(dequeue):
+            return None
+        while True:
+            try:
+                self._settle()
+                may_take = worker.may_take()
+                if worker.stopping:
+                    return None
+                if self._follow_globs() or time.monotonic() > deadline:
+                    raise DequeueTimeout(patience)  # for RQ's heartbeat and maintenance
+                self._stay_listed()
+                if not may_take:
+                    self._pause()
+                elif (rest := self._resume_at - time.monotonic()) > 0:
+                    worker.wait(rest)
+                elif found := self._try_for_job(dequeue, deadline):
+                    return found
+            except AWAY as error:
+                self.held_up(error)
+                self.server.reconnect()
+                self._listed = False
+                # A claim may have been made whose reply was lost.
+                self._unsettled = self._unsettled or partial(
+                    self.claims.settle, self.name, "unsure"
+                )
+                if worker.stopping:
+                    return None
+                worker.wait(RETRY)
+
+    def pop(self, queue_keys: Sequence[str]) -> tuple[str, str] | None:
+        self._popped = True
+        if not self.worker.row.ready_at:
+            return None
+        if self.claim:  # RQ asks again, for that job has been deleted
+            self.done()
+            self._settle()
+        self.claim = self.claims.claim(self.name, self.worker.recover_after, queue_keys)
+        if not self.claim:
+            self.held_up(None)
+        self.in_backlog |= bool(self.claim)
+        return self.claim and self.claim[:2]
+
+    def done(self) -> None:
+        """RQ has had the job. Unless Redis shows an outcome, it goes back."""
+        ending = self.worker.row.scratch[ENDING]
+        death = "" if ending == Ending.INTERRUPTED else "left it without an outcome"
+        # Only a job that met no trouble can be one that its worker class chose to pass over.
+        why: Why = "done" if ending == Ending.SUCCEEDED else "unsure"
+        self._unsettled = partial(self.claims.settle, self.name, why, death)
+        if ending != Ending.INTERRUPTED:
+            self.held_up(None)
+        else:
+            if cause := self.worker.row.text("cause"):  # which the work horse may have left
+                self.held_up(cause)
+            self._resume_at = time.monotonic() + RETRY  # Redis may refuse the next start too
+
+    def held_up(self, cause: object | None) -> None:
+        """Tell the log, once, and `status` why no job can start; None when one can again."""
+        if cause is not None:
+            self._outage.began(cause)
+            self.worker.held_up(cause)
+        elif self._outage.cause is not None:
+            self._outage.ended()
+            self.worker.held_up(None)
+
+    def refuse_stray(self, found: Dequeued) -> NoReturn:
+        if found:
+            job, queue = found
+            queue.push_job_id(job.id, at_front=True)
+            self.rq_worker.connection.lrem(f"{queue.key}:intermediate", 1, job.id)
+        raise unhookable("jobs are not taken through Queue.dequeue_any and Queue.lpop")
+
+    def _get_ready(self, dequeue: Callable[[], Dequeued]) -> bool:
+        found = dequeue()  # a dry run, in which `pop` takes nothing
+        if not self._popped:
+            self.refuse_stray(found)
+        try:
+            self.worker.ready()
+        except Dismissed:
+            return False
+        return True
+
+    def _settle(self) -> None:
+        if self._unsettled:
+            self._unsettled()
+            self._unsettled = self.claim = None
+            self.worker.row.scratch[ENDING] = Ending.SUCCEEDED
+
+    def _try_for_job(self, dequeue: Callable[[], Dequeued], deadline: float) -> Dequeued:
+        worker, asked_at = self.worker, time.monotonic()
+        try:
+            if found := dequeue():
+                return found
+            if worker.burst and self.server.enqueue_due():  # what is due belongs to this burst
+                if found := dequeue():
+                    return found
+                worker.drained(asked_at)
+        except Suspended:
+            self._rest("suspended")
+            worker.drained(asked_at)
+            worker.wait(1)
+            return None
+        self._rest("idle")
+        if worker.burst:
+            worker.wait(0.02)
+        else:
+            longest = GLOB_REFRESH if self.server.follows_globs else LOOK + 1
+            self._watch.wait(self.rq_worker.queue_keys(), max(0, min(longest, deadline - asked_at)))
+        return None
+
+    def _pause(self) -> None:
+        self._rest("idle")
+        self.worker.row.state = State.PAUSED
+        self.worker.wait(1)
+        self.worker.row.state = State.IDLE
+
+    def _rest(self, state: str) -> None:
+        """Make up for what the hooks leave out between the jobs of a backlog."""
+        if self.in_backlog:
+            self.in_backlog = False
+            self.rq_worker.heartbeat()
+        if self.rq_worker.get_state() != state:
+            self.rq_worker.set_state(state)
+
+    def _follow_globs(self) -> bool:
+        """Returns whether the queues have changed."""
+        if not self.server.follows_globs or time.monotonic() < self._globs_due:
+            return False
+        rq_worker, names = self.rq_worker, self.server.queue_names()
+        self._globs_due = time.monotonic() + GLOB_REFRESH
+        if names == rq_worker.queue_names():
+            return False
+        self._listed = False
+        worker_registration.unregister(rq_worker)
+        rq_worker.queues = list(map(self.server.queue, names))
+        rq_worker._ordered_queues = rq_worker.queues[:]
+        return True
+
+    def _stay_listed(self) -> None:
+        """An outage, or a long wait for a slot, can cost a worker its place in `rq info`."""
+        rq_worker = self.rq_worker
+        if not self._listed:
+            if not rq_worker.connection.hexists(rq_worker.key, "birth"):
+                rq_worker.connection.delete(rq_worker.key)
+                rq_worker.register_birth()
+            record = {"queues": ",".join(rq_worker.queue_names()), "state": rq_worker.get_state()}
+            rq_worker.connection.hset(rq_worker.key, mapping=record)
+            worker_registration.register(rq_worker)
+            self._listed = True
+        if not (rq_worker.pubsub_thread and rq_worker.pubsub_thread.is_alive()):
+            rq_worker.subscribe()  # RQ 1 stops listening for commands at the first error

@@ -1,0 +1,152 @@
+"""One connection to Redis, on which nothing is ever sent twice behind the caller's back.
+
+redis-py's client retries, pools and converts replies. Its bare connection does none of that,
+which is what a queue needs, and takes half the time.
+"""
+
+import contextlib
+import re
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from ssl import SSLCertVerificationError
+from typing import Any
+
+import hiredis
+from redis import exceptions
+
+from jobpool.config import redact
+from jobpool.queue.errors import RedisUnavailable, RedisUnusable
+from jobpool.queue.scripts import Script
+
+Argument = bytes | str | int | float
+Command = tuple[Argument, ...]
+
+TROUBLE = (exceptions.RedisError, OSError)
+LASTING = (exceptions.AuthenticationError, exceptions.NoPermissionError, SSLCertVerificationError)
+# Lasting too, though redis-py has no class for them.
+LASTING_REFUSAL = re.compile(
+    "DB index is out of range|not allowed in cluster mode|user executing the script|ACL failure"
+    "|unknown (Redis )?command",
+    re.IGNORECASE,
+)
+
+CHUNK = 64 * 1024
+BUFFERED_RATE = 1024 * 1024  # bytes a second at which a proxy is taken to pass on its buffer
+PROBE_TIMEOUT = 1.0
+
+_pack: Callable[[Any], bytes] = hiredis.pack_command
+
+
+class Connection:
+    def __init__(self, connection: Any, url: str, prefix: str) -> None:
+        self._connection = connection
+        self._url = url
+        self.prefix = prefix
+
+    def call(self, *command: Argument) -> Any:
+        self.send(command)
+        return self.read()
+
+    def call_each(self, commands: Sequence[Command]) -> list[Any]:
+        if commands:
+            self.send(*commands)
+        return [self.read() for _ in commands]
+
+    def run(self, script: Script, *arguments: Argument) -> Any:
+        self.send(self.invocation(script, *arguments))
+        try:
+            return self._connection.read_response()
+        except exceptions.NoScriptError:
+            return self.call("EVAL", script.source, 0, self.prefix, *arguments)
+        except TROUBLE as error:
+            raise self._failure(error) from None
+
+    def run_each(self, script: Script, calls: Sequence[Sequence[Argument]]) -> list[Any]:
+        """In two round trips, however many: the first call sees to it that Redis has the script."""
+        first = [self.run(script, *arguments) for arguments in calls[:1]]
+        return first + self.call_each([self.invocation(script, *rest) for rest in calls[1:]])
+
+    def invocation(self, script: Script, *arguments: Argument) -> Command:
+        return ("EVALSHA", script.sha, 0, self.prefix, *arguments)
+
+    def watch(self, key: str, timeout: float) -> Command:
+        """A command that answers with a list's first item once it has one, and takes nothing."""
+        timeout = min(timeout, self._connection.socket_timeout / 2)  # or it would seem an outage
+        return ("BLMOVE", self.prefix + key, self.prefix + key, "LEFT", "LEFT", timeout)
+
+    def send(self, *commands: Command) -> None:
+        packed = b"".join(map(_pack, commands))
+        try:
+            if self._connection._sock is None:
+                self._connection.connect()
+            if len(packed) <= CHUNK:
+                self._connection.send_packed_command([packed], check_health=False)
+            else:
+                self._send_large(packed)
+        except TROUBLE as error:
+            raise self._failure(error) from None
+
+    def read(self, refusable: bool = False) -> Any:
+        """The next reply. A refusal is raised, unless `refusable`: then it is returned."""
+        try:
+            return self._connection.read_response()
+        except TROUBLE as error:
+            if refusable and isinstance(error, exceptions.ResponseError):
+                return error
+            raise self._failure(error) from None
+
+    def fileno(self) -> int:
+        return int(self._connection._sock.fileno())
+
+    def drop_if_stale(self) -> None:
+        """Notice that the server hung up while nothing has been sent, when it costs no job."""
+        try:
+            if self._connection._sock is not None and self._connection.can_read():
+                self.close()
+        except TROUBLE:
+            self.close()
+
+    def drop_if_unanswered(self) -> None:
+        """Find out with a harmless request whether the connection was dropped without notice."""
+        try:
+            if self._connection._sock is not None:
+                self.send(("TIME",))  # the documented ACL has no PING
+                if self._connection.can_read(PROBE_TIMEOUT):
+                    self.read()
+                else:
+                    self.close()
+        except TROUBLE:
+            self.close()
+
+    def close(self) -> None:
+        self._connection.disconnect()
+
+    def _send_large(self, packed: bytes) -> None:
+        """Send in chunks, each with a timeout of its own, so that only silence is an outage."""
+        connection, view = self._connection, memoryview(packed)
+        # Else the kernel takes megabytes at once, and sends them during the wait for the reply.
+        with contextlib.suppress(OSError):  # a unix socket has no such option
+            connection._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * CHUNK)
+        chunks = [view[start : start + CHUNK] for start in range(0, len(view), CHUNK)]
+        connection.send_packed_command(chunks, check_health=False)
+        connection.can_read(len(packed) / BUFFERED_RATE)  # a proxy's progress cannot be seen
+
+    def _failure(self, error: Exception) -> RedisUnavailable:
+        # Even after a mere refusal such as READONLY: the next connection looks for the master anew.
+        self.close()
+        kind = RedisUnusable if is_lasting(error) else RedisUnavailable
+        return kind(redact(f"Redis at {self._url}: {error}"))
+
+
+def pairs(flat: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """A hash's fields and values, from a reply that lists them in turn."""
+    return zip(flat[::2], flat[1::2], strict=True)
+
+
+def is_lasting(error: BaseException | None) -> bool:
+    """Whether this is a refusal that waiting will not mend."""
+    while isinstance(error, exceptions.RedisError) and not isinstance(error, LASTING):
+        if LASTING_REFUSAL.search(str(error)):
+            return True
+        error = error.__cause__ or error.__context__  # redis-py wraps the socket's errors
+    return isinstance(error, LASTING)
