@@ -27,7 +27,7 @@ class Suite(NamedTuple):
 QUEUES = [name for name in CONTENDERS if name != LIMIT]
 PRELOADING = [name for name, entry in CONTENDERS.items() if entry.preloads]
 FEATURES = [
-    *("jobs_1ms", "jobs_50ms", "long_in_batch", "payloads", "records", "network", "queues"),
+    *("jobs_1ms", "jobs_50ms", "long_in_prefetch", "payloads", "records", "network", "queues"),
     *("workers", "retries", "delays", "unique", "results", "coroutines", "fork_per_job", "rq"),
     *("status", "commands", "imports"),
 ]

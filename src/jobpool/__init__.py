@@ -23,8 +23,8 @@ __all__ = [
 
 if TYPE_CHECKING:
     from jobpool.cli.run import run
-    from jobpool.pool.worker.running_jobs import Interrupt, JobAborted, JobTimeout, Shutdown
-    from jobpool.pool.worker.worker import Worker
+    from jobpool.pool.engine import Worker
+    from jobpool.pool.running_jobs import Interrupt, JobAborted, JobTimeout, Shutdown
     from jobpool.queue.app import App
     from jobpool.queue.errors import BadPayload, JobFailed, RedisUnavailable, Retry
     from jobpool.queue.handle import Handle
@@ -33,8 +33,8 @@ else:
     # On first use, so that a web server loads no pool and `jobpool health` no queue.
     _HOMES = {
         "cli.run": ("run",),
-        "pool.worker.running_jobs": ("Interrupt", "JobAborted", "JobTimeout", "Shutdown"),
-        "pool.worker.worker": ("Worker",),
+        "pool.running_jobs": ("Interrupt", "JobAborted", "JobTimeout", "Shutdown"),
+        "pool.engine": ("Worker",),
         "queue.app": ("App",),
         "queue.errors": ("BadPayload", "JobFailed", "RedisUnavailable", "Retry"),
         "queue.handle": ("Handle",),

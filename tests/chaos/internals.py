@@ -2,13 +2,14 @@
 
 import inspect
 
-from jobpool.engines.native.in_flight import NEXT_TICKET, InFlight
+from jobpool.engines.native.in_flight import NEXT_TICKET
 from jobpool.queue import scripts
+from jobpool.queue.format import RESQUE
 
 
 def claim_reader(worker):
     """Returns a function whose value changes with each claim that this native worker makes."""
-    words = InFlight(worker.row).words
+    words = worker.record.scratch
     return lambda: words[NEXT_TICKET]
 
 
@@ -22,4 +23,4 @@ def enqueued_at():
 
 def disable_recovery():
     """Replaces the script by which housekeepers put jobs back with one that does nothing."""
-    scripts.SETTLE = scripts.script()
+    RESQUE.settle = scripts.script()

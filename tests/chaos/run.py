@@ -14,12 +14,12 @@ from support.site import title
 LONGEST_BACKLOG = 3000  # the faults wait for the pools, so that they fall all through the work
 
 
-def run(path, *, seed, jobs, faults, recovery=True, patience=90, progress=lambda struck: None):
-    """`patience` is the longest wait for anything, after which the run goes on to its audit."""
+def run(path, *, seed, jobs, faults, recovery=True, timeout=90, progress=lambda struck: None):
+    """`timeout` is the longest wait for anything, after which the run goes on to its audit."""
     world, struck, surprises = World(path, recovery=recovery), [], []
 
     def wait(what, condition, *, tending=True):
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while not (value := condition()):
             if time.monotonic() > deadline:
                 surprises.append(f"gave up waiting for {what}")

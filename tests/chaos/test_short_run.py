@@ -21,6 +21,6 @@ def test_a_short_run_passes(tmp_path):
 @pytest.mark.full
 @pytest.mark.timeout(400)
 def test_the_same_run_fails_without_recovery(tmp_path):
-    problems = Audit(run(tmp_path, **SIZE, recovery=False, patience=20)).problems()
+    problems = Audit(run(tmp_path, **SIZE, recovery=False, timeout=20)).problems()
     assert problems["lost"]
     assert any(key.startswith("resque:jobpool:held:") for key in problems["left behind"])

@@ -131,7 +131,6 @@ def test_a_timeout_ends_a_subprocess_in_a_session_of_its_own(rq, site, worker_cl
 
 
 def test_a_job_that_swallows_its_timeout_is_killed_and_fails(rq, site):
-    rq.tasks("from jobpool.pool.housekeeper import enforcement\nenforcement.GRACE = 0.5")
     rq.start()
     job = rq.enqueue("stubborn, 'a', job_timeout=1")
     assert "timeout of 1 s, did not end, and was killed" in rq.failure(job)

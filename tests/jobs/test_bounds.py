@@ -6,6 +6,7 @@ from itertools import groupby
 import pytest
 
 from jobpool.queue import scripts
+from jobpool.queue.admin import Admin
 from jobpool.queue.cleanup import Cleanup
 from jobpool.queue.failed import FailedList
 
@@ -110,16 +111,16 @@ def test_the_search_for_orphaned_ids(app, site, most_in_a_script, command, key):
     assert not site.redis.exists("resque:jobpool:unique")
 
 
-def test_the_figures(app, most_in_a_script):
+def test_the_stats(app, most_in_a_script):
     queues, replies = [f"q{n}" for n in range(40)], []
     for queue in queues:
         app.enqueue("Job", LARGE, queue=queue)
 
     def survey():
-        replies.extend(app.client().run(scripts.script("figures"), *queues)[1])
+        replies.extend(Admin(app.client()).stats().queues)
 
     assert 0 < most_in_a_script(survey, "LINDEX", "queue:") <= 14
-    assert [length for length, *_ in replies] == [1] * 40
+    assert [(queue.waiting, queue.lower_bound) for queue in replies] == [(1, False)] * 40
 
 
 def test_few_changes_to_the_delayed_set_which_may_each_rehash_a_large_job(app, most_in_a_script):

@@ -90,13 +90,13 @@ def test_a_schedule_that_cannot_work_is_refused_at_import():
 
 def test_a_new_schedule_waits_and_missed_ticks_make_one_run(app, site):
     plan, store = schedule("0 0 1 1 *", app=app), app.client()
-    cron.Scheduler(store, [plan], "pool").fire_due()
+    cron.Cron(store, [plan], "pool").fire_due()
     assert not site.waiting()
 
     site.redis.hset(CRON, plan.key, int((store.now() - 3 * 366 * 86400) * 1e6))
     seen_by_all = site.redis.hget(CRON, plan.key)
     for _ in range(3):
-        cron.Scheduler(store, [plan], "pool").fire_due()
+        cron.Cron(store, [plan], "pool").fire_due()
     assert [job["class"] for job in site.waiting()] == ["tick"]
 
     site.redis.delete("resque:queue:default", "resque:jobpool:unique")  # it has ended already
@@ -163,7 +163,7 @@ def test_a_release_that_never_takes_over_fires_nothing_and_drops_no_failure(site
     assert not site.redis.exists(CRON) and site.failures()
 
 
-def test_a_tick_lapses_while_the_last_run_goes_on(site):
+def test_a_tick_is_skipped_while_the_last_run_goes_on(site):
     site.app("""
         @app.cron("* * * * * *")
         def slow():
@@ -172,7 +172,7 @@ def test_a_tick_lapses_while_the_last_run_goes_on(site):
     site.config("default: 2")
     site.start()
     site.await_event("start")
-    site.await_log("a tick of jobs.slow lapses")
+    site.await_log("a tick of jobs.slow is skipped")
     assert len(site.events("start")) == 1
     site.open("slow")
     site.await_event("start", count=2)
@@ -196,7 +196,7 @@ def test_cron_goes_on_after_a_clock_that_ran_a_day_ahead_is_corrected(site, defi
 def test_a_clock_that_is_put_back_a_little_repeats_no_tick(app, site):
     plan = schedule("* * * * * *", app=app)
     site.redis.hset(CRON, plan.key, fired := int((time.time() + 30) * 1e6))
-    cron.Scheduler(app.client(), [plan], "pool").fire_due()
+    cron.Cron(app.client(), [plan], "pool").fire_due()
     assert int(site.redis.hget(CRON, plan.key)) == fired
 
 
@@ -228,7 +228,7 @@ def deploy(app, site):
 
     def start(*expressions, pool="pool"):
         plans = [schedule(expression) for expression in expressions]
-        scheduler = cron.Scheduler(app.client(), plans, pool)
+        scheduler = cron.Cron(app.client(), plans, pool)
         scheduler.fire_due()
         return scheduler
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from jobpool.queue.failed import FailedList, Removal
-from jobpool.queue.failure_record import Fields
+from jobpool.queue.failure import Fields
 from support import until
 
 FAILED = "resque:failed"

@@ -7,13 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobpool.config import Count
-from jobpool.engines.native.sightings import MOST_MARKS, Sightings
-from jobpool.monitor.autoscale import CALM, STEP, Level, Load, decide
-from jobpool.monitor.memory import Usage, totals
+from jobpool.monitor.autoscaling import CALM, STEP, Level, Load, decide
+from jobpool.monitor.memory import MemoryTotals, Usage, totals
 from jobpool.monitor.stats import ROOM, summarise
+from jobpool.monitor.status import percentiles
 from jobpool.monitor.tables import duration
-from jobpool.monitor.waits import percentiles
-from jobpool.pool.engine import QueueStats, Stats
+from jobpool.pool.control import Waits
+from jobpool.queue.admin import FirstSeen
+from jobpool.store import QueueStats, Stats
 
 IDLE = Load(busy=0, backlog=0, oldest=0)
 
@@ -68,44 +69,40 @@ def test_the_level_stays_in_range_and_never_falls_below_the_busy(loads):
         assert max(2, min(before.workers, load.busy)) <= level.workers <= 9
 
 
-def test_identical_jobs_each_have_their_own_first_sighting():
-    seen = Sightings()
-    seen.see(0, 2, b"same", 100)
-    seen.see(0, 3, b"same", 110)
-    seen.see(1, 2, b"same", 120)
-    assert seen.oldest == 20
-    seen.see(2, 1, b"same", 130)
-    assert seen.oldest == 20
-    assert (seen.waits(since=0), seen.waits(since=125)) == ([10, 20], [20])
+def oldest(seen, claimed, waiting, now):
+    seen.estimate(queue := QueueStats("default", waiting, claimed=claimed), now)
+    return queue.oldest or 0
 
 
-@pytest.mark.parametrize(("taken", "length", "head"), [(5, 1, b"a"), (5, 2, b"b"), (0, 9, b"a")])
-def test_sightings_start_over_when_jobs_leave_uncounted(taken, length, head):
-    seen = Sightings()
-    seen.see(5, 2, b"a", 100)
-    seen.see(taken, length, head, 200)
-    assert seen.oldest == 0
+def test_jobs_without_a_timestamp_count_from_when_they_were_first_seen():
+    seen = FirstSeen()
+    looks = [(0, 2, 100), (0, 3, 110), (1, 2, 120), (2, 1, 130), (2, 1, 135)]
+    assert [oldest(seen, *look) for look in looks] == [0, 10, 20, 0, 5]
+
+
+@pytest.mark.parametrize(("claimed", "waiting"), [(5, 1), (0, 2)])
+def test_the_estimate_starts_over_when_jobs_leave_uncounted(claimed, waiting):
+    seen = FirstSeen()
+    oldest(seen, 5, 2, 100)
+    assert oldest(seen, claimed, waiting, 200) == 0
 
 
 @given(st.lists(st.sampled_from(["push", "push", "take", "take and put back", "look"])))
-def test_a_sighting_is_a_lower_bound(steps):
-    seen, queue, taken = Sightings(), [], 0
+def test_the_estimate_is_a_lower_bound(steps):
+    seen, queue, claimed = FirstSeen(), [], 0
     for now, step in enumerate(steps, 1):
         if step == "push":
             queue.append(now)
         elif step == "look":
-            seen.see(taken, len(queue), b"same", now)
-            assert seen.oldest <= (now - queue[0] if queue else 0)
+            assert oldest(seen, claimed, len(queue), now) <= (now - queue[0] if queue else 0)
         elif queue:
-            taken += 1
+            claimed += 1
             del queue[: step == "take"]
 
 
-def test_the_oldest_sighting_outlasts_a_queue_that_grows_for_long():
-    seen = Sightings()
-    for now in range(1, 4 * MOST_MARKS + 1):
-        seen.see(0, now, b"same", now)
-    assert seen.oldest == 4 * MOST_MARKS - 1
+def test_the_estimate_outlasts_a_queue_that_grows_for_long():
+    seen = FirstSeen()
+    assert [oldest(seen, 0, now, now) for now in range(1, 2049)][-1] == 2047
 
 
 def test_a_survey_fits_its_datagram_and_keeps_the_longest_queues():
@@ -114,19 +111,19 @@ def test_a_survey_fits_its_datagram_and_keeps_the_longest_queues():
         queue.waits = [queue.waiting / 7]
     summary = summarise({"native": Stats([*queues, QueueStats("x" * ROOM, 10**6)]), "rq": "no"})
     assert len(pickle.dumps(summary)) < ROOM
-    assert summary["queues"][0]["name"] == "queue-4999"
-    assert len(summary["queues"]) + summary["queues_left_out"] == 5001
-    assert summary["errors"] == {"rq": "no"}
+    assert summary.queues[0].name == "queue-4999"
+    assert len(summary.queues) + summary.queues_left_out == 5001
+    assert summary.errors == {"rq": "no"}
 
 
 def test_each_release_has_one_copy_of_what_it_shares():
     usages = {1: Usage(5, 100), 2: Usage(7, 90), 3: Usage(9, 100), 4: Usage(1, 50)}
-    assert totals([[1, 2, 3, 99], [4]], usages) == {"used": 172, "saved": 190, "unmeasured": 1}
+    assert totals([[1, 2, 3, 99], [4]], usages) == MemoryTotals(used=172, saved=190, unmeasured=1)
 
 
 def test_percentiles():
-    assert percentiles(range(100, 0, -1)) == {"p50": 50, "p90": 90, "p99": 99}
-    assert percentiles([]) == {"p50": None, "p90": None, "p99": None}
+    assert percentiles(range(100, 0, -1)) == Waits(p50=50, p90=90, p99=99)
+    assert percentiles([]) == Waits(p50=None, p90=None, p99=None)
 
 
 def test_durations():

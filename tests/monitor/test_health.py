@@ -145,7 +145,7 @@ def test_a_flood_of_probes_shares_its_surveys(site, web):
     site.redis.config_resetstat()
     with ThreadPoolExecutor(20) as clients:
         assert len(list(clients.map(web.get, ["/health"] * 100))) == 100
-    assert 0 < site.redis.info("commandstats")["cmdstat_scan"]["calls"] < 50
+    assert 0 < site.redis.info("commandstats")["cmdstat_smembers"]["calls"] < 50
 
 
 def test_a_flood_of_scrapes_keeps_to_the_cap_and_probes_get_through(site, web):

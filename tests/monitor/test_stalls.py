@@ -5,10 +5,9 @@ import ctypes
 import pytest
 
 from jobpool.monitor.stalls import STALL, Stalls
-from jobpool.pool.activity import Activity
-from jobpool.pool.engine import Pause, QueueStats, Stats
-from jobpool.pool.worker.running_jobs import queue_code
-from jobpool.pool.worker_state import Ending, Row, State
+from jobpool.pool.running_jobs import queue_code
+from jobpool.pool.worker_state import Activity, Ending, Row, State
+from jobpool.store import Pause, QueueStats, Stats
 
 
 def worker(group="default", waiting=0, awaited=None, room=False, **fields):

@@ -2,7 +2,7 @@ import json
 import signal
 import time
 
-from jobpool.engines.native.stats import SECONDS_A_PAGE
+from jobpool.queue.admin import PAGE
 from support import Pool, until
 
 ESCAPES = "\x1b[2J\nforged [bold]"
@@ -173,7 +173,7 @@ def test_an_error_from_a_job_stays_one_line_of_the_log(site):
 
 
 def test_the_delayed_count_has_other_clients_jobs(site, status):
-    seconds = range(4_000_000_000, 4_000_000_000 + SECONDS_A_PAGE + 1)
+    seconds = range(4_000_000_000, 4_000_000_000 + PAGE + 1)
     with site.redis.pipeline() as pipeline:
         for second in seconds:
             pipeline.zadd("resque:delayed_queue_schedule", {second: second})

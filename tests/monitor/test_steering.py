@@ -39,10 +39,6 @@ def test_a_pause_outlasts_a_swap_and_scales_nothing_up(site, status):
 
 def test_a_range_grows_with_a_backlog_and_shrinks_around_a_running_job(site):
     site.config("default: 0..3")
-    site.app("""
-        from jobpool.monitor import autoscale
-        autoscale.CALM, autoscale.STEP = 0.5, 0.25
-    """)
     pool = site.start()
     assert pool.workers() == set()
     for gate in "abcd":

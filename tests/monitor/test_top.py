@@ -4,10 +4,12 @@ import pty
 import select
 import termios
 
+import msgspec
 import pytest
 from rich.console import Console
 
-from jobpool.monitor.screen import History, screen, share
+from jobpool.monitor.status import Status
+from jobpool.monitor.top import History, screen, share
 from support import until
 
 
@@ -26,9 +28,9 @@ def test_200_workers_fit_80_by_24_with_the_longest_job_first(site, status):
         seen["workers"][0] | {"pid": 1000 + n, "running_for": n, "group": name, "job": name}
         for n in range(200)
     ]
-    history = History()
+    seen, history = msgspec.convert(seen, Status), History()
     history.add(seen, 0)
-    seen["groups"][0]["jobs"]["succeeded"] += 3000
+    seen.groups[0].jobs["succeeded"] += 3000
     history.add(seen, 2)
 
     console = Console(file=io.StringIO(), width=80, color_system=None)

@@ -16,11 +16,11 @@ HANGS_ON_A_SIGNAL = """
     def hang_on_a_signal(worker):
         def hang(*_):
             if worker.group == "default":
-                worker.held_up("Redis says no")
+                worker.cause = "Redis says no"
             record("hanging")
             while not is_open("mended"):
                 time.sleep(0.01)
-            worker.held_up(None)
+            worker.cause = ""
 
         signal.signal(signal.SIGVTALRM, hang)
 """

@@ -52,6 +52,12 @@ def await_calm(site):
     until(lambda: not any(key.startswith(places) for key in site.redis.keys("*")))
 
 
+def await_heartbeats(site, count=1):
+    """Until any pool has told Redis so many more times that it is alive."""
+    seen = {site.redis.hget("resque:jobpool:steady", "last")}
+    until(lambda: seen.add(site.redis.hget("resque:jobpool:steady", "last")) or len(seen) > count)
+
+
 def await_watcher(site):
     """Until an idle worker is blocked on a queue. The housekeeper blocks on a key of its own."""
     until(lambda: site.redis.info("clients")["blocked_clients"] >= 2)

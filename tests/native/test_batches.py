@@ -6,21 +6,21 @@ import signal
 import pytest
 from native.rig import await_calm, await_failures, held, job, kill_host, push_all, stat
 
-from jobpool.engines.native.loop import LARGEST_PREFETCH, TINY, next_prefetch_size
+from jobpool.engines.native.prefetch import LARGEST_PREFETCH, TINY, next_prefetch_size
 from support import holds_for, until
 
 COUNT = 2000
 APP = """
     import ctypes, signal
-    from jobpool.engines.native.in_flight import DONE, WAITING, InFlight
+    from jobpool.engines.native.in_flight import DONE, WAITING, marks_of
 
     @app.after_fork
-    def find_ledger(worker):
-        global ledger
-        ledger = InFlight(worker.row)
+    def find_record(worker):
+        global me
+        me = worker.record
 
     def marks():
-        return list(ledger.marks().values())
+        return list(marks_of(me).values())
 
     def is_first():
         try:

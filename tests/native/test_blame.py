@@ -4,13 +4,15 @@ import contextlib
 import json
 import os
 import signal
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import psutil
 import pytest
 from native.rig import await_calm, await_failures, held, job, kill_host, push_all, stat, worker_ids
 
-from jobpool.queue import outcome
+from jobpool.queue import retries
+from jobpool.queue.claims import Claim
+from jobpool.queue.format import RESQUE
 from jobpool.queue.payload import Meta
 from support import holds_for, until
 
@@ -66,9 +68,9 @@ def test_a_third_death_that_others_shared_fails_no_job(site):
 
 
 def test_deaths_in_doubt_have_a_limit_too():
-    claim = outcome.Claim("worker", 1, "default", job("hog").encode())
+    claim = Claim("worker", 1, "default", job("hog").encode(), RESQUE)
     places = [
-        outcome.died(claim, Meta(deaths=before, alone=True), "", alone=True, in_doubt=True).to
+        retries.died(claim, Meta(deaths=before, alone=True), "", alone=True, in_doubt=True).to
         for before in range(6)
     ]
     assert places == ["back"] * 5 + ["failed"]
@@ -180,8 +182,6 @@ def test_every_kind_of_failure_is_counted_and_logged_as_an_error(site, fork_per_
     site.config(f"default: 2\nsettings: {{fork_per_job: {fork_per_job}}}")
     site.app("""
         import ctypes, signal
-        from jobpool.pool.housekeeper import timeouts
-        timeouts.GRACE = 0.3
 
         @app.job
         def segfault():
@@ -215,8 +215,8 @@ def test_a_dead_host_is_recovered_on_time_after_the_clock_is_set_back(site, new_
     [dead] = worker_ids(site)
     kill_host(site)
     site.redis.zincrby("resque:jobpool:beats", step.total_seconds() * 1e6, dead)
-    dated = (datetime.now(UTC) + step).isoformat(timespec="seconds")
-    site.redis.hset("resque:workers:heartbeat", dead, dated)
+    for field in ("since", "last"):
+        site.redis.hincrbyfloat("resque:jobpool:steady", field, step.total_seconds() * 1e6)
     other.start()
     other.await_event("start", "gate")
 

@@ -8,8 +8,8 @@ import pytest
 from native.rig import (
     await_calm,
     await_failures,
+    await_heartbeats,
     await_watcher,
-    calls,
     held,
     job,
     kill_host,
@@ -37,12 +37,6 @@ SPAWNER = """
 
 def quick_to_recover(count=1):
     return f"default: {count}\nsettings: {{recover_after: 2s}}"
-
-
-def await_beats(site, count):
-    """Each beat of a pool looks at each worker's tickets, and for silent workers."""
-    before = calls(site, "hkeys")
-    until(lambda: calls(site, "hkeys") >= before + count)
 
 
 def test_a_killed_workers_job_is_next_in_its_queue_with_its_bytes_unharmed(site):
@@ -213,7 +207,7 @@ def test_a_phantom_under_a_live_worker_is_put_back_and_its_real_job_left_alone(s
     site.hold("second")
     site.redis.hset(key, mapping=claim)
     until(site.waiting)
-    await_beats(site, 2)
+    await_heartbeats(site, 2)
     assert [waiting["args"] for waiting in site.waiting()] == [["first"]]
     assert [json.loads(raw)["args"] for raw in held(site)] == [["second"]]
 

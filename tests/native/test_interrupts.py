@@ -129,9 +129,6 @@ def test_a_job_that_will_not_end_is_killed_and_the_failure_shows_where_it_was(si
 def test_a_kill_spares_what_an_earlier_job_has_detached(site):
     site.config("default: 1\nsettings: {timeout: 1s}")
     site.app(f"""{APP}
-    from jobpool.pool.housekeeper import timeouts
-    timeouts.GRACE = 0.5
-
     @app.job(timeout=0)
     def detach():
         record("detached", subprocess.Popen(["sleep", "600"], start_new_session=True).pid)

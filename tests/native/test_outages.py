@@ -8,8 +8,8 @@ import pytest
 from native.rig import (
     await_calm,
     await_failures,
+    await_heartbeats,
     await_watcher,
-    calls,
     held,
     job,
     push_all,
@@ -210,8 +210,7 @@ def test_workers_drain_the_backlog_that_filled_redis(site):
     assert len(await_failures(site, 2)) == len(site.events("try")) == 2
     await_calm(site)
     assert sorted(site.values("note")) == list(range(300))
-    beats = calls(site, "hkeys")
-    until(lambda: calls(site, "hkeys") > beats)
+    await_heartbeats(site)
     site.redis.config_set("maxmemory", 0)
     site.push("note", "room again")
     assert site.await_event("note", "room again")["pid"] in pool.workers()
@@ -266,7 +265,7 @@ def two_pools(site, remote):
 
 
 def assert_nothing_is_recovered_before_the_living_can_beat(site, proxy):
-    until(lambda: calls(site, "hkeys") >= 2)
+    await_heartbeats(site, 2)
     proxy.reconnect()
     holds_for(1, lambda: not site.events("start") and not site.waiting())
     assert len(held(site)) == 1

@@ -9,8 +9,11 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from jobpool.queue import outcome, payload
+from jobpool.queue import payload, retries
+from jobpool.queue.claims import Claim
 from jobpool.queue.errors import BadPayload, seconds
+from jobpool.queue.failure import Failure
+from jobpool.queue.format import RESQUE
 from jobpool.queue.payload import KEYWORDS, MAX_DEPTH, Meta
 
 seeded = settings(
@@ -110,16 +113,16 @@ def damaged(draw):
 @settings(seeded, max_examples=300)
 @given(damaged() | st.binary())
 def test_any_bytes_either_run_or_fail_with_a_record_that_is_json(raw):
-    claim = outcome.Claim("worker", 1, "default", raw)
+    claim = Claim("worker", 1, "default", raw, RESQUE)
     try:
         meta = payload.read(raw).meta
     except BadPayload as error:
-        record = json.loads(b"{" + outcome.unreadable(claim, error).data)
+        record = json.loads(b"{" + retries.unreadable(claim, error).data)
         assert base64.b64decode(record["raw_base64"]) == raw
     else:
-        record = json.loads(b"{" + outcome.failed(claim, meta, outcome.Failure("E", "")).data)
+        record = json.loads(b"{" + retries.failed(claim, meta, Failure("E", "")).data)
         assert record["payload"] == json.loads(raw)
-        again = payload.read(outcome.died(claim, meta, "died", alone=True).data)
+        again = payload.read(retries.died(claim, meta, "died", alone=True).data)
         assert (again.args, again.meta.deaths) == (payload.read(raw).args, 1)
 
 

@@ -2,7 +2,7 @@
 
 import signal
 
-from native.rig import await_calm, await_watcher, calls, held, job, push_all
+from native.rig import await_calm, await_heartbeats, await_watcher, calls, held, job, push_all
 
 from support import holds_for, until
 
@@ -93,13 +93,11 @@ def test_queues_past_the_sixteenth_are_served_in_order_on_no_more_connections(si
     assert site.values("note") == queues
 
 
-def test_an_enqueue_past_the_sixteenth_queue_needs_no_poll(site):
+def test_an_enqueue_past_the_sixteenth_queue_needs_no_poll(remote, proxy):
+    site = remote
     site.config('"{}": 1'.format(",".join(f"q{n:02}" for n in range(40))))
-    site.app("""
-        from jobpool.engines.native import fetcher
-        fetcher.Fetcher.any_job = lambda self: False
-        fetcher.Fetcher.queues_as_written = property(lambda self: [], lambda self, queues: None)
-    """)
+    # The worker's polls ask for other queues, and so find nothing.
+    proxy.rewrite = lambda data: data.replace(b":q3", b":z3") if b"EXISTS\r" in data else data
     site.start()
     await_watcher(site)
     site.python("jobs.note.options(queue='q39').enqueue('now')")
@@ -113,9 +111,9 @@ def test_idle_workers_block_and_a_job_wakes_only_one(site):
     site.start().await_workers(12, "Waiting")
     site.redis.config_resetstat()
     # A worker that polled would run scripts all the time. Beats and renewed waits are a few.
-    until(lambda: calls(site, "hkeys") >= 2 * 12)
+    await_heartbeats(site, 2)
     assert site.redis.info("clients")["blocked_clients"] <= 2
-    assert calls(site, "lrange") < 12 + 5
+    assert calls(site, "evalsha") < 12 + 20
 
     site.redis.config_resetstat()
     for number in range(30):

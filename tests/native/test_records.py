@@ -65,7 +65,7 @@ def test_a_failure_has_resques_fields_and_the_jobs_exact_bytes(site):
 
 
 def test_dates_are_right_on_every_day_around_leap_years_and_centuries(server):
-    source = scripts.script("workers").source + (
+    source = scripts.script("resque").source + (
         b"\nlocal dates = {} for i = 2, #ARGV do dates[i - 1] = utc(ISO, ARGV[i]) end return dates"
     )
     moments = [

@@ -9,9 +9,17 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from native.rig import await_calm, await_failures, calls, held, job, push_all, worker_ids
+from native.rig import (
+    await_calm,
+    await_failures,
+    await_heartbeats,
+    held,
+    job,
+    push_all,
+    worker_ids,
+)
 
-from jobpool.engines.native.heartbeat import WORKERS_PER_BEAT
+from jobpool.queue.claims import WORKERS_PER_HEARTBEAT
 from support import until
 
 COUNT, SIZE = 24, 300_000
@@ -110,11 +118,13 @@ def test_the_working_on_record_of_a_large_job_has_its_name_and_size(site):
 
 
 def test_a_heartbeat_covers_a_few_workers_in_each_script(site):
-    count = WORKERS_PER_BEAT + 2
+    count = WORKERS_PER_HEARTBEAT + 2
     site.config(f"default: {count}\nsettings: {{recover_after: 1s}}")
     site.start()
     with requests(site) as seen:
-        before = calls(site, "hkeys")
-        until(lambda: calls(site, "hkeys") > before + 3 * count)
-    assert max(sum(b'"HKEYS"' in line for line in request) for request in seen) == WORKERS_PER_BEAT
+        await_heartbeats(site, 6)
+    assert (
+        max(sum(b'"HKEYS"' in line for line in request) for request in seen)
+        == WORKERS_PER_HEARTBEAT
+    )
     assert site.redis.zcard("resque:jobpool:beats") == count

@@ -41,4 +41,4 @@ def test_a_daemon_runs_jobs_respawns_rescales_and_leaves_nothing(site):
     assert not list(site.path.glob("tmp/pids/*"))
     assert not list(site.path.glob("state/jobpool/*"))
     left = {key.decode().removeprefix("resque:") for key in site.redis.scan_iter()}
-    assert left == {"queues", "stat:processed", "jobpool:taken"}
+    assert left == {"queues", "stat:processed", "jobpool:taken", "jobpool:steady"}

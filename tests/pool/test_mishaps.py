@@ -48,7 +48,7 @@ def test_a_job_that_reads_the_run_directory_keeps_its_slot(site):
 
 def test_term_reaches_a_job_that_has_closed_every_descriptor(site):
     site.app("""
-        from jobpool.pool.scoreboard import WAKE
+        from jobpool.pool.processes import WAKE
 
         @app.job
         def tidy():

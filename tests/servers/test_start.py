@@ -99,12 +99,12 @@ def test_so_is_one_without_a_command_that_scripts_call(new_server, new_site):
 
 def test_the_check_stays_within_its_prefix_and_passes_a_full_server(server):
     server.client.execute_command("ACL", "SETUSER", "rq", "on", ">secret", "~rq:*", "+@all")
-    link = Client(server.url.replace("//", "//rq:secret@"), "rq").link()
-    assert check_server(link, "there") == []
+    connection = Client(server.url.replace("//", "//rq:secret@"), "rq").connection()
+    assert check_server(connection) == []
     server.client.config_set("maxmemory", 1)
-    assert check_server(link, "there") == []
+    assert check_server(connection) == []
     assert not server.client.acl_log() and not server.client.dbsize()
 
     server.client.execute_command("ACL", "SETUSER", "rq", "-blmove")
-    with pytest.raises(RedisUnusable, match="Redis at there refuses BLMOVE"):
-        check_server(link, "there")
+    with pytest.raises(RedisUnusable, match=r"Redis at .* refuses BLMOVE"):
+        check_server(connection)

@@ -18,6 +18,7 @@ class Proxy:
         self.port = self._listener.getsockname()[1]
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.lost = []  # the markers of what it has dropped
+        self.rewrite = lambda data: data
         self._traps = []
         self._clients, self._silenced = set(), set()
         self._connected, self._closed = True, False
@@ -94,7 +95,7 @@ class Proxy:
                         pass
                     if trap or not data:
                         return
-                    sink.sendall(data)
+                    sink.sendall(self.rewrite(data))
 
     def _spring(self, kind, data):
         with self._lock:

@@ -55,8 +55,8 @@ def jobs_50ms(size: str) -> Stats:
     return _naps(*sized(size, 10, "50 ms jobs, {} workers"), seconds=0.05)
 
 
-def long_in_batch(size: str) -> Stats:
-    """One-second jobs lie among no-ops, so that half the workers meet one within a batch."""
+def long_in_prefetch(size: str) -> Stats:
+    """One-second jobs lie among no-ops, so that half the workers meet one within a prefetch."""
     longs, label = sized(size, 1, "{} long jobs among no-ops")
     pool, naps = Pool(Jobpool(), 2 * longs), []
     for count in (20_000, *[1000] * (longs - 1)):
@@ -68,7 +68,7 @@ def long_in_batch(size: str) -> Stats:
         pool.release()
         load.finish(range(naps[0], ledger.issued()))
     waits = [ledger.started[number + 1] - ledger.started[number] for number in naps]
-    return {(f"{label}: longest wait of the next in its batch", "ms"): max(waits) * 1000}
+    return {(f"{label}: longest wait of the next in its prefetch", "ms"): max(waits) * 1000}
 
 
 def payloads(size: str) -> Stats:

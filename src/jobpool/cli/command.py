@@ -9,6 +9,7 @@ from dataclasses import fields
 from typing import Any, NoReturn
 
 import click
+from click.shell_completion import get_completion_class
 
 from jobpool import __version__
 from jobpool.cli.common import FILE, selection_options
@@ -28,16 +29,18 @@ COMMANDS = {
     "scale": "control:scale",
     "pause": "control:pause",
     "resume": "control:resume",
-    "reload": "deploy:reload",
-    "swap": "deploy:swap",
-    "stop": "deploy:stop",
+    "reload": "control:reload",
+    "swap": "control:swap",
+    "stop": "control:stop",
     "enqueue": "enqueue:enqueue",
     "failed": "failed:failed",
-    "completion": "completion:completion",
+    "completion": "command:completion",
 }
 
 
 class Root(click.Group):
+    """The `jobpool` command, which imports a subcommand only when it is called."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -122,7 +125,23 @@ def main(**options: Any) -> None:
             context.fail(f"--{flag} is for running a pool, not for `jobpool {command}`.")
         return
 
-    from jobpool.cli.run import start
+    from jobpool.cli.run import run_pool
 
-    if message := start(None, given):
+    if message := run_pool(None, given):
         click.echo(f"jobpool: {message}")
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script that completes commands in a shell.
+
+    \b
+    In ~/.bashrc:  eval "$(jobpool completion bash)"
+    In ~/.zshrc:   eval "$(jobpool completion zsh)"
+    For fish:      jobpool completion fish > ~/.config/fish/completions/jobpool.fish
+    """
+    script = get_completion_class(shell)
+    assert script
+    click.echo(script(context.find_root().command, {}, "jobpool", "_JOBPOOL_COMPLETE").source())

@@ -82,14 +82,14 @@ def enqueue(
 
 def _find(target: Target, name: str, queue: str | None) -> Enqueuer[..., Any]:
     """The job as the code here has it, else as the running pool does."""
-    pools_jobs = target.pool.get("jobs", {})
+    pools_jobs = target.pool.jobs if target.pool else {}
     try:
         app = target.app
     except Refused:
         if name not in pools_jobs and not queue:
             raise
         app = App()
-    job = replace(app.named(name), client=lambda: target.store)
+    job = replace(app.named(name), client=lambda: target.client)
     if name in app.jobs:
         return job
     if name in pools_jobs:

@@ -13,12 +13,13 @@ from jobpool.cli.common import Command, json_option, selects_pool
 from jobpool.cli.target import Target
 from jobpool.config import redact
 from jobpool.daemon.options import Selection
-from jobpool.monitor.columns import aligned
+from jobpool.monitor.tables import aligned
 from jobpool.pool.control import Refused
 from jobpool.pool.processes import printable
+from jobpool.queue.admin import Admin
 from jobpool.queue.enqueuer import checked_queue
 from jobpool.queue.failed import FailedList, Removal
-from jobpool.queue.failure_record import FailureRecord
+from jobpool.queue.failure import FailureRecord
 
 ERROR_WIDTH = 100
 LEFT_BECAUSE = {
@@ -70,8 +71,8 @@ def chooses_failures(command: Command) -> Command:
     def with_choice(selection: Selection, ids: tuple[str, ...] = (), **options: Any) -> None:
         given = {name: options.pop(name) for name in ("job", "queue", "exception")}
         filters = {name: value for name, value in given.items() if value is not None}
-        store = Target(selection, may_create=False).store
-        command(Choice(FailedList(store), ids, filters), **options)
+        admin = Admin(Target(selection, may_create=False).client)
+        command(Choice(admin.failed, ids, filters), **options)
 
     return with_choice
 
@@ -152,9 +153,9 @@ def retry(choice: Choice, everything: bool, to: str | None) -> None:
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 def clear(choice: Choice, yes: bool) -> None:
     """Delete failed jobs for good. Those that fail while it asks are kept."""
-    records, store = list(choice), choice.failures.client
+    records, client = list(choice), choice.failures.client
     if records and not yes:
-        where = f"{redact(store.url)} ({store.namespace})"
+        where = f"{redact(client.url)} ({client.namespace})"
         click.confirm(f"Delete {_jobs(len(records))} from {where}?", abort=True)
     click.echo(f"cleared {_jobs(choice.failures.clear(records))}")
 

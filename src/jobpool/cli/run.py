@@ -9,18 +9,17 @@ from typing import Any, get_args
 
 from setproctitle import getproctitle, setproctitle
 
-from jobpool.daemon.loading import SHARED_VARIABLES
-from jobpool.daemon.options import LogFormat, Options
-from jobpool.daemon.start import Monitoring, launch
-from jobpool.monitor.services import SERVICES, inform
+from jobpool.daemon.options import SHARED_VARIABLES, LogFormat, Options
+from jobpool.daemon.start import Monitoring, start
+from jobpool.monitor.services import services, show_status
 from jobpool.pool.control import Refused
 from jobpool.pool.generation import TermMode
 from jobpool.pool.processes import SIGNALS
 from jobpool.queue.app import App
 
 
-def start(app: App | None, options: dict[str, Any]) -> str | None:
-    return launch(Options(**options), Monitoring(SERVICES, inform), app)
+def run_pool(app: App | None, options: dict[str, Any]) -> str | None:
+    return start(Options(**options), Monitoring(services, show_status), app)
 
 
 def run(app: App | str | None = None, **options: Any) -> None:
@@ -37,7 +36,7 @@ def run(app: App | str | None = None, **options: Any) -> None:
     try:
         _check_choices(options)
         with _signals_given_back(), _title_and_variables_given_back():
-            start(app, options)
+            run_pool(app, options)
     except Refused as error:
         print(f"jobpool: {error}", file=sys.stderr)
         raise SystemExit(error.status) from None

@@ -4,19 +4,22 @@ import json
 import re
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
+import msgspec
 
 from jobpool.cli.common import json_option, selects_pool
 from jobpool.daemon.options import Selection
 from jobpool.daemon.registry import NOT_RUNNING, find_pool, manager_of
-from jobpool.monitor.description import Description, describe
-from jobpool.monitor.health import problems
-from jobpool.pool.control import Refused
+from jobpool.monitor.health import describe, problems
+from jobpool.pool.control import Description, Refused
 from jobpool.pool.processes import printable
 from jobpool.pool.run_dir import RunDir
-from jobpool.pool.scoreboard import Scoreboard
+from jobpool.pool.scoreboard import Scoreboard, living
+
+if TYPE_CHECKING:
+    from jobpool.monitor.status import Status
 
 # Every worker's stack ends with the frames in which the manager forked it.
 _MANAGERS_FRAMES = re.compile(r'  File ".*/jobpool/pool/worker/main.py", .* in main\n(  .*\n)*')
@@ -33,7 +36,7 @@ def status(selection: Selection, as_json: bool) -> None:
     from jobpool.monitor.tables import as_text
 
     current = _observer(find_pool(selection), memory_budget=1.0)()
-    click.echo(json.dumps(current) if as_json else "\n".join(as_text(current)))
+    click.echo(json.dumps(msgspec.to_builtins(current)) if as_json else "\n".join(as_text(current)))
 
 
 @click.command()
@@ -83,7 +86,6 @@ def stacks(selection: Selection, pids: tuple[int, ...]) -> None:
 
     With PIDs, only those workers'. Their jobs go on.
     """
-    from jobpool.monitor.rows import living
     from jobpool.monitor.status import worker_of
     from jobpool.monitor.tables import caption
 
@@ -101,12 +103,12 @@ def stacks(selection: Selection, pids: tuple[int, ...]) -> None:
 def _describe(run_dir: RunDir, *, fresh: bool) -> Description:
     if (pid := manager_of(run_dir)) is not None:
         description = describe(run_dir, pid, fresh=fresh)
-        if description["phase"] != "starting" or manager_of(run_dir) is not None:
+        if description.phase != "starting" or manager_of(run_dir) is not None:
             return description
     raise Refused("no pool is running", NOT_RUNNING)
 
 
-def _observer(run_dir: RunDir, memory_budget: float) -> Callable[[], dict[str, Any]]:
+def _observer(run_dir: RunDir, memory_budget: float) -> Callable[[], "Status"]:
     from jobpool.monitor.memory import Meter
     from jobpool.monitor.status import status_of
 

@@ -7,27 +7,25 @@ import sys
 import traceback
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import click
+import msgspec
 
 from jobpool.cli.common import ask
 from jobpool.config import DEFAULT_NAMESPACE, ConfigError, Settings, default_redis, redact
-from jobpool.config.paths import embedded_dir
+from jobpool.config.paths import absolute_url, embedded_dir
 from jobpool.daemon.embedded import EmbeddedServer
-from jobpool.daemon.loading import share_with_producers
 from jobpool.daemon.options import Selection
 from jobpool.daemon.registry import NOT_RUNNING, find_pool
-from jobpool.engines.application import engines_in_use, import_app
-from jobpool.pool.control import Refused
+from jobpool.pool.control import AppInfo, Refused
+from jobpool.preload import engines_in_use, import_app
 from jobpool.queue.app import App
 from jobpool.queue.client import Client
 
 
 class Target:
-    """A flag or a variable decides; then the running pool; then the file; then the app's code."""
+    """Finds them: a flag or variable decides, then the running pool, the file, and the app."""
 
     def __init__(self, selection: Selection, *, may_create: bool = True) -> None:
         """`may_create` is whether an embedded server's directory may be made for the command."""
@@ -43,20 +41,20 @@ class Target:
         """An empty one where there is no app, as on a host that only has the command."""
         config, settings = self.config, self.config.settings
         if self.pool:
-            settings = replace(settings, redis=self.pool["redis"], namespace=self.pool["namespace"])
-        share_with_producers(Selection(redis=settings.redis), config)
+            settings = replace(settings, redis=self.pool.redis, namespace=self.pool.namespace)
+        Selection(redis=settings.redis).export(config)
         try:
             with contextlib.redirect_stdout(sys.stderr):  # what it prints is not our output
-                return import_app(replace(config, settings=settings), _stand_in(settings))
+                return import_app(replace(config, settings=settings), _empty_app(settings))
         except (Exception, SystemExit) as error:
             cause = "".join(traceback.format_exception_only(error)).strip()
             status = 2 if isinstance(error, ConfigError) else 1
             raise Refused(redact(f"cannot load the app: {cause}"), status) from None
 
     @cached_property
-    def store(self) -> Client:
+    def client(self) -> Client:
         if self.pool:
-            return Client(self.pool["redis"], self.pool["namespace"])
+            return Client(self.pool.redis, self.pool.namespace)
         url, namespace = self.config.settings.redis, self.config.settings.namespace
         if url is None or namespace is None:
             try:
@@ -66,33 +64,38 @@ class Target:
                     raise Refused(f"{refusal}; name its Redis with --redis") from None
                 click.echo(f"jobpool: {refusal}; using the default namespace", err=True)
         url = url or default_redis()
-        if directory := embedded_dir(url):
-            context = click.get_current_context()
-            if not (self._may_create or directory.exists()):  # an empty one answers the same
-                directory = Path(context.with_resource(TemporaryDirectory()))
-                url = f"embedded:{directory}"
-            server = EmbeddedServer(directory)
-            context.call_on_close(server.leave)
-            server.start()
+        if (directory := embedded_dir(url)) and not (self._may_create or directory.exists()):
+            # An empty one answers the same.
+            url = f"embedded:{click.get_current_context().with_resource(TemporaryDirectory())}"
+        start_if_embedded(url)
         return Client(url, namespace or DEFAULT_NAMESPACE)
 
-    def _ask_pool(self, selection: Selection) -> dict[str, Any]:
+    def _ask_pool(self, selection: Selection) -> AppInfo | None:
         settings = self.config.settings
         try:
-            pool = ask(find_pool(selection), "store")
+            pool = msgspec.convert(ask(find_pool(selection), "store"), AppInfo)
         except PermissionError:  # another user's pool; the file may name its Redis all the same
-            return {}
+            return None
         except Refused as refusal:
             if refusal.status == NOT_RUNNING or settings.redis:
-                return {}
+                return None
             raise
         url = selection.redis or os.environ.get("JOBPOOL_REDIS")
-        if url and (embedded_dir(url) or url) != (embedded_dir(pool["redis"]) or pool["redis"]):
-            return {}
-        return pool | {"namespace": os.environ.get("JOBPOOL_NAMESPACE") or pool["namespace"]}
+        if url and absolute_url(url) != absolute_url(pool.redis):
+            return None
+        pool.namespace = os.environ.get("JOBPOOL_NAMESPACE") or pool.namespace
+        return pool
 
 
-def _stand_in(settings: Settings) -> App | None:
+def start_if_embedded(url: str | None) -> None:
+    """Have an embedded server run until the command ends."""
+    if url and (directory := embedded_dir(url)):
+        server = EmbeddedServer(directory)
+        click.get_current_context().call_on_close(server.leave)
+        server.start()
+
+
+def _empty_app(settings: Settings) -> App | None:
     """Given to `import_app`, it spares the import of a default module that is not there."""
     sys.path.insert(0, os.getcwd())
     unnamed = settings.app == Settings().app

@@ -15,6 +15,8 @@ _COUNT = re.compile(r"([0-9]{1,30})(?: *\.\. *([0-9]{1,30}))?")
 
 @dataclass(frozen=True)
 class Count:
+    """A number of workers, or a range for autoscaling."""
+
     min: int
     max: int
 

@@ -74,6 +74,8 @@ def _explain(error: yaml.MarkedYAMLError, path: str, data: bytes) -> ConfigError
 
 
 class _Builder:
+    """Turns YAML's events into Nodes."""
+
     def __init__(self, path: str, events: Iterator[yaml.Event]) -> None:
         self.path = path
         self.events = events

@@ -20,6 +20,8 @@ _FIXED_AT_BOOT = ("app", "redis", "namespace", "run_dir", "http")
 
 @dataclass(frozen=True)
 class Config:
+    """One reading of the file, the variables and the flags."""
+
     path: Path | None = None
     environment: str | None = None
     counts: Mapping[str, Count] = field(default_factory=dict)

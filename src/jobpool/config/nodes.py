@@ -21,6 +21,8 @@ _VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)(?::-((?:(?!\$\{)[^}])*))?\
 
 @dataclass
 class Node:
+    """A value of the file, with the place where it stands."""
+
     place: str  # "pool.yml, line 3", or the variable or flag that gave the value
     raw: str | None = None
     items: "list[Node] | None" = None

@@ -54,5 +54,11 @@ def embedded_dir(url: str) -> Path | None:
     return Path(directory or ".jobpool").expanduser().resolve() if scheme == "embedded" else None
 
 
+def absolute_url(url: str) -> str:
+    """The same Redis, as it can be named from any working directory."""
+    directory = embedded_dir(url)
+    return f"embedded:{directory}" if directory else url
+
+
 def embedded_socket(directory: Path) -> Path:
     return socket_path(directory, "redis.sock")

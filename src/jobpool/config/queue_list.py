@@ -17,6 +17,8 @@ _SET_MEMBER = re.compile(r"\\?(.)(?:-\\?(.))?")
 
 @dataclass(frozen=True)
 class QueueList:
+    """The queues that a group serves, first to last."""
+
     name: str
     patterns: tuple[str, ...]
     exclusions: tuple[str, ...]

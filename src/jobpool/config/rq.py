@@ -12,6 +12,8 @@ from jobpool.config.errors import ConfigError, quoted
 
 @dataclass(frozen=True)
 class Option:
+    """An option under `rq:`, and its counterparts in `rq worker`."""
+
     parse: Callable[[str], object]
     flag: str  # its counterpart in `rq worker`
     meaning: str

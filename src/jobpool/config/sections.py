@@ -15,6 +15,8 @@ _CUSTOMARY = {"development", "dev", "test", "testing", "ci", "qa", "staging", "p
 
 @dataclass(frozen=True)
 class PoolFile:
+    """The parts of a file that apply in one environment."""
+
     root: Node
     environment: str | None
 

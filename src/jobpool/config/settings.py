@@ -17,6 +17,8 @@ def default_redis() -> str:
 
 @dataclass(frozen=True)
 class Setting:
+    """A row of the table: how a setting is parsed, and what the manual says of it."""
+
     parse: Callable[[str], object]
     default: str  # as the manual gives it
     meaning: str

@@ -13,6 +13,8 @@ from jobpool.config.settings import GROUP_SETTINGS, POOL_SETTINGS, SETTINGS, Gro
 
 @dataclass(frozen=True)
 class Stated:
+    """A setting's text, and where it came from."""
+
     place: str
     source: Node | str  # only what comes from the file has its variables expanded
 

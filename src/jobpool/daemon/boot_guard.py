@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Iterator
 from types import FrameType
 
-from jobpool.daemon.caller import Caller
+from jobpool.daemon.detach import Caller
 from jobpool.pool.control import Refused
 from jobpool.pool.processes import SIGNALS, STOP_SIGNALS
 
@@ -20,7 +20,7 @@ class Stopped(BaseException):
 
 
 class _TooSlow(BaseException):
-    pass
+    """Raised in the app's import at `boot_timeout`."""
 
 
 @contextlib.contextmanager

@@ -1,162 +1,120 @@
-"""A manager's dealings with other programs: the `Host` that the pool's code is given."""
+"""A running manager's dealings with other programs: the `Host` that it is given."""
 
 import os
 import signal
+import socket
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 from jobpool.config import Config
-from jobpool.daemon import port
-from jobpool.daemon.caller import Caller
-from jobpool.daemon.pid_proxy_channel import Lineage
-from jobpool.daemon.premises import Premises
-from jobpool.daemon.swap import Successors
+from jobpool.daemon.detach import Caller
+from jobpool.daemon.options import Options
+from jobpool.daemon.swap import Swap
 from jobpool.daemon.systemd import Notifier
-from jobpool.daemon.takeover import Predecessor
-from jobpool.pool.control import Refused
+from jobpool.pool.control import AppInfo, Description, Refused
+from jobpool.pool.generation import Generation
 from jobpool.pool.log import log
+from jobpool.pool.manager.commands import Commands
 from jobpool.pool.manager.events import Request
-from jobpool.pool.manager.manager import Manager, Phase
+from jobpool.pool.manager.manager import Handover, Manager
 
 RUN_DIR_CHECK = 0.5  # seconds between looks
 
 
-@dataclass
 class Daemon:
-    premises: Premises
-    lineage: Lineage
-    successors: Successors
-    notifier: Notifier
-    caller: Caller | None
-    on_info: Callable[[Manager], None]
-    bequest: Mapping[str, Any] | None = field(init=False)
-    outlives_workers: bool = field(init=False)
-    _next_check: float = field(init=False, default=0.0)
+    """Implements `Host`, which describes the methods."""
 
-    def __post_init__(self) -> None:
-        predecessor = self.premises.predecessor
-        self.bequest = predecessor.bequest if predecessor else None
-        self.outlives_workers = self.lineage.under_pid_1
+    def __init__(
+        self,
+        options: Options,
+        swap: Swap,
+        notifier: Notifier,
+        caller: Caller | None,
+        show_status: Callable[[Generation, Description], None],
+    ) -> None:
+        self.options, self.swap, self.notifier, self.caller = options, swap, notifier, caller
+        self.resources, self.proxy, self._show_status = swap.resources, swap.proxy, show_status
+        self.handover = swap.predecessor.handover if swap.predecessor else None
+        self.outlives_workers = self.proxy.under_pid_1
+        self._next_check = 0.0
+
+    def run(self, generation: Generation, config: Config, app: AppInfo) -> None:
+        self.manager = manager = Manager(generation, config, self)
+        handlers: dict[str, Callable[[Request], None]] = {
+            "store": lambda request: request.answer(app),
+            "swap": partial(self.swap.start_successor, manager),
+            "introduce": partial(self.swap.introduce, manager),
+            "http": partial(self.swap.lend_port, manager),
+            "takeover": partial(self.swap.hand_over, manager),
+        }
+        self._commands = Commands(manager, handlers)
+        manager.run()
 
     def read_config(self) -> Config:
         """The file that the pool started with, even if another would be found first by now."""
-        return replace(self.premises.options, config=self.premises.identity.config).read_config()
+        return replace(self.options, config=self.resources.identity.config).read_config()
 
-    def take_office(self, manager: Manager) -> Mapping[str, Any] | None:
-        try:
-            manager.events.listener, bequest = self.premises.take_over(self.lineage)
-        except OSError as error:
-            raise Refused(str(error)) from None
-        return bequest
+    def take_over(self) -> tuple[socket.socket, Handover | None]:
+        return self.swap.take_over()
 
-    def announce(self, manager: Manager) -> None:
-        message = f"pool {os.getpid()} is ready"
-        if predecessor := self.premises.predecessor:
+    def on_ready(self) -> None:
+        message, identity = f"pool {os.getpid()} is ready", self.resources.identity
+        if predecessor := self.swap.predecessor:
             message += f" and has taken over from {predecessor.pid}"
-        elif self.premises.options.hot_swap:
+        elif self.options.hot_swap:
             message = f"no pool was running, so there was nothing to swap; {message}"
-        message += f" ({manager.commands.summary()})"
-        identity = self.premises.identity
+        message += f" ({self.manager.summary()})"
         if identity.release != identity.directory:
             message += f" in {identity.release}"
         log.info("%s", message)
-        if not self.lineage.inherited:  # in a swap, systemd would take it for the reload's end
+        self._tell_systemd()
+        if not self.proxy.inherited:  # in a swap, systemd would take it for the reload's end
             self.notifier.send("READY=1")
         if self.caller:
             self.caller.confirm(message)
 
-    def tick(self, manager: Manager) -> None:
-        self.successors.watch()
-        self._follow_lineage(manager)
-        self._check_run_dir(manager)
-        if manager.current:
-            state = "paused" if manager.demand.paused and not manager.leaving else manager.phase
-            self.notifier.report(f"{state}, manager {os.getpid()}: {manager.commands.summary()}")
+    def on_stop(self) -> None:
+        self.swap.successors.dismiss()
+
+    def on_info(self) -> None:
+        self._show_status(self.manager.generation, self._commands.description())
+
+    def on_request(self, request: Request) -> None:
+        self._commands.serve(request)
 
     def relay(self, number: signal.Signals) -> bool:
-        return self.lineage.relay(number)
+        return self.proxy.relay(number)
 
-    def stopping(self) -> None:
-        self.successors.dismiss()
+    def clean_up(self) -> None:
+        self.resources.release()
 
-    def depart(self) -> None:
-        port.finish_answering()
-        self.premises.leave()
-
-    def inform(self, manager: Manager) -> None:
-        self.on_info(manager)
-
-    def serve(self, manager: Manager, request: Request) -> None:
-        match request.command:
-            case "store":
-                request.answer(**self.premises.store)
-            case "swap":
-                self._start_successor(manager, request)
-            # The rest come from a new manager, in this order.
-            case "introduce":
-                request.answer(**asdict(self._introduction(manager)))
-            case "http":
-                self._lend_port(manager, request)
-            case "takeover":
-                self._hand_over(manager, request)
-            case _:
-                raise Refused(f"this manager has no command {request.command!r}", status=2)
-
-    def _check_run_dir(self, manager: Manager) -> None:
-        """Stop if it was deleted. Running workers could not be given its locks anew."""
-        if manager.leaving or time.monotonic() < self._next_check:
-            return
-        self._next_check = time.monotonic() + RUN_DIR_CHECK
-        if path := manager.board.deleted_file(serving=manager.current):
-            manager.failure = Refused(
-                f"{path} was deleted from the run directory; start the pool again"
-            )
-            log.error("%s", manager.failure)
-            manager.stop()
-
-    def _follow_lineage(self, manager: Manager) -> None:
-        if self.lineage.has_lost_stand_in():
+    def tick(self) -> socket.socket | None:
+        self._commands.tick()
+        self.swap.successors.watch()
+        if self.proxy.has_lost_proxy():
             log.warning("the process that stood in for the pool is gone; acting as on TERM")
             os.kill(os.getpid(), signal.SIGTERM)
-        if self.lineage.has_died_out():
-            # With workers left, the last manager went without waiting for them, and so does this.
-            manager.done |= any(map(manager.board.alive, manager.workforce.rows.values()))
-        news = self.lineage.news()
-        manager.events.also_wake_on = [news] if news else []
+        # With workers left, the last manager went without waiting for them, and so does this.
+        if self.proxy.pool_has_ended() and self.manager.workers.any_alive():
+            self.manager.exit()
+        self._check_run_dir()
+        self._tell_systemd()
+        return self.proxy.news()
 
-    def _start_successor(self, manager: Manager, request: Request) -> None:
-        if manager.phase is not Phase.RUNNING:
-            raise Refused(f"the manager is {manager.phase}")
-        log.info("starting a successor")
-        self.successors.start(request.connection, manager.crew.config.settings.boot_timeout)
+    def _tell_systemd(self) -> None:
+        manager = self.manager
+        if manager.workers.current:
+            state = "paused" if manager.counts.paused and not manager.leaving else manager.phase
+            self.notifier.report(f"{state}, manager {os.getpid()}: {manager.summary()}")
 
-    def _introduction(self, manager: Manager) -> Predecessor:
-        embedded = self.premises.embedded
-        return Predecessor(
-            pid=os.getpid(),
-            stopping=manager.leaving,
-            lineage=self.lineage.name,
-            under_pid_1=self.lineage.under_pid_1,
-            embedded=str(embedded.directory) if embedded else None,
-            bequest=manager.demand.bequest(),
-        )
-
-    def _lend_port(self, manager: Manager, request: Request) -> None:
-        listener, address = manager.generation.http, manager.crew.config.settings.http
-        with request.connection:
-            if listener and address == tuple(request.arguments["address"]):
-                port.lend(listener, request.connection)
-
-    def _hand_over(self, manager: Manager, request: Request) -> None:
-        manager.drain()
-        if manager.events.listener:
-            manager.events.listener.close()
-            manager.events.listener = None
-        manager.generation.close_http()
-        if request.arguments["heir"]:
-            self.lineage.pass_to(request.arguments["pid"])
-        self.successors.leave_be()
-        self.premises.step_down()
-        request.answer(**manager.demand.bequest())
+    def _check_run_dir(self) -> None:
+        """Stop if it was deleted. Running workers could not be given its locks anew."""
+        manager = self.manager
+        if not manager.leaving and time.monotonic() > self._next_check:
+            self._next_check = time.monotonic() + RUN_DIR_CHECK
+            if path := manager.board.deleted_file(serving=manager.workers.current):
+                error = Refused(f"{path} was deleted from the run directory; start the pool again")
+                log.error("%s", error)
+                manager.fail(error)

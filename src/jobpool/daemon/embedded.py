@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TextIO
 
 from jobpool.config.paths import embedded_socket, private_dir
-from jobpool.daemon.presence import SharedLock, touched, try_flock
 from jobpool.pool.control import Refused
-from jobpool.pool.housekeeper.context import Context
+from jobpool.pool.engine import PeriodicTask
+from jobpool.pool.locks import SharedLock, touched, try_flock
 from jobpool.pool.log import log
 from jobpool.queue.client import Client
 from jobpool.queue.errors import RedisUnavailable
@@ -30,9 +30,11 @@ STOP_TIMEOUT = 10.0
 
 
 class EmbeddedServer:
+    """One user's hold on the server of a directory. The last to leave shuts it down."""
+
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        self._presence = SharedLock(lambda: touched(private_dir(directory) / "users.lock"))
+        self._in_use = SharedLock(lambda: touched(private_dir(directory) / "users.lock"))
         self._client = Client(f"embedded:{directory}", "")
         self._log = directory / "redis.log"
         self._leaving = threading.Lock()
@@ -42,15 +44,18 @@ class EmbeddedServer:
         while not (self._start_if_absent() or self._answers()):
             time.sleep(POLL)
 
-    def keeping_the_embedded_server_up(self, context: Context) -> None:
-        time.sleep(0.5)
-        with self._leaving:
-            if self._start_if_absent():
-                log.warning("the embedded server had ended, and was started again")
+    def restarting(self) -> PeriodicTask:
+        def restart() -> None:
+            time.sleep(0.5)
+            with self._leaving:
+                if self._start_if_absent():
+                    log.warning("the embedded server had ended, and was started again")
+
+        return PeriodicTask("keeping the embedded server up", restart)
 
     def leave(self) -> None:
-        self._leaving.acquire()  # for good, so that the chore starts no other
-        self._presence.leave(self._stop)
+        self._leaving.acquire()  # for good, so that the housekeeper starts no other
+        self._in_use.leave(self._stop)
 
     def _answers(self) -> bool:
         with (

@@ -1,14 +1,17 @@
 """How a pool is asked for, from the command line or by `jobpool.run`."""
 
+import os
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, Self
 
 from jobpool.config import Config, load
+from jobpool.config.paths import absolute_url
 
 if TYPE_CHECKING:  # every command imports this module, and only a start needs the pool's code
     from jobpool.pool.generation import TermMode
 
 DAEMON_PIDFILE = "tmp/pids/jobpool.pid"
+SHARED_VARIABLES = ("JOBPOOL_CONFIG", "JOBPOOL_ENV", "JOBPOOL_REDIS")
 
 LogFormat = Literal["text", "json"]
 
@@ -26,6 +29,12 @@ class Selection:
     redis: str | None = None
     run_dir: str | None = None
 
+    def export(self, config: Config) -> None:
+        """Have every App in this process, or in a program that it runs, find the pool's Redis."""
+        values = config.path, config.environment, self.redis and absolute_url(self.redis)
+        shared = zip(SHARED_VARIABLES, values, strict=True)
+        os.environ.update({name: str(value) for name, value in shared if value})
+
     def read_config(self) -> Config:
         flags = {"app": self.app, "redis": self.redis, "run_dir": self.run_dir}
         return load(self.config, self.environment, flags)
@@ -33,6 +42,8 @@ class Selection:
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Selection):
+    """What a start takes besides."""
+
     stdout: str | None = None
     stderr: str | None = None
     nosync: bool = False

@@ -22,6 +22,8 @@ PASSED_ON = (
 
 
 class PidProxy:
+    """Passes signals to the current manager, and ends with its exit status."""
+
     def __init__(self, channel: int, manager: int, status: int = 1, stop: int = 0) -> None:
         os.set_blocking(channel, False)
         self.channel, self.manager, self.status, self.stop = channel, manager, status, stop

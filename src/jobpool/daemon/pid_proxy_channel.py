@@ -1,4 +1,4 @@
-"""The managers that follow each other through `jobpool swap`, under the first one's process id."""
+"""The channel from the managers that follow each other by `jobpool swap` to their PID proxy."""
 
 import atexit
 import contextlib
@@ -11,57 +11,55 @@ import sys
 from collections.abc import Callable
 
 from jobpool.daemon import pid_proxy
-from jobpool.daemon.takeover import Predecessor
-from jobpool.pool.control import Refused
 from jobpool.pool.log import flush_output, reopen_logs
 from jobpool.pool.processes import SIGNALS, private
 
+Socket = socket.socket
 
-class Lineage:
-    """As a later manager sees it, or one whose process id nobody watches."""
+
+class ProxyChannel:
+    """The channel as a later manager has it, or one whose process id nobody watches.
+
+    `name` tells one series of swaps from another.
+    """
 
     def __init__(
-        self, name: str, channel: socket.socket | None, *, under_pid_1: bool, inherited: bool
+        self, name: str, channel: Socket | None, *, under_pid_1: bool, inherited: bool
     ) -> None:
         self.name, self.under_pid_1, self.inherited = name, under_pid_1, inherited
-        self.channel = channel and private(channel)  # to the stand-in; its end is the pool's
+        self.socket = channel and private(channel)  # to the proxy; its end is the pool's
 
     @staticmethod
-    def found(*, watched: bool) -> "Lineage":
+    def create(*, watched: bool) -> "ProxyChannel":
         name = secrets.token_hex(8)
-        return Founder(name) if watched else Lineage(name, None, under_pid_1=False, inherited=False)
+        return (
+            FirstChannel(name)
+            if watched
+            else ProxyChannel(name, None, under_pid_1=False, inherited=False)
+        )
 
-    def refuse_unless_it_may_follow(self, predecessor: Predecessor | None) -> None:
-        if not self.inherited:
-            if predecessor and predecessor.under_pid_1:
-                raise Refused("the pool's container would end with it; use `jobpool swap` instead")
-        elif predecessor is None or predecessor.stopping:
-            raise Refused("the pool was stopped, so the new release has not taken over")
-        elif predecessor.lineage != self.name:
-            raise Refused(f"pool {predecessor.pid} has taken over meanwhile; swap again if need be")
-
-    def pass_to(self, heir: int) -> None:
-        self._tell("pid", heir)
+    def pass_to(self, successor: int) -> None:
+        self._tell("pid", successor)
         self._hang_up()
 
     def retire(self, appname: str, noted_signals: Callable[[], list[signal.Signals]]) -> None:
-        """This manager's work is done. Unless it had an heir, so is the pool's."""
+        """This manager's work is done. Unless it had a successor, so is the pool's."""
         self._tell("exit", 0)
 
     def relay(self, number: signal.Signals) -> bool:
         """Whether the signal was for a later manager."""
         return False
 
-    def has_died_out(self) -> bool:
-        """Whether this process stands in for a pool that has ended."""
+    def pool_has_ended(self) -> bool:
+        """Whether this process is the proxy of a pool that has ended."""
         return False
 
-    def has_lost_stand_in(self) -> bool:
-        """True once only. The stand-in never writes, so anything to read is its end."""
-        if not (self.channel and self.inherited):
+    def has_lost_proxy(self) -> bool:
+        """True once only. The proxy never writes, so anything to read is its end."""
+        if not (self.socket and self.inherited):
             return False
         try:
-            self.channel.recv(1, socket.MSG_DONTWAIT)
+            self.socket.recv(1, socket.MSG_DONTWAIT)
         except BlockingIOError:
             return False
         except ConnectionError:
@@ -69,57 +67,57 @@ class Lineage:
         self._hang_up()
         return True
 
-    def news(self) -> socket.socket | None:
+    def news(self) -> Socket | None:
         """What becomes readable when one of the two questions above has a new answer."""
-        return self.channel
+        return self.socket
 
     def _tell(self, word: str, number: int) -> None:
-        if self.channel:
+        if self.socket:
             with contextlib.suppress(OSError):
-                self.channel.sendall(f"{word} {number}\n".encode())
+                self.socket.sendall(f"{word} {number}\n".encode())
 
     def _hang_up(self) -> None:
-        if self.channel:
-            self.channel.close()
-            self.channel = None
+        if self.socket:
+            self.socket.close()
+            self.socket = None
 
 
-class Founder(Lineage):
-    """As the first manager sees it, which was started in the foreground and so has to stay."""
+class FirstChannel(ProxyChannel):
+    """The channel in a first manager that runs in the foreground, and so becomes the proxy."""
 
     def __init__(self, name: str) -> None:
         own_end, channel = socket.socketpair()
         super().__init__(name, channel, under_pid_1=os.getpid() == 1, inherited=False)
         self._own_end = private(own_end)
-        self._stand_in: pid_proxy.PidProxy | None = None
-        self._died_out = False
+        self._proxy: pid_proxy.PidProxy | None = None
+        self._ended = False
         # Both now, for this release and its virtual environment may be gone when they are needed.
         self._source = inspect.getsource(pid_proxy)
         self._python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 
-    def pass_to(self, heir: int) -> None:
+    def pass_to(self, successor: int) -> None:
         self._hang_up()
-        self._stand_in = pid_proxy.PidProxy(self._own_end.fileno(), heir)
+        self._proxy = pid_proxy.PidProxy(self._own_end.fileno(), successor)
 
     def retire(self, appname: str, noted_signals: Callable[[], list[signal.Signals]]) -> None:
-        if self._stand_in:
+        if self._proxy:
             signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
             for number in noted_signals():
-                self._stand_in.pass_on(number)
+                self._proxy.pass_on(number)
             atexit._run_exitfuncs()
             flush_output()
-            self._stand_in.exec_without_app(self._python, self._source, appname)
+            self._proxy.exec_without_app(self._python, self._source, appname)
 
     def relay(self, number: signal.Signals) -> bool:
-        if self._stand_in:
+        if self._proxy:
             if number == signal.SIGHUP:
                 reopen_logs()
-            self._stand_in.pass_on(number)
-        return self._stand_in is not None
+            self._proxy.pass_on(number)
+        return self._proxy is not None
 
-    def has_died_out(self) -> bool:
-        self._died_out = self._stand_in is not None and not self._stand_in.listen()
-        return self._died_out
+    def pool_has_ended(self) -> bool:
+        self._ended = self._proxy is not None and not self._proxy.listen()
+        return self._ended
 
-    def news(self) -> socket.socket | None:
-        return self._own_end if self._stand_in and not self._died_out else None
+    def news(self) -> Socket | None:
+        return self._own_end if self._proxy and not self._ended else None

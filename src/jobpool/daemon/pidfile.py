@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from jobpool.daemon.presence import is_at, try_flock
 from jobpool.pool.control import Refused
+from jobpool.pool.locks import is_at, try_flock
 from jobpool.pool.processes import private
 
 
@@ -21,6 +21,8 @@ def owner_of(path: Path) -> str | None:
 
 
 class Pidfile:
+    """A pidfile that passes from one manager to the next without ever being empty."""
+
     def __init__(self, path: str) -> None:
         self.path = Path(path).resolve()  # a symlink on the way may point elsewhere by the end
         self.path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,37 +1,44 @@
-"""From a command line to a running manager, and back."""
+"""A pool's start from top to bottom: from a command line to a running manager, and back."""
 
 import contextlib
+import errno
+import socket
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from jobpool.config import ConfigError
+from jobpool.config import Config, ConfigError
+from jobpool.config.paths import absolute_url
 from jobpool.daemon import boot_guard
-from jobpool.daemon.caller import Caller
 from jobpool.daemon.daemon import Daemon
-from jobpool.daemon.detach import Detached, detach
-from jobpool.daemon.loading import load_generation, traceback_of
+from jobpool.daemon.detach import Caller, Detached, detach
 from jobpool.daemon.logs import fill_closed_streams, set_up_output
 from jobpool.daemon.options import Options
-from jobpool.daemon.pid_proxy_channel import Lineage
-from jobpool.daemon.premises import Premises
-from jobpool.daemon.release import Invocation, refuse_if_left_behind
-from jobpool.daemon.swap import Inheritance, Successors
+from jobpool.daemon.pid_proxy_channel import ProxyChannel
+from jobpool.daemon.release import Invocation, pin_release, refuse_if_left_behind
+from jobpool.daemon.resources import Resources
+from jobpool.daemon.successor import Inheritance
+from jobpool.daemon.swap import Swap
 from jobpool.daemon.systemd import Notifier
-from jobpool.pool.control import Refused
-from jobpool.pool.engine import PeriodicTask
+from jobpool.pool.control import AppInfo, Description, Refused
+from jobpool.pool.engine import Context, PeriodicTask
+from jobpool.pool.generation import Behaviour, Generation, Services
 from jobpool.pool.log import flush_output, log
-from jobpool.pool.manager.manager import Manager
 from jobpool.pool.processes import end_manager, set_title
+from jobpool.preload import preload, traceback_of
 from jobpool.queue.app import App
 
-
-@dataclass(frozen=True)
-class Monitoring:
-    services: Sequence[PeriodicTask]
-    inform: Callable[[Manager], None]
+PORT_TIMEOUT = 2.0  # a killed pool's housekeeper needs a moment to let go of the port
 
 
-def launch(options: Options, monitoring: Monitoring, app: App | None = None) -> str | None:
+class Monitoring(NamedTuple):
+    """The monitor's part in a pool: tasks for the housekeeper, and what signal 29 does."""
+
+    services: Services
+    show_status: Callable[[Generation, Description], None]
+
+
+def start(options: Options, monitoring: Monitoring, app: App | None = None) -> str | None:
     """Run a pool until it ends; or start a daemon, and return its message. Raises Refused."""
     fill_closed_streams()
     options, inheritance = options.with_implied(), Inheritance.accept()
@@ -72,26 +79,75 @@ def _run(
     caller: Caller | None,
 ) -> None:
     invocation = Invocation.of_this_process()  # before anything changes the environment
-    lineage = inheritance.lineage() if inheritance else Lineage.found(watched=not options.daemon)
-    notifier = Notifier()
-    with contextlib.ExitStack() as on_the_way_out:
+    watched, notifier = not options.daemon, Notifier()
+    proxy = inheritance.proxy_channel() if inheritance else ProxyChannel.create(watched=watched)
+    with contextlib.ExitStack() as on_exit:
         with boot_guard.stoppable():
             set_up_output(options)
             config = options.read_config()
-            premises = Premises(options, config, inheritance.run_dir() if inheritance else None)
-            on_the_way_out.callback(premises.leave)
-            set_title("jobpool-manager", premises.identity.appname, "starting")
-            premises.move_in(lineage, config.settings.boot_timeout)
-            with boot_guard.within(config.settings.boot_timeout, caller):
-                generation = load_generation(options, config, premises, monitoring.services, app)
-        successors = Successors(invocation, premises.seat, lineage)
-        office = Daemon(premises, lineage, successors, notifier, caller, monitoring.inform)
-        manager = Manager(generation, config, office)
-        manager.run()
+            timeout = config.settings.boot_timeout
+
+            resources = Resources(options, config, inheritance.run_dir() if inheritance else None)
+            on_exit.callback(resources.release)
+            set_title("jobpool-manager", resources.identity.appname, "starting")
+            swap = Swap(resources, proxy, invocation)
+            swap.begin(may_replace=options.kill_others, timeout=timeout)
+            resources.reserve(options.lock)
+
+            with boot_guard.within(timeout, caller):
+                generation, info = _load(options, config, swap, monitoring.services, app)
+
+        # The manager forks the workers, and takes over once they are ready.
+        daemon = Daemon(options, swap, notifier, caller, monitoring.show_status)
+        daemon.run(generation, config, info)
     log.info("the manager has ended")
     flush_output()
-    if manager.has_served:
-        lineage.retire(generation.appname, manager.events.noted_signals)
+    if daemon.manager.has_served:
+        proxy.retire(generation.appname, daemon.manager.events.noted_signals)
+
+
+def _load(
+    options: Options, config: Config, swap: Swap, monitor: Services, given: App | None
+) -> tuple[Generation, AppInfo]:
+    """Import the app, and make all else that the workers will share."""
+    settings, resources = config.settings, swap.resources
+
+    def use_redis(url: str) -> None:
+        swap.refuse_to_leave_jobs_behind(url)
+        resources.start_if_embedded(url)
+
+    def services(generation: Generation, context: Context) -> Sequence[PeriodicTask]:
+        own = [resources.embedded.restarting()] if resources.embedded else []
+        return [*monitor(generation, context), *own]
+
+    pin_release()
+    options.export(config)
+    if settings.redis:
+        use_redis(settings.redis)  # first, since an app may enqueue as it is imported
+    app, application = preload(config, given)
+    client = app.client()
+    use_redis(client.url)
+    http = (swap.borrow_port(settings.http) or _listen(settings.http)) if settings.http else None
+
+    flags = options.single_process_group, options.spawn_delay / 1000, options.burst, options.daemon
+    behaviour, appname = Behaviour(options.term, *flags), resources.identity.appname
+    jobs = {name: {"queue": j.queue, "keep_result": j.keep_result} for name, j in app.jobs.items()}
+    return (
+        Generation(appname, behaviour, application, resources.board, services, http),
+        AppInfo(absolute_url(client.url), client.namespace, jobs),
+    )
+
+
+def _listen(address: tuple[str, int]) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+    deadline = time.monotonic() + PORT_TIMEOUT
+    while True:
+        try:
+            return socket.create_server(address, family=family)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE or time.monotonic() > deadline:
+                raise Refused(f"`http` cannot be served: {error}") from None
+            time.sleep(0.05)
 
 
 def _as_refusal(error: BaseException) -> Refused:

@@ -1,149 +1,138 @@
-"""`jobpool swap`: a manager starts its successor as it was started itself."""
+"""A swap, in the order in which it happens. Until step 5, a failure leaves the old pool untouched.
+
+1. Old manager: starts a successor. (With `--hot-swap`, the user has started it.)
+2. New manager: takes the STARTING lock, and asks the old one to introduce itself.
+3. New: loads the app and borrows the HTTP port, so that no probe is refused.
+4. New: forks its workers, which get ready but take no slot.
+5. New: takes over the pidfile and the control socket, and says so.
+6. Old: drains, and hands over counts and pause. Slots pass over as its jobs end.
+7. Old: exits, or stays as the PID proxy if an init system watches its process id.
+"""
 
 import contextlib
-import json
-import math
 import os
 import socket
-import subprocess
-import sys
 import time
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Self
 
-import psutil
+import msgspec
 
-from jobpool.daemon.caller import Caller, CrashOutput
-from jobpool.daemon.pid_proxy_channel import Lineage
+from jobpool.config.paths import embedded_dir
+from jobpool.daemon.pid_proxy_channel import ProxyChannel
 from jobpool.daemon.release import Invocation
-from jobpool.daemon.takeover import Takeover
-from jobpool.pool.control import Refused, known_fields
-from jobpool.pool.run_dir import RunDir
+from jobpool.daemon.resources import Resources
+from jobpool.daemon.successor import Successors
+from jobpool.pool import control
+from jobpool.pool.control import Refused
+from jobpool.pool.log import log
+from jobpool.pool.manager.events import Request
+from jobpool.pool.manager.manager import Handover, Manager, Phase
 
-VARIABLE = "_JOBPOOL_SUCCESSOR"
-LEEWAY = 2.0  # one that waits its turn gives up by itself after boot_timeout, and says why
 
+class Predecessor(msgspec.Struct):
+    """How the current manager introduces itself. Add no field: 0.1.0 fails on an unknown one."""
 
-@dataclass(frozen=True)
-class Inheritance:
-    """What a successor is started with. The numbers are descriptors.
-
-    Add no field: release 0.1.0 fails on one that it does not know.
-    """
-
-    path: str  # of the run directory
-    lineage_name: str
+    pid: int
+    stopping: bool
+    lineage: str  # the name of its ProxyChannel
     under_pid_1: bool
-    channel: int | None
-    connection: int  # on which `jobpool swap` waits for the outcome
-    stderr: int  # the real one; until the successor gets this far, its own is its CrashOutput
-
-    @classmethod
-    def accept(cls) -> Self | None:
-        if not (text := os.environ.pop(VARIABLE, None)):
-            return None
-        inheritance = cls(**known_fields(cls, json.loads(text)))
-        for descriptor in inheritance.descriptors():
-            os.set_inheritable(descriptor, False)
-        return inheritance
-
-    def descriptors(self) -> list[int]:
-        return [number for number in (self.channel, self.connection, self.stderr) if number]
-
-    def run_dir(self) -> RunDir:
-        return RunDir(Path(self.path))
-
-    def lineage(self) -> Lineage:
-        channel = socket.socket(fileno=self.channel) if self.channel else None
-        return Lineage(self.lineage_name, channel, under_pid_1=self.under_pid_1, inherited=True)
-
-    def caller(self) -> Caller:
-        crash_output = CrashOutput(os.dup(2))
-        os.dup2(self.stderr, 2)
-        os.close(self.stderr)
-        if sys.stderr is sys.__stderr__:  # which believes for good that it can seek
-            sys.stderr = open(2, "w", closefd=False)  # noqa: SIM115
-        if said_so_far := crash_output.read():
-            os.write(2, said_so_far)
-        os.set_blocking(self.connection, True)
-        return Caller(socket.socket(fileno=self.connection), crash_output)
+    embedded: str | None
+    handover: Handover = msgspec.field(name="bequest")
 
 
-@dataclass
-class _Successor:
-    process: psutil.Process
-    caller: Caller
-    deadline: float
+class Swap:
+    """Both sides of a swap: each manager is the new one once, and may later be the old one."""
 
+    def __init__(self, resources: Resources, proxy: ProxyChannel, invocation: Invocation) -> None:
+        self.resources, self.takeover, self.proxy = resources, resources.takeover, proxy
+        self.successors = Successors(invocation, self.takeover, proxy)
+        self.predecessor: Predecessor | None = None
 
-class Successors:
-    """Those that have not taken over yet. The manager answers for any that cannot."""
+    # 1.
 
-    def __init__(self, invocation: Invocation, seat: Takeover, lineage: Lineage) -> None:
-        self._invocation, self._seat, self._lineage = invocation, seat, lineage
-        self._started: dict[int, _Successor] = {}
+    def start_successor(self, manager: Manager, request: Request) -> None:
+        if manager.phase is not Phase.RUNNING:
+            raise Refused(f"the manager is {manager.phase}")
+        log.info("starting a successor")
+        self.successors.start(request.connection, manager.active.config.settings.boot_timeout)
 
-    def start(self, connection: socket.socket, boot_timeout: float) -> None:
-        caller = Caller(connection, CrashOutput.create(self._seat.run_dir.path))
-        try:
-            pid = self._spawn(caller)
-        except OSError as error:
-            caller.crash_output.close()
-            raise Refused(f"the new release cannot be started: {error}") from None
-        deadline = time.monotonic() + boot_timeout + LEEWAY
-        self._started[pid] = _Successor(psutil.Process(pid), caller, deadline)
+    # 2.
 
-    def watch(self) -> None:
-        for pid, successor in list(self._started.items()):
-            if not successor.process.is_running():
-                self._give_up(pid, "the new release ended before it was ready")
-            elif pid == self._seat.applicant:
-                successor.deadline = math.inf  # from here on it keeps its own time
-            elif time.monotonic() > successor.deadline:
-                self._give_up(pid, "the new release did not get to jobpool within boot_timeout")
+    def begin(self, *, may_replace: bool, timeout: float) -> None:
+        """Become the one manager that is starting in this run directory."""
+        if may_replace or self.proxy.inherited:
+            self.takeover.begin_in_turn(timeout)
+        else:
+            self.takeover.begin_alone()
+        self._meet_predecessor()
 
-    def dismiss(self) -> None:
-        """The pool is stopping, so no manager that is still starting may take over."""
-        self._seat.stop_applicant()
-        for pid in [pid for pid in self._started if pid != self._seat.applicant]:
-            self._give_up(pid, "the pool was stopped, so the new release has not taken over")
+    def introduce(self, manager: Manager, request: Request) -> None:
+        proxy, embedded = self.proxy, self.resources.embedded
+        directory = str(embedded.directory) if embedded else None
+        about = os.getpid(), manager.leaving, proxy.name, proxy.under_pid_1, directory
+        request.answer(Predecessor(*about, manager.counts.handover()))
 
-    def leave_be(self) -> None:
-        """One has taken over, and the others will deal with that one."""
-        for pid in list(self._started):
-            self._forget(pid)
+    def _meet_predecessor(self) -> None:
+        self.predecessor = found = self._ask_for_introduction()
+        if not self.proxy.inherited:
+            if found and found.under_pid_1:
+                raise Refused("the pool's container would end with it; use `jobpool swap` instead")
+        elif found is None or found.stopping:
+            raise Refused("the pool was stopped, so the new release has not taken over")
+        elif found.lineage != self.proxy.name:
+            raise Refused(f"pool {found.pid} has taken over meanwhile; swap again if need be")
 
-    def _spawn(self, caller: Caller) -> int:
-        invocation, lineage = self._invocation, self._lineage
-        with open(os.dup(2), "wb") as stderr:
-            inheritance = Inheritance(
-                str(self._seat.run_dir.path),
-                lineage.name,
-                lineage.under_pid_1,
-                lineage.channel.fileno() if lineage.channel else None,
-                caller.connection.fileno(),
-                stderr.fileno(),
+    def _ask_for_introduction(self) -> Predecessor | None:
+        while (pid := self.takeover.current) is not None:
+            try:
+                answer = control.ask(self.resources.run_dir.control, "introduce")
+                return msgspec.convert(answer, Predecessor)
+            except TimeoutError:
+                raise Refused(f"the running manager (pid {pid}) does not answer") from None
+            except OSError:
+                time.sleep(0.01)  # it is just ending
+        return None
+
+    # 3.
+
+    def refuse_to_leave_jobs_behind(self, url: str) -> None:
+        in_use = self.predecessor and self.predecessor.embedded
+        if in_use and Path(in_use) != embedded_dir(url):
+            raise Refused(
+                f"the running pool's jobs are in {in_use}, and this swap would leave them behind; "
+                "keep them outside the releases with `redis: embedded:/an/absolute/path`"
             )
-            extra = {VARIABLE: json.dumps(asdict(inheritance)), "PWD": invocation.directory}
-            return subprocess.Popen(
-                invocation.command,
-                cwd=invocation.directory,
-                env=invocation.environment | extra,
-                stderr=caller.crash_output.descriptor,
-                pass_fds=inheritance.descriptors(),
-                process_group=0,  # or a terminal's Ctrl-C would reach it twice
-            ).pid
 
-    def _give_up(self, pid: int, what_happened: str) -> None:
-        """If it has answered its caller itself, this second answer is never read."""
-        successor = self._started[pid]
-        with contextlib.suppress(psutil.NoSuchProcess):
-            successor.process.kill()
-        successor.caller.refuse(successor.caller.crash_output.refusal(what_happened))
-        self._forget(pid)
+    def borrow_port(self, address: tuple[str, int]) -> socket.socket | None:
+        path = self.resources.run_dir.control
+        with contextlib.suppress(OSError), control.connect(path, 10) as connection:
+            connection.sendall(control.line({"command": "http", "address": address}))
+            for descriptor in socket.recv_fds(connection, 1024, 1)[1]:
+                os.set_inheritable(descriptor, False)
+                return socket.socket(fileno=descriptor)
+        return None
 
-    def _forget(self, pid: int) -> None:
-        caller = self._started.pop(pid).caller
-        caller.connection.close()
-        caller.crash_output.close()
+    def lend_port(self, manager: Manager, request: Request) -> None:
+        listener, address = manager.generation.http, manager.active.config.settings.http
+        with request.connection:
+            if listener and address == tuple(request.arguments["address"]):
+                socket.send_fds(request.connection, [b"\n"], [listener.fileno()])
+
+    # 5, which the manager calls for after step 4.
+
+    def take_over(self) -> tuple[socket.socket, Handover | None]:
+        try:
+            self._meet_predecessor()  # again, for much can happen while an app loads
+            return self.takeover.complete(self.resources.publish, as_successor=self.proxy.inherited)
+        except OSError as error:
+            raise Refused(str(error)) from None
+
+    # 6. Step 7 is ProxyChannel.retire, once the manager's loop has ended.
+
+    def hand_over(self, manager: Manager, request: Request) -> None:
+        manager.drain()
+        if request.arguments["heir"]:
+            self.proxy.pass_to(request.arguments["pid"])
+        self.successors.forget_all()
+        self.resources.step_down()
+        request.answer(manager.counts.handover())

@@ -15,6 +15,8 @@ WATCHDOG_PERIOD = 0.5  # at the least; the manager's loop comes round once a sec
 
 
 class Notifier:
+    """Sends to systemd's socket, if there is one."""
+
     def __init__(self) -> None:
         # Taken out of the environment, or a program that a job runs could speak for the pool.
         self._address = os.environ.pop("NOTIFY_SOCKET", "")

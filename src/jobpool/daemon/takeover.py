@@ -1,6 +1,6 @@
-"""The one seat in a run directory, and how it passes from a manager to the next.
+"""The takeover: how the right to manage a run directory passes from one manager to the next.
 
-It is two locks: CURRENT for the manager in office, and STARTING for the one applicant.
+It is two locks: CURRENT for the manager at work, and STARTING for the one that may follow it.
 """
 
 import contextlib
@@ -9,7 +9,6 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from jobpool.config.paths import private_dir
@@ -20,66 +19,44 @@ from jobpool.pool.processes import private
 from jobpool.pool.run_dir import CURRENT, STARTING, RunDir
 
 
-@dataclass(frozen=True)
-class Predecessor:
-    """How the manager in office introduces itself to an applicant.
-
-    Add no field: release 0.1.0 fails on one that it does not know.
-    """
-
-    pid: int
-    stopping: bool
-    lineage: str
-    under_pid_1: bool
-    embedded: str | None
-    bequest: dict[str, Any]
-
-
 class Takeover:
+    """One manager's hold on those locks, and on the control socket."""
+
     def __init__(self, run_dir: RunDir) -> None:
         self.run_dir = run_dir
         self._locks = LockFile(run_dir.managers)
 
     @property
-    def occupant(self) -> int | None:
+    def current(self) -> int | None:
         return self._locks.holder(CURRENT)
 
     @property
-    def applicant(self) -> int | None:
+    def starting(self) -> int | None:
         return self._locks.holder(STARTING)
 
-    def apply_if_vacant(self) -> None:
+    def begin_alone(self) -> None:
         while not self._locks.take(STARTING):
-            self._refuse_beside(self.applicant)
-        self._refuse_beside(self.occupant)
+            self._refuse_beside(self.starting)
+        self._refuse_beside(self.current)
 
-    def apply_in_turn(self, patience: float) -> None:
-        deadline = time.monotonic() + patience
+    def begin_in_turn(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
         while not self._locks.take(STARTING):
             if time.monotonic() > deadline:
                 raise Refused(
-                    f"another manager (pid {self.applicant}) is still starting after "
-                    f"boot_timeout ({patience:g} s); stop it, or try again once it is ready"
+                    f"another manager (pid {self.starting}) is still starting after "
+                    f"boot_timeout ({timeout:g} s); stop it, or try again once it is ready"
                 )
             time.sleep(0.01)
 
-    def meet_predecessor(self) -> Predecessor | None:
-        while (pid := self.occupant) is not None:
-            try:
-                answer = control.ask(self.run_dir.control, "introduce")
-                return Predecessor(**control.known_fields(Predecessor, answer))
-            except TimeoutError:
-                raise Refused(f"the running manager (pid {pid}) does not answer") from None
-            except OSError:
-                time.sleep(0.01)  # it is just ending
-        return None
-
-    def take(self, commit: Callable[[], None], *, heir: bool) -> tuple[socket.socket, Any]:
-        """Returns the control socket, and what the predecessor bequeaths if there is one.
+    def complete(
+        self, commit: Callable[[], None], *, as_successor: bool
+    ) -> tuple[socket.socket, Any]:
+        """Returns the control socket, and the predecessor's handover if there is one.
 
         `commit` is the last thing that may fail. Until it has run, the old pool is untouched.
         """
-        predecessor = bequest = None
+        predecessor = handover = None
         with contextlib.suppress(ConnectionError, FileNotFoundError):
             predecessor = control.connect(self.run_dir.control, None)
         with predecessor or contextlib.nullcontext():
@@ -87,20 +64,20 @@ class Takeover:
                 commit()
             if predecessor:
                 with contextlib.suppress(ConnectionError):  # it has ended by itself
-                    notice = {"command": "takeover", "pid": os.getpid(), "heir": heir}
+                    notice = {"command": "takeover", "pid": os.getpid(), "heir": as_successor}
                     predecessor.sendall(control.line(notice))
-                    bequest = control.read_answer(predecessor)
+                    handover = control.read_answer(predecessor)
         self._locks.take(CURRENT, wait=True)
         self._locks.release(STARTING)
-        return listener, bequest
+        return listener, handover
 
-    def vacate(self) -> None:
+    def release(self) -> None:
         self._locks.release(CURRENT)
         self._locks.release(STARTING)
 
-    def stop_applicant(self) -> None:
-        """QUIT will do for TERM too: the manager in office has its workers' rows in its charge."""
-        if pid := self.applicant:
+    def stop_starting(self) -> None:
+        """QUIT will do for TERM too: the current manager has its workers' rows in its charge."""
+        if pid := self.starting:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGQUIT)
 

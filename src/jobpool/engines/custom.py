@@ -8,10 +8,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from jobpool.config import ConfigError
-from jobpool.pool.engine import Engine
-from jobpool.pool.worker import worker as pool
-from jobpool.pool.worker.running_jobs import Interrupt, JobAborted, JobTimeout, Shutdown, throw
-from jobpool.pool.worker_state import Ending
+from jobpool.pool import engine as pool
+from jobpool.pool.engine import Ending, Engine, Interrupt, JobAborted, JobTimeout, Shutdown, throw
 
 __all__ = ["CustomEngine", "Interrupt", "JobAborted", "JobTimeout", "Shutdown", "Worker"]
 
@@ -34,7 +32,7 @@ class Worker:
 
     def ready(self) -> None:
         """Say that connections are made. Returns once this worker has one of its group's slots."""
-        if not self._worker.row.ready_at:
+        if not self._worker.is_ready:
             self._worker.ready()
             self.wait(0)  # which sets the title
 
@@ -56,8 +54,8 @@ class Worker:
         Where jobs overlap, pass an `interrupt` that ends this one. A signal handler calls it.
         """
         self.ready()  # no job runs without a slot
-        running_jobs, ending = self._worker.running_jobs, Ending.FAILED
-        attempt = running_jobs.begin(job, queue or self.group, self.settings.timeout, None)
+        jobs, ending = self._worker.jobs, Ending.FAILED
+        attempt = jobs.begin(job, queue or self.group, self.settings.timeout, None)
         try:
             attempt.on_interrupt = interrupt
             yield
@@ -69,13 +67,13 @@ class Worker:
             raise
         except Exception as error:
             attempt.on_interrupt = None
-            if interrupt is throw and running_jobs.excuse_if_stopped(attempt, error):
+            if interrupt is throw and jobs.excuse_if_stopped(attempt, error):
                 ending = Ending.INTERRUPTED
                 attempt.raise_if_swallowed()
             raise
         finally:
             attempt.on_interrupt = None
-            running_jobs.end(attempt, ending)
+            jobs.end(attempt, ending)
             self.wait(0)
 
     def wait(self, seconds: float, descriptors: Sequence[int] = ()) -> list[int]:
@@ -88,6 +86,10 @@ class Worker:
 
 
 class CustomEngine(Engine):
+    """Calls the user's function in each worker."""
+
+    shows_queues = False
+
     def __init__(self, target: str) -> None:
         self.target = target
         try:
@@ -102,7 +104,7 @@ class CustomEngine(Engine):
     def work(self, worker: pool.Worker) -> None:
         if inspect.iscoroutine(loop := self.function(Worker(worker))):
             asyncio.run(loop)
-        if not worker.row.ready_at and not worker.stopping:
+        if not worker.is_ready and not worker.stopping:
             raise ConfigError(f"engine {self.target} returned without calling worker.ready()")
         while worker.burst and worker.proceed():
             worker.drained(time.monotonic())  # in a burst, returning says that the work is done

@@ -11,12 +11,12 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from jobpool.monitor import health, metrics
-from jobpool.monitor.description import Description, describe
+from jobpool.monitor.health import describe
 from jobpool.monitor.memory import Meter
 from jobpool.monitor.status import status_of
-from jobpool.pool.control import Refused
-from jobpool.pool.housekeeper.context import Context
-from jobpool.pool.messages import ManagerState
+from jobpool.pool.control import Description, Refused
+from jobpool.pool.engine import Context, ManagerState
+from jobpool.pool.generation import Generation
 from jobpool.pool.processes import printable
 
 MOST_CLIENTS = 64  # each has a thread
@@ -28,10 +28,10 @@ Reply = tuple[HTTPStatus, str, bytes]
 
 
 class Server:
-    """The listener is shared with other generations, so this one accepts only in its turn."""
+    """Accepts requests in this generation's turn: the listener is shared with the others."""
 
-    def __init__(self, context: Context, listener: socket.socket) -> None:
-        self._context, self._listener = context, listener
+    def __init__(self, generation: Generation, context: Context, listener: socket.socket) -> None:
+        self._generation, self._context, self._listener = generation, context, listener
         self._meter = Meter(budget=0.25)
         self._threads = threading.Semaphore(MOST_CLIENTS)
         self._slow: dict[socket.socket, None] = {}  # clients that are waited for, oldest first
@@ -44,11 +44,9 @@ class Server:
         self._listener.setblocking(False)
         poller = select.poll()
         poller.register(self._listener, select.POLLIN)
-        self._context.wait_for(
-            lambda manager_state: _has_turn(manager_state) or manager_state.leaving
-        )
-        while _has_turn(self._context.manager_state):
-            if poller.poll(250) and _has_turn(self._context.manager_state):
+        self._context.wait_for(lambda state: _has_turn(state) or state.leaving)
+        while _has_turn(self._context.state):
+            if poller.poll(250) and _has_turn(self._context.state):
                 with contextlib.suppress(BlockingIOError, ConnectionError):
                     self._admit(self._listener.accept()[0])
 
@@ -68,13 +66,13 @@ class Server:
 
     def _health(self, *, live: bool) -> Reply:
         description = self._describe(fresh=not live)
-        if not live and (problems := health.problems(description, self._context.generation.board)):
+        if not live and (problems := health.problems(description, self._generation.board)):
             return _text(HTTPStatus.SERVICE_UNAVAILABLE, *problems)
         return _text(HTTPStatus.OK, "ok")
 
     def _metrics(self) -> Reply:
         """All who have asked before a page is begun share that page."""
-        asked, board = time.monotonic(), self._context.generation.board
+        asked, board = time.monotonic(), self._generation.board
         if not self._scrapes.acquire(blocking=False):
             raise Refused("too many requests for /metrics at once")
         try:
@@ -88,8 +86,8 @@ class Server:
             self._scrapes.release()
 
     def _describe(self, *, fresh: bool) -> Description:
-        generation = self._context.generation
-        if path := generation.board.deleted_file(serving=self._context.manager_state.current):
+        generation = self._generation
+        if path := generation.board.deleted_file(serving=self._context.state.current):
             raise Refused(f"{path} was deleted from the run directory")
         return describe(generation.board.run_dir, generation.manager, fresh=fresh)
 
@@ -124,6 +122,8 @@ class Server:
 
 
 class _Exchange(BaseHTTPRequestHandler):
+    """One request and its reply."""
+
     server: Any
     timeout = 10
 
@@ -143,8 +143,8 @@ class _Exchange(BaseHTTPRequestHandler):
         """Probes would drown the pool's log."""
 
 
-def _has_turn(manager_state: ManagerState) -> bool:
-    return manager_state.current or manager_state.first_start
+def _has_turn(state: ManagerState) -> bool:
+    return state.current or state.first_start
 
 
 def _text(status: HTTPStatus, *lines: str) -> Reply:

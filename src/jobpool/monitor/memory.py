@@ -6,15 +6,26 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import psutil
+from msgspec import Struct
 
 
 class Usage(NamedTuple):
+    """A process's memory, in bytes."""
+
     private: int
     shared: int
 
 
+class MemoryTotals(Struct):
+    """The bytes that a pool uses and saves, and the processes that were not measured."""
+
+    used: int
+    saved: int
+    unmeasured: int
+
+
 class Meter:
-    """A reading takes milliseconds, so each call has a budget, which goes to the stalest first."""
+    """Measures processes' memory. That is slow, so a call has a budget, for the stalest first."""
 
     def __init__(self, budget: float) -> None:
         self._budget = budget
@@ -31,7 +42,7 @@ class Meter:
         return {pid: usage for pid, (_, usage) in readings.items() if usage}
 
 
-def totals(families: Iterable[Iterable[int]], usages: Mapping[int, Usage]) -> dict[str, int]:
+def totals(families: Iterable[Iterable[int]], usages: Mapping[int, Usage]) -> MemoryTotals:
     """A family is a manager and its forks, which hold one copy of what they share."""
     used = saved = unmeasured = 0
     for family in families:
@@ -41,7 +52,7 @@ def totals(families: Iterable[Iterable[int]], usages: Mapping[int, Usage]) -> di
         used += one_copy + sum(usage.private for usage in measured)
         saved += sum(usage.shared for usage in measured) - one_copy
         unmeasured += len(pids) - len(measured)
-    return {"used": used, "saved": saved, "unmeasured": unmeasured}
+    return MemoryTotals(used, saved, unmeasured)
 
 
 def _usage(pid: int) -> Usage | None:

@@ -14,9 +14,9 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from jobpool.monitor.rows import by_group
 from jobpool.monitor.status import Status
 from jobpool.pool.processes import printable
+from jobpool.pool.scoreboard import by_group
 from jobpool.pool.worker_state import BUCKETS, Ending, Row, State
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -31,6 +31,8 @@ def render(status: Status, rows: Sequence[Row]) -> bytes:
 
 
 class _Snapshot(Collector):
+    """Metrics that are computed already."""
+
     def __init__(self, metrics: Iterable[Metric]) -> None:
         self._metrics = metrics
 
@@ -40,31 +42,31 @@ class _Snapshot(Collector):
 
 def _of_pool(status: Status) -> Iterator[Metric]:
     for name, meaning, value in (
-        ("healthy", "1 if /health passes.", status["healthy"]),
-        ("paused", "1 if the pool is paused.", status["paused"]),
-        ("delayed_jobs", "Jobs that are not due yet.", status["delayed"]),
-        ("failed_jobs", "Jobs in the failed list.", status["failed"]),
-        ("memory_bytes", "Memory of the whole pool.", status["memory"]["used"]),
-        ("memory_saved_bytes", "Memory saved by sharing.", status["memory"]["saved"]),
+        ("healthy", "1 if /health passes.", status.healthy),
+        ("paused", "1 if the pool is paused.", status.paused),
+        ("delayed_jobs", "Jobs that are not due yet.", status.delayed),
+        ("failed_jobs", "Jobs in the failed list.", status.failed),
+        ("memory_bytes", "Memory of the whole pool.", status.memory.used),
+        ("memory_saved_bytes", "Memory saved by sharing.", status.memory.saved),
     ):
         yield _family(name, meaning, (), {(): value})
 
-    labels, queues = ("engine", "queue"), {(q["engine"], q["name"]): q for q in status["queues"]}
-    lengths = {key: queue["waiting"] for key, queue in queues.items()}
-    ages = {key: queue["oldest"] if queue["waiting"] else 0 for key, queue in queues.items()}
+    labels, queues = ("engine", "queue"), {(q.engine, q.name): q for q in status.queues}
+    lengths = {key: queue.waiting for key, queue in queues.items()}
+    ages = {key: queue.oldest if queue.waiting else 0 for key, queue in queues.items()}
     yield _family("queue_length", "Jobs that wait.", labels, lengths)
     yield _family("queue_oldest_seconds", "How long the first job has waited.", labels, ages)
 
 
 def _of_groups(status: Status) -> Iterator[Metric]:
-    groups = {(group["name"],): group for group in status["groups"]}
+    groups = {(group.name,): group for group in status.groups}
     states = Counter({(*name, state.name.lower()): 0 for name in groups for state in State})
     memory: Counter[tuple[str, ...]] = Counter()
-    for worker in status["workers"]:
-        states[worker["group"], "draining" if worker["draining"] else worker["state"]] += 1
-        memory[worker["group"],] += worker["memory"] or 0
-    wanted = {name: group["wanted"] for name, group in groups.items()}
-    deaths = {name: group["deaths"] for name, group in groups.items()}
+    for worker in status.workers:
+        states[worker.group, "draining" if worker.draining else worker.state] += 1
+        memory[worker.group,] += worker.memory or 0
+    wanted = {name: group.wanted for name, group in groups.items()}
+    deaths = {name: group.deaths for name, group in groups.items()}
     yield _family("workers", "Workers by state.", ("group", "state"), states)
     yield _family("workers_wanted", "Workers that there should be.", ("group",), wanted)
     yield _family("worker_memory_bytes", "Private memory of the workers.", ("group",), memory)

@@ -1,27 +1,40 @@
 """Noticing, in the housekeeper, that jobs are due and do not start, whatever the cause.
 
-Each survey lists what looks stuck. Only what has looked so in every survey for some seconds, with
+Each look lists what looks stuck. Only what has looked so in every look for some seconds, with
 no sign of progress in between, is a stall.
 """
 
+import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from jobpool.config import QueueList
 from jobpool.monitor.health import gist
-from jobpool.monitor.rows import by_group
-from jobpool.pool.activity import Activity, has_room, progress_of, waits_for_results
-from jobpool.pool.engine import QueueStats, Stats
-from jobpool.pool.worker.running_jobs import queue_code
-from jobpool.pool.worker_state import Ending, Row, State
+from jobpool.pool.control import StatsSummary
+from jobpool.pool.engine import ManagerState
+from jobpool.pool.log import log
+from jobpool.pool.running_jobs import queue_code
+from jobpool.pool.scoreboard import Scoreboard, by_group
+from jobpool.pool.worker_state import (
+    Activity,
+    Ending,
+    Row,
+    State,
+    has_room,
+    progress_of,
+    waits_for_results,
+)
+from jobpool.store import QueueStats, Stats
 
 STALL = 5.0  # seconds
 PROMOTED_WITHIN = 2.0  # a delayed job that has been due for less is on its way
 LONGEST_CAUSE = 300
+MOST_PROBLEMS = 10  # a thousand queues may stall for one cause
+SETTLED = 10.0  # a problem that comes back within so many seconds is no news for the log
 
 
 class Suspect(NamedTuple):
-    """Jobs that look stuck in one survey."""
+    """Jobs that look stuck in one look."""
 
     key: Hashable
     problem: str  # what to say if it lasts
@@ -30,19 +43,21 @@ class Suspect(NamedTuple):
 
 
 class Stalls:
+    """Remembers the suspects from one look to the next."""
+
     def __init__(self) -> None:
         self._suspects: dict[Hashable, tuple[Suspect, float]] = {}  # each with its beginning
 
     def find(
         self,
         engines: Mapping[str, str],
-        figures: Mapping[str, Stats],
+        stats: Mapping[str, Stats],
         rows: Sequence[Row],
         now: float,
     ) -> dict[Hashable, str]:
-        """The stalls as of this survey. `engines` are by group, and `figures` by engine."""
+        """The stalls as of this look. `engines` are by group, and `stats` by engine."""
         before, self._suspects = self._suspects, {}
-        for suspect in _suspects(engines, figures, rows):
+        for suspect in _suspects(engines, stats, rows):
             last, since = before.get(suspect.key, (suspect, now))
             moved = suspect.jobs < last.jobs or suspect.progress != last.progress
             self._suspects[suspect.key] = suspect, now if moved else since
@@ -54,9 +69,9 @@ class Stalls:
 
 
 def _suspects(
-    engines: Mapping[str, str], figures: Mapping[str, Stats], rows: Sequence[Row]
+    engines: Mapping[str, str], stats: Mapping[str, Stats], rows: Sequence[Row]
 ) -> Iterator[Suspect]:
-    for engine, each in figures.items():
+    for engine, each in stats.items():
         if each.overdue > PROMOTED_WITHIN:
             problem = f"delayed {engine} jobs are due but do not reach their queues; see the log"
             yield Suspect(engine, problem, each.delayed)
@@ -64,7 +79,7 @@ def _suspects(
     own = by_group(rows)
     active = [row for row in rows if row.used and row.state != State.STANDBY and row.ready_at]
     for group, engine in engines.items():
-        if engine not in figures or not (due := _due(group, figures[engine])):
+        if engine not in stats or not (due := _due(group, stats[engine])):
             continue
         workers = [row for row in own[group] if row.used]
         free = [row for row in workers if _is_free(row)]
@@ -84,15 +99,15 @@ def _suspects(
                 yield Suspect((group, queue.name), problem, jobs, (starts, signs))
 
 
-def _due(group: str, figures: Stats) -> list[QueueStats]:
+def _due(group: str, stats: Stats) -> list[QueueStats]:
     """The group's queues that have jobs which no pause holds."""
     serves = QueueList.parse(group).serves
     return [
         queue
-        for queue in figures.queues
+        for queue in stats.queues
         if queue.waiting
         and serves(queue.name)
-        and not any(pause.holds(queue.name) for pause in figures.pauses)
+        and not any(pause.holds(queue.name) for pause in stats.pauses)
     ]
 
 
@@ -142,3 +157,51 @@ def _deadlock(group: str, queue: QueueStats, waiters: Sequence[Row]) -> str:
         f"({waiters[0].text('job')}), so none is left for the jobs in {queue.name}; "
         "give the awaited jobs a queue and a group of their own"
     )
+
+
+class Findings:
+    """Puts stalls, pauses and a full store into words for `status`, `health` and the log."""
+
+    def __init__(self, board: Scoreboard) -> None:
+        self._board, self._stalls = board, Stalls()
+        self._logged: dict[Hashable, tuple[str, float]] = {}  # each with when it was last seen
+
+    def add_to(
+        self, summary: StatsSummary, state: ManagerState, stats: Mapping[str, Stats]
+    ) -> None:
+        """`stats` are by engine."""
+        now = time.monotonic()
+        groups = [group for group, count in state.counts.items() if count.max]
+        engines = {group: state.config.group(group).engine for group in groups}
+        problems: dict[Hashable, str] = {
+            (engine, "full"): f"{each.full}; new jobs are refused until it has room again"
+            for engine, each in stats.items()
+            if each.full
+        }
+        if state.serving:
+            rows = self._board.all_rows() if engines else []
+            stalls = self._stalls.find(engines, stats, rows, now)
+            problems |= dict(list(stalls.items())[:MOST_PROBLEMS])
+            self._log(problems, now)
+        pauses = [pause for each in stats.values() for pause in each.pauses]
+        held = [_is_paused(group, stats.get(engine)) for group, engine in engines.items()]
+        summary.problems, summary.all_paused = list(problems.values()), bool(held) and all(held)
+        summary.pauses = [f"jobs are paused by {p.cause}; {p.remedy} lifts that" for p in pauses]
+
+    def _log(self, problems: Mapping[Hashable, str], now: float) -> None:
+        for key, problem in problems.items():
+            if key not in self._logged:
+                log.warning("%s", problem)
+            self._logged[key] = problem, now
+        for key, (problem, seen) in list(self._logged.items()):
+            if now - seen > SETTLED:
+                log.info("no longer so: %s", problem)
+                del self._logged[key]
+
+
+def _is_paused(group: str, stats: Stats | None) -> bool:
+    """Whether pauses in the store hold all of the group's queues."""
+    if not (stats and stats.pauses):
+        return False
+    queues = QueueList.parse(group).expand(queue.name for queue in stats.queues)
+    return all(any(pause.holds(queue) for pause in stats.pauses) for queue in queues)

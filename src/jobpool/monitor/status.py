@@ -1,142 +1,218 @@
-"""The whole state of a pool as one dict: what `status --json` prints, and all views are made of."""
+"""The whole state of a pool: what `status --json` prints, and all views are made of."""
 
+import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from msgspec import Struct
 
 from jobpool.config import QueueList, redact
-from jobpool.monitor import health, memory, waits
-from jobpool.monitor.description import Description
-from jobpool.monitor.rows import by_group, living
-from jobpool.pool.scoreboard import JOB, WORKER, Scoreboard
-from jobpool.pool.worker.running_jobs import queue_code
-from jobpool.pool.worker_state import Ending, Row, State
+from jobpool.monitor import health
+from jobpool.monitor.memory import MemoryTotals, Meter, totals
+from jobpool.pool.control import Description, QueueSummary, StatsSummary, Waits
+from jobpool.pool.running_jobs import queue_code
+from jobpool.pool.scoreboard import JOB, WORKER, Scoreboard, by_group, living
+from jobpool.pool.worker_state import RECENT_WAITS, Ending, Row, State
 
-Status = dict[str, Any]
-
-
-_OF_THE_POOL = ("pid", "appname", "environment", "phase", "paused", "uptime")
-_OF_A_GROUP = ("engine", "min", "max", "wanted", "ready", "scaled", "deaths")
-_NO_FIGURES: dict[str, Any] = {"queues": [], "queues_left_out": 0, "delayed": None, "failed": None}
+WINDOW = 300.0  # seconds for which a job's wait counts as recent
 
 
-def status_of(description: Description, board: Scoreboard, meter: memory.Meter) -> Status:
-    figures = description["figures"] or _NO_FIGURES
-    workers, totals = _workers_and_memory(description, board, meter)
-    queues = _queues(description, figures["queues"], board)
-    problems = health.problems(description, board)
-    return {key: description[key] for key in _OF_THE_POOL} | {
-        "healthy": not problems,
-        "problems": problems,
-        "notes": [*figures.get("pauses", ()), *_notes(description, queues, workers)],
-        "paused_in_store": figures.get("all_paused", False),
-        "log_dropped": description.get("log_dropped", 0),
-        "groups": _groups(description, workers, board.all_rows()),
-        "workers": workers,
-        "queues": queues,
-        "queues_left_out": figures["queues_left_out"],
-        "delayed": figures["delayed"],
-        "failed": figures["failed"],
-        "memory": totals,
-    }
+class GroupStatus(Struct):
+    """A group's counts, and its jobs since the pool started."""
+
+    name: str
+    busy: int
+    engine: str
+    min: int
+    max: int
+    wanted: int
+    ready: int
+    scaled: bool
+    deaths: int
+    jobs: dict[str, int]  # by ending
+    waited: float
+
+
+class WorkerStatus(Struct):
+    """A worker, and the oldest of its running jobs."""
+
+    pid: int
+    group: str
+    state: str
+    job: str | None
+    queue: str | None
+    running: int
+    running_for: float | None
+    jobs: int
+    draining: bool
+    old_release: bool
+    memory: int | None = None
+
+
+class QueueStatus(Struct):
+    """A queue, and the groups that serve it."""
+
+    name: str
+    engine: str
+    waiting: int
+    oldest: float | None
+    lower_bound: bool
+    wait: Waits
+    groups: list[str]
+
+
+class Status(Struct):
+    """One pool at one moment. docs/monitoring.md describes the fields."""
+
+    pid: int
+    appname: str | None
+    environment: str | None
+    phase: str
+    paused: bool
+    uptime: float | None
+    healthy: bool
+    problems: list[str]
+    notes: list[str]
+    paused_in_store: bool
+    log_dropped: int
+    groups: list[GroupStatus]
+    workers: list[WorkerStatus]
+    queues: list[QueueStatus]
+    queues_left_out: int
+    delayed: int | None
+    failed: int | None
+    memory: MemoryTotals
+
+
+def status_of(pool: Description, board: Scoreboard, meter: Meter) -> Status:
+    stats, problems = pool.stats or StatsSummary(), health.problems(pool, board)
+    workers, memory = _workers_and_memory(pool, board, meter)
+    queues = _queues(pool, stats.queues, board)
+    return Status(
+        *(pool.pid, pool.appname, pool.environment, pool.phase, pool.paused, pool.uptime),
+        healthy=not problems,
+        problems=problems,
+        notes=[*stats.pauses, *_notes(pool, queues, workers)],
+        paused_in_store=stats.all_paused,
+        log_dropped=pool.log_dropped,
+        groups=list(_groups(pool, workers, board.all_rows())),
+        workers=workers,
+        queues=queues,
+        queues_left_out=stats.queues_left_out,
+        delayed=stats.delayed,
+        failed=stats.failed,
+        memory=memory,
+    )
 
 
 def served_by(
-    groups: Mapping[str, Mapping[str, Any]], known: Sequence[str]
+    engines: Mapping[str, str], known: Sequence[str]
 ) -> defaultdict[tuple[str, str], list[str]]:
-    """The groups that may have workers, by engine and queue."""
+    """The groups by engine and queue, given the engine of each group."""
     served = defaultdict(list)
-    for name, group in groups.items():
-        for queue in QueueList.parse(name).expand(known) if group["max"] else ():
-            served[group["engine"], queue].append(name)
+    for group, engine in engines.items():
+        for queue in QueueList.parse(group).expand(known):
+            served[engine, queue].append(group)
     return served
 
 
+def worker_of(live: Row, generation: int | None = None) -> WorkerStatus:
+    row = Row.from_buffer_copy(live)  # so that the job and its start belong together
+    state = State.BUSY if row.running else State(row.state)
+    if state in (State.IDLE, State.BUSY, State.PAUSED) and not row.running:
+        state = State.PAUSED if row.paused else State.IDLE
+    return WorkerStatus(
+        pid=row.pid,
+        group=row.text("group"),
+        state=state.name.lower(),
+        job=row.text("job") if row.running else None,
+        queue=row.text("queue") if row.running else None,
+        running=row.running,
+        running_for=round(time.monotonic() - row.started, 3) if row.running else None,
+        jobs=row.jobs,
+        draining=row.stop,
+        old_release=generation not in (None, row.generation),
+    )
+
+
+def percentiles(waits: Sequence[float], *, lower_bound: bool = False) -> Waits:
+    """By nearest rank, so each is a wait that some job had."""
+    if not (ordered := sorted(waits)):
+        return Waits()
+    p50, p90, p99 = (ordered[math.ceil(share * len(ordered)) - 1] for share in (0.5, 0.9, 0.99))
+    return Waits(p50, p90, p99, lower_bound)
+
+
 def _workers_and_memory(
-    description: Description, board: Scoreboard, meter: memory.Meter
-) -> tuple[list[dict[str, Any]], dict[str, int]]:
-    rows, generation = living(board), description["generation"]
+    pool: Description, board: Scoreboard, meter: Meter
+) -> tuple[list[WorkerStatus], MemoryTotals]:
+    rows, generation = living(board), pool.generation
     # The locks give process ids as this process sees them, which in a container a row's are not.
     pids = {row.index: [board.holder(row, byte) or 0 for byte in (WORKER, JOB)] for row in rows}
-    families = defaultdict(list, {generation: [description["pid"], description["housekeeper"]]})
+    families = defaultdict(list, {generation: [pool.pid, pool.housekeeper or 0]})
     for row in sorted(rows, key=lambda row: not row.running):
         families[generation and row.generation] += pids[row.index]
     usages = meter.read(pid for family in families.values() for pid in family)
 
-    workers = []
-    for row in rows:
-        private = [usages[pid].private for pid in pids[row.index] if pid in usages]
-        workers.append(worker_of(row, generation) | {"memory": sum(private) if private else None})
-    return workers, memory.totals(families.values(), usages)
-
-
-def worker_of(live: Row, generation: int | None = None) -> dict[str, Any]:
-    row = Row.from_buffer_copy(live)  # so that the job and its start belong together
-    state = State.BUSY if row.running else State(row.state)
-    if state in (State.IDLE, State.BUSY) and not row.running:
-        state = State.PAUSED if row.paused else State.IDLE
-    return {
-        "pid": row.pid,
-        "group": row.text("group"),
-        "state": state.name.lower(),
-        "job": row.text("job") if row.running else None,
-        "queue": row.text("queue") if row.running else None,
-        "running": row.running,
-        "running_for": round(time.monotonic() - row.started, 3) if row.running else None,
-        "jobs": row.jobs,
-        "draining": row.stop,
-        "old_release": generation not in (None, row.generation),
-    }
+    workers = [worker_of(row, generation) for row in rows]
+    for row, worker in zip(rows, workers, strict=True):
+        if private := [usages[pid].private for pid in pids[row.index] if pid in usages]:
+            worker.memory = sum(private)
+    return workers, totals(families.values(), usages)
 
 
 def _groups(
-    description: Description, workers: Sequence[dict[str, Any]], rows: Sequence[Row]
-) -> list[dict[str, Any]]:
-    busy = Counter(worker["group"] for worker in workers if worker["running"])
-    own = by_group(rows)
-    return [
-        {"name": name, "busy": busy[name]}
-        | {key: group[key] for key in _OF_A_GROUP}
-        | {"jobs": {e.name.lower(): sum(row.endings[e] for row in own[name]) for e in Ending}}
-        | {"waited": sum(row.wait_total for row in own[name])}
-        for name, group in description["groups"].items()
-    ]
+    pool: Description, workers: Sequence[WorkerStatus], rows: Sequence[Row]
+) -> Iterator[GroupStatus]:
+    busy, own = Counter(worker.group for worker in workers if worker.running), by_group(rows)
+    for name, group in pool.groups.items():
+        yield GroupStatus(
+            *(name, busy[name], group.engine, group.min, group.max, group.wanted, group.ready),
+            scaled=group.scaled,
+            deaths=group.deaths,
+            jobs={e.name.lower(): sum(row.endings[e] for row in own[name]) for e in Ending},
+            waited=sum(row.wait_total for row in own[name]),
+        )
 
 
-def _queues(
-    description: Description, queues: Sequence[dict[str, Any]], board: Scoreboard
-) -> list[dict[str, Any]]:
-    served = served_by(description["groups"], [queue["name"] for queue in queues])
-    recent = waits.recent_waits(board.all_rows(), time.monotonic() - waits.WINDOW)
-    return [
-        {key: queue[key] for key in ("name", "engine", "waiting", "oldest", "lower_bound")}
-        | {"wait": _wait(recent.get(queue_code(queue["name"]), ()), queue["waits"])}
-        | {"groups": served[queue["engine"], queue["name"]]}
-        for queue in sorted(queues, key=lambda queue: queue["name"])
-    ]
+def _queues(pool: Description, queues: list[QueueSummary], board: Scoreboard) -> list[QueueStatus]:
+    engines = {name: group.engine for name, group in pool.groups.items() if group.max}
+    served = served_by(engines, [queue.name for queue in queues])
+    recent, found = _recent_waits(board.all_rows(), time.monotonic() - WINDOW), []
+    for queue in sorted(queues, key=lambda queue: queue.name):
+        measured = recent.get(queue_code(queue.name), ())
+        wait = queue.waits if queue.waits and not measured else percentiles(measured)
+        state = queue.name, queue.engine, queue.waiting, queue.oldest, queue.lower_bound
+        found.append(QueueStatus(*state, wait, served[queue.engine, queue.name]))
+    return found
 
 
-def _wait(measured: Sequence[float], lower_bounds: dict[str, float] | None) -> dict[str, Any]:
-    if lower_bounds and not measured:
-        return lower_bounds | {"lower_bound": True}
-    return waits.percentiles(measured) | {"lower_bound": False}
+def _recent_waits(rows: Iterable[Row], since: float) -> dict[int, list[float]]:
+    """By queue code."""
+    waits = defaultdict(list)
+    for row in rows:
+        ring = row.recent_waits[: 3 * min(row.waits_seen, RECENT_WAITS)]
+        for code, wait, when in zip(ring[::3], ring[1::3], ring[2::3], strict=True):
+            if when >= since:
+                waits[int(code)].append(wait)
+    return waits
 
 
 def _notes(
-    description: Description, queues: Sequence[dict[str, Any]], workers: Sequence[dict[str, Any]]
+    pool: Description, queues: Sequence[QueueStatus], workers: Sequence[WorkerStatus]
 ) -> Iterator[str]:
     """What deserves a look, though it may be meant."""
-    if description["paused"]:
+    if pool.paused:
         yield "the pool is paused; `jobpool resume` lets it go on"
-    elif paused := sum(worker["state"] == "paused" for worker in workers):
+    elif paused := sum(worker.state == "paused" for worker in workers):
         yield f"{paused} worker(s) are paused by USR2; `jobpool resume` lets them go on"
-    if description.get("log_stopped"):
+    if pool.log_stopped:
         yield "nothing reads the pool's standard output; a job that prints will wait for that"
-    if dropped := description.get("log_dropped"):
+    if dropped := pool.log_dropped:
         yield f"{dropped:,} log line(s) could not be written, and were dropped"
-    if error := description["loader_error"]:
+    if error := pool.loader_error:
         yield f"the config loader fails, so its last counts stand: {redact(health.gist(error))}"
-    if unserved := [queue["name"] for queue in queues if queue["waiting"] and not queue["groups"]]:
+    if unserved := [queue.name for queue in queues if queue.waiting and not queue.groups]:
         more = f" and {len(unserved) - 5} more" if len(unserved) > 5 else ""
         yield f"jobs wait in {', '.join(unserved[:5])}{more}, which no group of this pool serves"

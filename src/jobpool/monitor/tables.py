@@ -1,18 +1,21 @@
 """A status in words and tables, for `status`, `top` and the log. Users' text is made printable."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
+
+from rich.cells import cell_len
 
 from jobpool.config import Count
-from jobpool.monitor.columns import aligned
-from jobpool.monitor.status import Status
-from jobpool.monitor.waits import PERCENTILES
+from jobpool.monitor.status import GroupStatus, QueueStatus, Status, WorkerStatus
 from jobpool.pool.processes import printable
 
 NONE = "-"
+WIDEST_PADDING = 48  # one long name must not push all other rows off the screen
 
 
 class Table(NamedTuple):
+    """Text in rows and columns, for `status` and `top` to lay out each in its way."""
+
     columns: Sequence[str]  # a leading ">" aligns one to the right
     rows: Sequence[Sequence[str]]
 
@@ -37,96 +40,96 @@ def size(count: int | None) -> str:
 
 
 def headline(status: Status) -> str:
-    name = " ".join(filter(None, (status["appname"] or "pool", status["environment"])))
-    paused = status["paused"] or status["paused_in_store"]
-    phase = "paused" if paused and status["phase"] == "running" else status["phase"]
-    uptime = f", up {duration(status['uptime'])}" if status["uptime"] else ""
-    verdict = "healthy" if status["healthy"] else "UNHEALTHY"
-    return printable(f"{name}: {phase}, {verdict} (manager {status['pid']}{uptime})")
+    name = " ".join(filter(None, (status.appname or "pool", status.environment)))
+    paused = status.paused or status.paused_in_store
+    phase = "paused" if paused and status.phase == "running" else status.phase
+    uptime = f", up {duration(status.uptime)}" if status.uptime else ""
+    verdict = "healthy" if status.healthy else "UNHEALTHY"
+    return printable(f"{name}: {phase}, {verdict} (manager {status.pid}{uptime})")
 
 
 def totals(status: Status) -> str:
-    memory = status["memory"]
-    text = f"memory {size(memory['used'])}, {size(memory['saved'])} saved by sharing"
-    if memory["unmeasured"]:
-        text += f" ({memory['unmeasured']} processes not measured)"
-    if status["failed"] is None:
+    memory = status.memory
+    text = f"memory {size(memory.used)}, {size(memory.saved)} saved by sharing"
+    if memory.unmeasured:
+        text += f" ({memory.unmeasured} processes not measured)"
+    if status.failed is None:
         return text
-    return f"{status['delayed']:,} delayed, {status['failed']:,} failed; {text}"
+    return f"{status.delayed:,} delayed, {status.failed:,} failed; {text}"
 
 
-def groups(listed: Sequence[dict[str, Any]]) -> Table:
+def groups(listed: Sequence[GroupStatus]) -> Table:
     return _table(
         ("GROUP", "ENGINE", ">COUNT", ">READY", ">BUSY", ">DONE", ">FAILED", ">DEATHS"),
         [
             (
-                *(group["name"], group["engine"]),
-                f"{Count(group['min'], group['max'])}{' (by hand)' * group['scaled']}",
-                *(f"{group['ready']}/{group['wanted']}", group["busy"]),
-                *(group["jobs"]["succeeded"], group["jobs"]["failed"], group["deaths"]),
+                *(group.name, group.engine),
+                f"{Count(group.min, group.max)}{' (by hand)' * group.scaled}",
+                *(f"{group.ready}/{group.wanted}", group.busy),
+                *(group.jobs["succeeded"], group.jobs["failed"], group.deaths),
             )
             for group in listed
         ],
     )
 
 
-def queues(listed: Sequence[dict[str, Any]]) -> Table:
+def queues(listed: Sequence[QueueStatus]) -> Table:
     return _table(
         ("QUEUE", ">WAITING", ">OLDEST", ">WAIT p50", ">p90", ">p99", "SERVED BY"),
         [
             (
-                *(queue["name"], queue["waiting"]),
-                duration(queue["oldest"], at_least=queue["lower_bound"]),
+                *(queue.name, queue.waiting),
+                duration(queue.oldest, at_least=queue.lower_bound),
                 *(
-                    duration(queue["wait"][name], at_least=queue["wait"]["lower_bound"])
-                    for name in PERCENTILES
+                    duration(wait, at_least=queue.wait.lower_bound)
+                    for wait in (queue.wait.p50, queue.wait.p90, queue.wait.p99)
                 ),
-                "; ".join(queue["groups"]) or "no group",
+                "; ".join(queue.groups) or "no group",
             )
             for queue in listed
         ],
     )
 
 
-def workers(listed: Sequence[dict[str, Any]]) -> Table:
+def workers(listed: Sequence[WorkerStatus]) -> Table:
     return _table(
         (">PID", "GROUP", "STATE", ">MEMORY", ">JOBS", ">FOR", "JOB"),
         [
             (
-                *(str(worker["pid"]), worker["group"], _state(worker), size(worker["memory"])),
-                *(worker["jobs"], duration(worker["running_for"]), _job(worker)),
+                *(str(worker.pid), worker.group, _state(worker), size(worker.memory)),
+                *(worker.jobs, duration(worker.running_for), _job(worker)),
             )
             for worker in listed
         ],
     )
 
 
-def caption(worker: dict[str, Any]) -> str:
-    job = f" in {_job(worker)} for {duration(worker['running_for'])}" if worker["running"] else ""
-    return printable(f"worker {worker['pid']} of {worker['group']}: {_state(worker)}{job}")
+def caption(worker: WorkerStatus) -> str:
+    job = f" in {_job(worker)} for {duration(worker.running_for)}" if worker.running else ""
+    return printable(f"worker {worker.pid} of {worker.group}: {_state(worker)}{job}")
 
 
 def as_text(status: Status) -> Iterator[str]:
     yield headline(status)
-    yield from (f"problem: {printable(problem)}" for problem in status["problems"])
-    yield from (f"note: {printable(note)}" for note in status["notes"])
+    yield from (f"problem: {printable(problem)}" for problem in status.problems)
+    yield from (f"note: {printable(note)}" for note in status.notes)
     yield totals(status)
-    for table in (groups(status["groups"]), workers(status["workers"]), queues(status["queues"])):
+    for table in (groups(status.groups), workers(status.workers), queues(status.queues)):
         if table.rows:
             yield ""
             yield from _aligned(table)
-    if status["queues_left_out"]:
-        yield f"and {status['queues_left_out']:,} shorter queues"
+    if status.queues_left_out:
+        yield f"and {status.queues_left_out:,} shorter queues"
 
 
-def _state(worker: dict[str, Any]) -> str:
-    leaving = ", old release" if worker["old_release"] else ", draining" * worker["draining"]
-    return f"{worker['state']}{leaving}"
+def _state(worker: WorkerStatus) -> str:
+    leaving = ", old release" if worker.old_release else ", draining" * worker.draining
+    return f"{worker.state}{leaving}"
 
 
-def _job(worker: dict[str, Any]) -> str:
-    others = f" and {worker['running'] - 1} more" if worker["running"] > 1 else ""
-    return f"{worker['job']} ({worker['queue']}){others}" if worker["running"] else NONE
+def _job(worker: WorkerStatus) -> str:
+    others = f" and {worker.running - 1} more" if worker.running > 1 else ""
+    return f"{worker.job} ({worker.queue}){others}" if worker.running else NONE
 
 
 def _table(columns: Sequence[str], rows: Sequence[Sequence[str | int]]) -> Table:
@@ -137,3 +140,13 @@ def _table(columns: Sequence[str], rows: Sequence[Sequence[str | int]]) -> Table
 def _aligned(table: Table) -> Iterator[str]:
     rows = [[column.lstrip(">") for column in table.columns], *table.rows]
     return aligned(rows, {n for n, column in enumerate(table.columns) if column.startswith(">")})
+
+
+def aligned(rows: Sequence[Sequence[str]], flush_right: Container[int] = ()) -> Iterator[str]:
+    widths = [min(max(map(cell_len, cells)), WIDEST_PADDING) for cells in zip(*rows, strict=True)]
+    for row in rows:
+        padded = []
+        for column, (width, cell) in enumerate(zip(widths, row, strict=True)):
+            padding = " " * (width - cell_len(cell))
+            padded.append(padding + cell if column in flush_right else cell + padding)
+        yield "  ".join(padded).rstrip()

@@ -1,11 +1,12 @@
-"""The client's side of the control socket: one line of JSON each way."""
+"""The control socket: one line of JSON each way. Releases ignore fields that they do not know."""
 
 import json
 import socket
-from collections.abc import Mapping
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
+
+import msgspec
+from msgspec import Struct
 
 
 class Refused(Exception):
@@ -16,13 +17,83 @@ class Refused(Exception):
         self.status = status
 
 
-def line(message: dict[str, Any]) -> bytes:
-    return json.dumps(message).encode() + b"\n"
+class Waits(Struct):
+    """Percentiles of the seconds that a queue's recent jobs have waited."""
+
+    p50: float | None = None
+    p90: float | None = None
+    p99: float | None = None
+    lower_bound: bool = False
 
 
-def known_fields(record: type[Any], message: Mapping[str, Any]) -> dict[str, Any]:
-    """The part of a message that a dataclass takes. A later release may have sent more."""
-    return {field.name: message[field.name] for field in fields(record) if field.name in message}
+class QueueSummary(Struct):
+    """A queue as the housekeeper last saw it; see QueueStats."""
+
+    name: str
+    engine: str
+    waiting: int
+    oldest: float | None
+    lower_bound: bool
+    waits: Waits | None
+
+
+class StatsSummary(Struct):
+    """All engines' stores as the housekeeper last saw them."""
+
+    queues: list[QueueSummary] = []
+    queues_left_out: int = 0
+    delayed: int | None = None
+    failed: int | None = None
+    errors: dict[str, str] = {}  # by engine
+    problems: list[str] = []
+    pauses: list[str] = []
+    all_paused: bool = False
+
+
+class GroupDescription(Struct):
+    """A group's counts, and its failures to start."""
+
+    min: int
+    max: int
+    wanted: int
+    ready: int
+    engine: str
+    scaled: bool
+    deaths: int
+    failures: int
+    cause: str | None
+
+
+class Description(Struct):
+    """The answer to `describe`: what only the manager knows. Workers are on the scoreboard."""
+
+    pid: int
+    phase: str = "starting"
+    housekeeper: int | None = None
+    generation: int | None = None
+    appname: str | None = None
+    environment: str | None = None
+    paused: bool = False
+    dormant: bool = False
+    uptime: float | None = None
+    loader_error: str | None = None
+    log_dropped: int = 0
+    log_stopped: bool = False
+    groups: dict[str, GroupDescription] = {}
+    stats: StatsSummary | None = msgspec.field(default=None, name="figures")
+    stats_age: float = msgspec.field(default=0, name="figures_age")
+
+
+class AppInfo(Struct):
+    """The answer to `store`: what commands need to reach the app's jobs without importing it."""
+
+    redis: str
+    namespace: str
+    jobs: dict[str, dict[str, Any]]  # by name, the options of an enqueue
+
+
+def line(message: object) -> bytes:
+    return json.dumps(msgspec.to_builtins(message)).encode() + b"\n"
 
 
 def connect(path: Path, timeout: float | None) -> socket.socket:

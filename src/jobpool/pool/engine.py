@@ -1,109 +1,238 @@
-"""All that the pool knows of an engine, and of the app."""
+"""The seam between the pool and its engines: all that each may know of the other.
 
-from __future__ import annotations
+An engine implements `Engine`, and `Housekeeping` if its store needs any. The pool gives it a
+`Worker` in each worker, and a `Context` and `WorkerRecord`s in the housekeeper.
+"""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, TypeVar
 
+from jobpool.config import Config, Count, GroupSettings, QueueList
+from jobpool.pool.running_jobs import (
+    Attempt,
+    Interrupt,
+    JobAborted,
+    JobTimeout,
+    RunningJobs,
+    Shutdown,
+    throw,
+)
 from jobpool.pool.worker_state import Ending, Row
+from jobpool.store import Stats
 
-if TYPE_CHECKING:
-    from jobpool.pool.housekeeper.context import Context
-    from jobpool.pool.worker.worker import Worker
+__all__ = ["Attempt", "Ending", "Interrupt", "JobAborted", "JobTimeout", "Shutdown", "throw"]
 
-# One round of work, with the wait that follows it. A thread of the housekeeper repeats it for good.
-PeriodicTask = Callable[["Context"], None]
+T = TypeVar("T")
 
 
-class StoreUnavailable(Exception):
-    """The engine's store does not answer, but may later."""
+class Dismissed(BaseException):
+    """The worker was told to stop while it waited, and leaves from wherever it is."""
 
 
-class StoreUnusable(StoreUnavailable):
-    """The store answers, and will not do: a wrong password, say."""
+class JobProcessDied(Exception):
+    """A job's own process died. The message completes "the process ..."."""
 
 
-@dataclass
-class QueueStats:
-    name: str
-    waiting: int
-    oldest: float | None = None  # seconds for which the first job has waited
-    lower_bound: bool = False  # it has no timestamp, so `oldest` counts from when it was first seen
-    waits: list[float] = field(default_factory=list)  # of jobs with no timestamp: lower bounds
-    claimed: int | None = None  # jobs that any pool has ever taken from it, if they are counted
+class JobNotStarted(Exception):
+    """No process got as far as the job, which is not to blame. The message gives the cause."""
+
+
+class WorkerRecord:
+    """Who a worker is, and `scratch`: integers for its engine's own use, which outlive it."""
+
+    def __init__(self, row: Row) -> None:
+        self._row = row
+        self.host, self.token, self.group = map(row.text, ("host", "token", "group"))
+        self.scratch = memoryview(row.scratch).cast("B").cast("q")  # but for 6 and 7: see Activity
+
+    @property
+    def pid(self) -> int:
+        return int(self._row.pid)
 
 
 @dataclass(frozen=True)
-class Pause:
-    """A switch in the store that keeps workers from taking jobs."""
+class Death:
+    """How a worker ended, and whether the jobs that it was running are to blame."""
 
-    cause: str  # completes "jobs are paused by ..."
-    remedy: str  # completes "... lifts that"
-    queues: Collection[str] | None = None  # None is all of the engine's
+    how: str  # completes "the worker ..."
+    blameless: bool  # it left in good order, or was killed because the pool was stopping
+    in_doubt: bool  # other workers died with jobs at the same moment
+    killed_for: Interrupt | None  # a timeout or abort that a job did not obey
+    stack: str  # where that job was, as faulthandler writes it
 
-    def holds(self, queue: str) -> bool:
-        return self.queues is None or queue in self.queues
+    @property
+    def why_killed(self) -> str:
+        return f"{self.killed_for}, did not end, and was killed"
 
 
-@dataclass
-class Stats:
-    queues: list[QueueStats] = field(default_factory=list)
-    delayed: int = 0
-    failed: int = 0
-    overdue: float = 0  # seconds for which a delayed job has been due, yet not in its queue
-    pauses: list[Pause] = field(default_factory=list)
-    full: str | None = None  # if the store is at or over its memory limit, a clause that says so
+class Worker(Protocol):
+    """A worker process, as its engine and the app's hooks see it."""
+
+    pid: int
+    group: str
+    queues: list[str]  # in order, with globs as written
+    queue_list: QueueList
+    settings: GroupSettings
+    recover_after: float
+    burst: bool
+    record: WorkerRecord
+    jobs: RunningJobs
+    is_ready: bool
+    cause: str  # why it cannot go on, such as a refused command; `status` gives it if jobs stall
+
+    # Orders.
+
+    @property
+    def stopping(self) -> bool:
+        """Whether to take no further job. A worker whose manager has died takes none."""
+
+    @property
+    def paused(self) -> bool:
+        """Whether to take no job for now."""
+
+    def may_take(self) -> bool:
+        """Whether to take another job now. This also retires a worker that is past its limits."""
+
+    def room(self) -> int:
+        """How many jobs it may have running at once, as things stand."""
+
+    def on_stop(self, callback: Callable[[], object]) -> None:
+        """Have `callback` called once, from a signal handler, when this worker is asked to stop."""
+
+    def stop(self) -> None:
+        """Give this worker the order of QUIT, from any thread."""
+
+    def abort(self) -> None:
+        """Give this worker the order of USR1, from any thread."""
+
+    def take_signals(self) -> None:
+        """Install the pool's signal handlers again."""
+
+    # Waiting. An order ends any wait early.
+
+    def connect(self, connect: Callable[[], T]) -> T:
+        """Call `connect` until it no longer raises StoreUnavailable."""
+
+    def ready(self) -> None:
+        """Say that the store is in reach. Returns once this worker has one of its group's slots."""
+
+    def proceed(self) -> bool:
+        """Wait out a pause, and then say whether to take another job."""
+
+    def wait(self, timeout: float, descriptors: Sequence[int] = ()) -> list[int]:
+        """Sleep until there is something to read. Returns the readable descriptors."""
+
+    def idle_turn(self, timeout: float = 60) -> AbstractContextManager[bool]:
+        """Queue to be the group's one worker that waits on the store. Yields whether it is."""
+
+    def until_stop_deadline(self) -> Iterator[None]:
+        """Yield again and again; once told to stop, for `shutdown_timeout` at most."""
+
+    def drained(self, asked_at: float) -> None:
+        """For `--burst`: a claim that began at this monotonic time found nothing."""
+
+    def wake_housekeeper(self) -> None:
+        """Have `Housekeeping.heartbeat` called now."""
+
+    def quarantine(self) -> AbstractContextManager[bool]:
+        """Take the pool's one place for a job that may kill it all. Yields whether it was free."""
+
+    # A process for each job.
+
+    def run_forked(self, attempt: Attempt, job: Callable[[], T]) -> T:
+        """Call `job` in a process of its own. Raises JobNotStarted or JobProcessDied."""
+
+    def enter_job_process(self) -> None:
+        """Call this first in a job's process that the engine has forked itself."""
+
+    def run_fork_hooks(self) -> None:
+        """Call this there before the job: what the hooks opened in the worker looks closed."""
+
+
+@dataclass(frozen=True)
+class ManagerState:
+    """What the manager tells the housekeeper."""
+
+    config: Config
+    counts: Mapping[str, Count]  # as they stand after the loader and `scale`
+    wanted: Mapping[str, int]
+    current: bool = False  # this generation is the pool's present one
+    leaving: bool = False  # it is stopping or draining
+    first_start: bool = False  # it is starting, with no earlier generation to answer meanwhile
+    reports_asked: int = 0
+
+    @property
+    def serving(self) -> bool:
+        """Whether to act for the pool. A release that never takes over must change nothing."""
+        return self.current and not self.leaving
+
+    def groups(self, engine: str) -> dict[str, GroupSettings]:
+        every = {name: self.config.group(name) for name in self.counts}
+        return {name: settings for name, settings in every.items() if settings.engine == engine}
+
+
+class Context:
+    """What the housekeeper's threads know of the pool."""
+
+    def __init__(self, state: ManagerState, pool_id: str, *, burst: bool) -> None:
+        self.state, self.burst = state, burst
+        self.pool_id = pool_id  # the same through this pool's swaps and restarts
+        self._changed = threading.Condition()
+
+    def update(self, state: ManagerState) -> None:
+        if state != self.state:
+            with self._changed:
+                self.state = state
+                self._changed.notify_all()
+
+    def wait_for(
+        self, test: Callable[[ManagerState], object], timeout: float | None = None
+    ) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: test(self.state), timeout)
+
+
+class PeriodicTask(NamedTuple):
+    """One round of work and the wait after it, which a thread of the housekeeper repeats."""
+
+    name: str  # completes "... is held up" in the log
+    run: Callable[[], None]
 
 
 class Housekeeping:
-    """An engine's side in the housekeeper. Any method may raise StoreUnavailable, and is called again.
+    """An engine's part in the housekeeper. A method that raises is called again.
 
-    `tend` and `settle` share a thread, and get only this engine's rows. Each row has one
-    housekeeper, though it may be that of a later generation.
+    `heartbeat` and `recover` share a thread. Their workers may be those of an earlier generation.
     """
 
-    def heartbeat(self, rows: Sequence[Row]) -> float:
-        """Look after living workers. Returns the seconds until it must be called again."""
+    def heartbeat(self, workers: Sequence[WorkerRecord]) -> float:
+        """Vouch for living workers. Returns the seconds until it must be called again."""
         return math.inf
 
-    def settle(self, row: Row) -> Sequence[Ending] | None:
-        """Deal with a worker that has ended, cleanly or not. Its job's processes are gone.
-
-        Returns how the jobs that it was running ended, for the group's counts. Any that are left
-        out count as interrupted.
-        """
-        return None
+    def recover(self, worker: WorkerRecord, death: Death) -> Sequence[Ending]:
+        """Settle the jobs of a worker that has ended. Returns how those that it ran have ended."""
+        return ()
 
     def periodic_tasks(self) -> Sequence[PeriodicTask]:
         return ()
 
-    def figures(self, groups: Sequence[str]) -> Stats:
-        """The state of the queues that these groups serve."""
-        return Stats()
-
 
 class Engine:
-    """What a worker runs. Made in the manager, before the first fork."""
+    """What workers run. It is made in the manager, before the first fork."""
+
+    shows_queues = True
 
     def work(self, worker: Worker) -> None:
-        """Reach the store, call `worker.ready()`, and run jobs while `worker.proceed()`."""
+        """Connect, call `worker.ready()`, and run jobs while `worker.proceed()`."""
         raise NotImplementedError
 
     def housekeeping(self, context: Context) -> Housekeeping:
         return Housekeeping()
 
-
-@dataclass(frozen=True)
-class Application:
-    """The user's code, once it is loaded."""
-
-    engines: Mapping[str, Engine]
-    hooks: Mapping[str, Sequence[Callable[..., object]]]
-    loader: tuple[Callable[[str | None], Any], float] | None  # with its period
-    connect_worker: Callable[[Worker], None] = lambda _: None  # called in each worker, first
-
-    def run_hooks(self, name: str, *arguments: object) -> None:
-        for hook in self.hooks.get(name, ()):
-            hook(*arguments)
+    def stats(self, groups: Mapping[str, GroupSettings]) -> Stats:
+        """The state of the store that these groups use. It needs no running pool."""
+        return Stats()

@@ -5,30 +5,24 @@ import encodings.idna  # noqa: F401  (or each fork would load its own copy, to l
 import os
 import socket
 import stat
-import sys
-from typing import Any
+from collections.abc import Callable
 
-from jobpool.pool import sqlite
 from jobpool.pool.log import handlers
+
+# What integrations add, for libraries that need more.
+BEFORE_FORK: list[Callable[[], None]] = []
+AFTER_FORK: list[Callable[[], None]] = []
 
 
 def before_fork() -> None:
-    """Django reconnects by itself, and only the process that connected may say goodbye."""
-    if db := sys.modules.get("django.db"):
-        with contextlib.suppress(Exception):
-            for connection in db.connections.all(initialized_only=True):
-                connection.close()
-                if hasattr(connection, "close_pool"):
-                    connection.close_pool()
+    for prepare in BEFORE_FORK:
+        prepare()
 
 
 def after_fork() -> None:
     _sever_sockets()
-    sqlite.refuse_inherited()
-    if "sqlalchemy.pool" in sys.modules:
-        _disown_sqlalchemy_connections()
-    if random := sys.modules.get("numpy.random"):
-        random.seed()
+    for reset in AFTER_FORK:
+        reset()
 
 
 def _sever_sockets() -> None:
@@ -70,19 +64,3 @@ def _logging_descriptors() -> set[int]:
                 if not hasattr(stream, "cipher"):  # TLS breaks as soon as two processes write
                     descriptors.add(stream.fileno())
     return descriptors
-
-
-def _disown_sqlalchemy_connections() -> None:
-    """There is no list of pools to empty, so each turns down what this process did not open."""
-    sqlalchemy, pid = sys.modules["sqlalchemy"], os.getpid()
-
-    def mark(_connection: Any, record: Any) -> None:
-        record.info["jobpool_pid"] = os.getpid()
-
-    def turn_down_if_inherited(_connection: Any, record: Any, proxy: Any) -> None:
-        if os.getpid() == pid and record.info.get("jobpool_pid") != pid:
-            record.dbapi_connection = proxy.dbapi_connection = None
-            raise sqlalchemy.exc.DisconnectionError("the connection belongs to another process")
-
-    sqlalchemy.event.listen(sqlalchemy.pool.Pool, "connect", mark)
-    sqlalchemy.event.listen(sqlalchemy.pool.Pool, "checkout", turn_down_if_inherited)

@@ -1,21 +1,70 @@
-"""What one manager and its children have in common, all fixed before the first fork."""
+"""What one manager and its children have in common, and the messages that they exchange."""
 
+import contextlib
 import os
+import pickle
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
-from jobpool.pool.engine import Application, PeriodicTask
-from jobpool.pool.messages import Mailbox
+from jobpool.config import Count
+from jobpool.pool.control import StatsSummary
+from jobpool.pool.engine import Context, Engine, ManagerState, PeriodicTask
 from jobpool.pool.processes import private
 from jobpool.pool.scoreboard import Scoreboard
+
+LARGEST = 1 << 20
+
+
+@dataclass(frozen=True)
+class StatsReport:
+    """From the housekeeper: the stores' state, and how many workers ranged groups should have."""
+
+    summary: StatsSummary
+    levels: Mapping[str, int]
+    answers: int  # the `reports_asked` that stood when it began
+
+
+@dataclass(frozen=True)
+class LoadedCounts:
+    """From the config loader: its counts, or why there are none."""
+
+    counts: Mapping[str, Count] | None
+    error: str = ""
+
+
+class Mailbox:
+    """Datagrams from any number of forks to one reader. None only wakes the reader."""
+
+    def __init__(self) -> None:
+        self.reader, self._writer = socket.socketpair(type=socket.SOCK_DGRAM)
+        for end in (self.reader, self._writer):
+            end.setblocking(False)
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, LARGEST)
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, LARGEST)
+
+    def post(self, message: ManagerState | StatsReport | LoadedCounts | None = None) -> bool:
+        """Never waits. A full box has woken its reader already, and all news is sent again."""
+        try:
+            self._writer.send(pickle.dumps(message))
+        except OSError:
+            return False
+        return True
+
+    def collect(self) -> Iterator[Any]:
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                yield pickle.loads(self.reader.recv(LARGEST))
+
 
 TermMode = Literal["timed", "graceful-wait", "graceful", "immediate"]
 
 
 @dataclass(frozen=True)
 class Behaviour:
+    """The options of the command line that the pool's processes act on."""
+
     term: TermMode = "timed"
     single_process_group: bool = False
     spawn_delay: float = 0
@@ -34,17 +83,36 @@ class ManagerPipe:
         self.descriptor, writer = os.pipe()
         self._writer = private(os.fdopen(writer, "wb", buffering=0))
 
-    def cut(self) -> None:
+    def close(self) -> None:
         self._writer.close()
 
 
 @dataclass(frozen=True)
+class Application:
+    """The user's code, once it is loaded."""
+
+    engines: Mapping[str, Engine]
+    hooks: Mapping[str, Sequence[Callable[..., object]]]
+    loader: tuple[Callable[[str | None], Any], float] | None  # with its period
+
+    def run_hooks(self, name: str, *arguments: object) -> None:
+        for hook in self.hooks.get(name, ()):
+            hook(*arguments)
+
+
+# Makes the housekeeper's periodic tasks that belong to no engine.
+Services = Callable[["Generation", Context], Sequence[PeriodicTask]]
+
+
+@dataclass(frozen=True)
 class Generation:
+    """One manager with its children. All this is fixed before the first fork."""
+
     appname: str
     behaviour: Behaviour
     application: Application
     board: Scoreboard
-    services: Sequence[PeriodicTask]  # the housekeeper's chores that belong to no engine
+    services: Services
     http: socket.socket | None  # listening; only the housekeeper accepts
     manager: int = field(default_factory=os.getpid)
     manager_pipe: ManagerPipe = field(default_factory=ManagerPipe)

@@ -2,8 +2,10 @@
 
 import contextlib
 import logging
+import math
 import os
 import sys
+import time
 from collections.abc import Iterator
 
 from jobpool.pool import output
@@ -78,3 +80,28 @@ class Outage:
         if self.cause is not None:
             log.info("%s works again", self.what)
             self.cause = None
+
+
+class LogBacklog:
+    """The manager's part in `output`: writing its own backlog, and telling of dropped lines."""
+
+    def __init__(self) -> None:
+        self._before = self._told = self._total()
+
+    @property
+    def dropped(self) -> int:
+        """Lines that this generation has dropped."""
+        return self._total() - self._before
+
+    def drain(self) -> float:
+        """Returns when to be called again."""
+        drained = [stream.drain() for stream in output.STREAMS]
+        if not all(drained):
+            return time.monotonic() + output.POLL
+        if output.stdout.flows and (total := self._total()) > self._told:
+            log.warning("%d log line(s) could not be written, and were dropped", total - self._told)
+            self._told = total
+        return math.inf
+
+    def _total(self) -> int:
+        return sum(stream.dropped for stream in output.STREAMS)

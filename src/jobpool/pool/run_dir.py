@@ -11,6 +11,8 @@ CURRENT, STARTING = 0, 1
 
 @dataclass(frozen=True)
 class RunDir:
+    """A pool's run directory, and the names in it."""
+
     path: Path
 
     @property
@@ -32,10 +34,21 @@ class RunDir:
     def slots(self, group: str) -> Path:
         return self.path / f"slots-{digest(group)}"
 
+    @property
+    def quarantine(self) -> Path:
+        return self.path / "quarantine.lock"
+
     def stack(self, row: int) -> Path:
         return self.path / f"stack-{row}"
 
     def files(self) -> list[Path]:
         """All that the pool put here. The directory may be shared with other things."""
         numbered = [*self.path.glob("slots-" + "[0-9a-f]" * 12), *self.path.glob("stack-[0-9]*")]
-        return [self.identity, self.control, self.scoreboard, *numbered, self.managers]
+        return [
+            self.identity,
+            self.control,
+            self.scoreboard,
+            self.quarantine,
+            *numbered,
+            self.managers,
+        ]

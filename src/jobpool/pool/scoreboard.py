@@ -5,13 +5,14 @@ import ctypes
 import mmap
 import os
 import secrets
-import signal
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from jobpool.pool.locks import LockFile
+from jobpool.pool.processes import DUMP_STACK, WAKE
 from jobpool.pool.run_dir import RunDir
 from jobpool.pool.worker_state import Row
 
@@ -24,13 +25,9 @@ WORKER = 1  # the worker
 JOB = 2  # a process that the worker forked for a job
 HOUSEKEEPER = 3  # the one housekeeper that looks after it
 
-# Both are ignored by default, so they can do no harm to a process that has no handler yet.
-WAKE = signal.SIGURG  # "read your row"
-DUMP_STACK = signal.SIGWINCH
-
 
 class Scoreboard:
-    """Like any LockFile, opened once in a process. Forks carry on with their parent's."""
+    """The rows and their locks. It is opened once in a process; forks use their parent's."""
 
     def __init__(self, run_dir: RunDir, *, create: bool = False) -> None:
         self.run_dir = run_dir
@@ -84,13 +81,13 @@ class Scoreboard:
     def wake(self, row: Row) -> None:
         self.signal(row, WAKE)
 
-    def stacks(self, rows: list[Row], patience: float = 1.0) -> list[str]:
+    def stacks(self, rows: list[Row], timeout: float = 1.0) -> list[str]:
         """Where each worker, or its job's process, is. It answers even from within C code."""
         paths = [self.run_dir.stack(row.index) for row in rows]
         for row, path in zip(rows, paths, strict=True):
             path.write_bytes(b"")
             self.signal(row, DUMP_STACK, JOB if self.holder(row, JOB) else WORKER)
-        deadline, seen = time.monotonic() + patience, None
+        deadline, seen = time.monotonic() + timeout, None
         while True:
             time.sleep(0.02)
             dumps = [path.read_text(errors="replace") for path in paths]
@@ -142,3 +139,15 @@ class Scoreboard:
         if os.pwrite(self._locks.descriptor, zeros, row.index * ROW_SIZE + start) < len(zeros):
             raise OSError(f"the disk of {self.run_dir.path} is full")
         row.group = group  # last, for it tells others that the row is there
+
+
+def living(board: Scoreboard) -> list[Row]:
+    """The workers of all generations."""
+    return sorted(filter(board.alive, board.rows()), key=lambda row: (row.group, row.pid))
+
+
+def by_group(rows: Iterable[Row]) -> defaultdict[str, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row.text("group")].append(row)
+    return groups

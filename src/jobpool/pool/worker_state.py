@@ -1,4 +1,4 @@
-"""One worker's row on the scoreboard: what it is doing, what it is told, and how it ended.
+"""A worker's state, as its row on the scoreboard: what it is told, what it does, how it ended.
 
 Times are `time.monotonic()`, which all processes of a host share; 0 means "none".
 """
@@ -8,7 +8,7 @@ import signal
 import time
 from ctypes import c_bool, c_char, c_double, c_int, c_int64
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 # Upper bounds of the histograms, in seconds. One more bucket takes the rest.
 BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0)
@@ -17,6 +17,8 @@ SCRATCH_WORDS = 1024
 
 
 class State(IntEnum):
+    """What a worker is doing."""
+
     STARTING = 0
     STANDBY = 1  # ready, and waiting for the word to go or for a slot
     IDLE = 2
@@ -35,7 +37,7 @@ class Trouble(IntEnum):
 
 
 class StopReason(IntEnum):
-    """Why a job is cut short."""
+    """Why a job is interrupted."""
 
     NONE = 0
     TIMEOUT = 1
@@ -53,6 +55,8 @@ class Ending(IntEnum):
 
 
 class Row(ctypes.Structure):
+    """One worker in shared memory. Other releases map the same file, so the layout is fixed."""
+
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
@@ -82,7 +86,7 @@ class Row(ctypes.Structure):
         ("leads_group", c_bool),
         ("born", c_double),
         ("shutdown_timeout", c_double),
-        # Its orders, which it reads between jobs and when nudged:
+        # Its orders, which it reads between jobs and when woken:
         ("go", c_bool),
         ("paused", c_bool),
         ("stop", c_bool),
@@ -94,7 +98,7 @@ class Row(ctypes.Structure):
         ("state", c_int),
         ("trouble", c_int),
         ("cause", c_char * 3072),
-        ("overweight", c_bool),
+        ("over_memory", c_bool),
         ("ready_at", c_double),
         ("running", c_int),
         ("jobs", c_int64),
@@ -139,7 +143,7 @@ class Row(ctypes.Structure):
 
     @property
     def killed_for(self) -> StopReason:
-        """Why the dead worker's job was cut short. NONE if the worker simply died under it."""
+        """Why the dead worker's job was interrupted. NONE if the worker simply died under it."""
         if self.stop_reason and self.stop_reason_for != self.started:
             return StopReason.SHUTDOWN  # the kill hit the next job, which is not to blame
         return StopReason(self.stop_reason)
@@ -154,3 +158,37 @@ def describe_exit(status: int) -> str:
         return f"exited with status {status}"
     name = signal.Signals(-status).name if -status in list(signal.Signals) else "a signal"
     return f"was killed by {name} (signal {-status})"
+
+
+SCRATCH_WORD = 6  # this word of the row's scratch and the next, which no engine uses
+
+
+class Activity(ctypes.Structure):
+    """More about a worker's running jobs, in two words of its scratch. The counts wrap around."""
+
+    _fields_ = (
+        ("room_at", ctypes.c_uint32),  # the row's `jobs` when it last had room for one more
+        ("rounds", ctypes.c_uint32),  # how often it has set out to fill that room
+        ("awaited_queue", ctypes.c_uint32),  # the code of the queue waited on last
+        ("waiting", ctypes.c_uint16),  # running jobs that wait for another job's result
+        ("results", ctypes.c_uint16),  # results that they have got
+    )
+
+    @classmethod
+    def of(cls, row: Row) -> Self:
+        return cls.from_buffer(row, Row.scratch.offset + 8 * SCRATCH_WORD)
+
+
+def has_room(row: Row) -> bool:
+    """Whether a busy worker would start another job beside those that it runs."""
+    return bool(row.running and Activity.of(row).room_at == row.jobs % 2**32)
+
+
+def waits_for_results(row: Row) -> bool:
+    """Whether every job that the worker runs is waiting for another job's result."""
+    return bool(0 < row.running <= Activity.of(row).waiting)
+
+
+def progress_of(row: Row) -> tuple[int, int, int]:
+    """A value that changes when a job starts, ends or gets a result."""
+    return row.jobs, row.running, Activity.of(row).results

@@ -28,6 +28,8 @@ L = TypeVar("L", bound=Loader)
 
 
 class JobOptions(TypedDict, total=False):
+    """The options of `@app.job`, each with its default."""
+
     name: str | None  # module.function
     queue: str  # "default"
     retries: int  # 0
@@ -36,6 +38,8 @@ class JobOptions(TypedDict, total=False):
 
 
 class JobDecorator(Protocol):
+    """What `@app.job(...)` returns, for type checkers."""
+
     @overload
     def __call__(
         self, function: Callable[P, Coroutine[Any, Any, R]], /

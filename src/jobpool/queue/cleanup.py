@@ -1,50 +1,203 @@
 """Removing the entries of our hashes that nothing else would ever remove."""
 
-from collections.abc import Collection, Iterable, Iterator
+import math
+import re
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from itertools import chain, islice
+from typing import NamedTuple
 
 from jobpool.queue import scripts
 from jobpool.queue.client import Client
-from jobpool.queue.connection import pairs
-from jobpool.queue.orphans import PAGE, Entry, OrphanSearch
+from jobpool.queue.connection import Connection, pairs
 
 FORGET_SCHEDULE_AFTER = 400 * 86400
+PAGE, MOST_SUSPECTS = 500, 100_000
+LOOKS, BETWEEN_LOOKS = 3, 0.1
+SHORT_QUEUE = 10_000  # jobs; cheap enough to search even while it moves
+SOON = 12  # passes over the ids
+SEARCH_VALID = 300e6  # microseconds for which a queue that looks the same is not searched again
+FAR_AHEAD = 60e6
+
+Entry = tuple[bytes, bytes]
+
+_DUE = re.compile(rb'"at":(\d+)}}$')
 
 
 class Cleanup:
+    """Each method removes one kind of entry, unless it has changed since it was read."""
+
     def __init__(self, client: Client) -> None:
-        self.client, self._own = client, f"{client.prefix}jobpool:"
-        self._orphans = OrphanSearch(client)
+        self.client, self._keys, self._orphans = client, client.keys, OrphanSearch(client)
 
     def free_orphaned_ids(self) -> int:
-        """Free ids whose job is nowhere, unless they have been taken anew meanwhile."""
-        return self._strike("unique", self._orphans.find())
+        """Free ids whose job is nowhere. Returns how many."""
+        return self._delete(self._keys.unique, self._orphans.find())
 
     def forget_schedules(self, in_use: Collection[str]) -> None:
         """Only after more than a year, since another app in this namespace may have them."""
-        limit = (self.client.now() - FORGET_SCHEDULE_AFTER) * 1e6
-        unused = (entry for entry in self._entries("cron") if entry[0].decode() not in in_use)
-        self._strike("cron", [entry for entry in unused if int(entry[1]) < limit])
-        for name in ("cron_pools", "cron_retired"):
-            if entries := list(self._entries(name)):
-                known = dict(self._entries("cron"))
-                self._strike(name, [entry for entry in entries if entry[0] not in known])
+        client, keys = self.client, self._keys
+        limit = (client.now() - FORGET_SCHEDULE_AFTER) * 1e6
+        unused = (each for each in client.hash(keys.cron).items() if each[0].decode() not in in_use)
+        self._delete(keys.cron, [entry for entry in unused if int(entry[1]) < limit])
+        for key in (keys.cron_pools, keys.cron_retired):
+            if entries := client.hash(key).items():
+                known = client.hash(keys.cron)
+                self._delete(key, [entry for entry in entries if entry[0] not in known])
 
     def forget_deleted_queues(self) -> None:
-        client = self.client
-        known = set(client.call("SMEMBERS", f"{client.prefix}queues"))
-        unknown = (entry for entry in self._entries("taken") if entry[0] not in known)
-        self._strike("taken", [entry for entry in unknown if not self._has_jobs(entry[0])])
+        client, keys = self.client, self._keys
+        known = set(client.call("SMEMBERS", keys.queues))
+        deleted = [
+            (queue, count)
+            for queue, count in client.hash(keys.claimed).items()
+            if queue not in known and client.call("TYPE", keys.queue.encode() + queue) != b"list"
+        ]
+        self._delete(keys.claimed, deleted)
 
-    def _has_jobs(self, queue: bytes) -> bool:
-        key = f"{self.client.prefix}queue:".encode() + queue
-        return bool(self.client.call("TYPE", key) == b"list")
-
-    def _entries(self, name: str) -> Iterator[Entry]:
-        return pairs(self.client.call("HGETALL", self._own + name))
-
-    def _strike(self, name: str, entries: Iterable[Entry]) -> int:
-        flat, struck = chain.from_iterable(entries), 0
+    def _delete(self, key: str, entries: Iterable[Entry]) -> int:
+        flat, deleted = chain.from_iterable(entries), 0
         while page := list(islice(flat, 2 * PAGE)):
-            struck += self.client.run(scripts.HDEL_IF_EQUAL, name, *page)
-        return struck
+            deleted += self.client.run(scripts.HDEL_IF_EQUAL, key, *page)
+        return deleted
+
+
+class Hold(NamedTuple):
+    """An entry of the `unique` hash."""
+
+    entry: Entry
+    run: bytes
+    queue: bytes
+    due: int
+
+    @classmethod
+    def of(cls, entry: Entry) -> "Hold":
+        run, queue, due = entry[1].split(b"\0")
+        return cls(entry, run, queue, int(due))
+
+
+class QueueView(NamedTuple):
+    """A queue as one pass over the ids found it, and which of its ids that pass searches for."""
+
+    fingerprint: tuple[int, ...]  # changes when a job leaves
+    taken: int
+    front: float  # the first job's due time; a job that was due before it should have left
+    search_from: float  # jobs due since then may have been removed unnoticed
+    searched_until: float  # once this pass is over
+    full_search_at: float
+
+
+class OrphanSearch:
+    """Finds unique ids whose job is nowhere: it was removed, or another system ran it.
+
+    It passes over the ids again and again, a part in each call.
+    """
+
+    def __init__(self, client: Client) -> None:
+        self.client, self._keys = client, client.keys
+        self._cursor = 0
+        self._views: dict[bytes, QueueView] = {}
+        self._last_views: dict[bytes, QueueView] = {}
+
+    def find(self) -> list[Entry]:
+        """The entries of the next part whose job is gone.
+
+        A look follows a job's own way, from delayed through its queue to a worker, so only a job
+        that is put back can slip past it; hence several looks. One that starts over gets a new
+        entry. Ruby's worker also says what it has taken only a moment later.
+        """
+        now = self.client.now() * 1e6
+        if not (horizon := self._promoted_until(now)):
+            return []
+        cursor, suspects = self._suspects(now, horizon)
+        missing = self._not_at_a_worker(suspects)
+        for look in range(LOOKS):
+            if missing:
+                time.sleep(BETWEEN_LOOKS if look else 0)
+                missing = self._not_at_a_worker(self._not_in_their_queues(missing))
+        self._cursor = cursor  # only now, so that an outage skips no id
+        if not cursor:
+            self._last_views, self._views = self._views, {}
+        return [hold.entry for hold in missing]
+
+    def _suspects(self, now: float, horizon: float) -> tuple[int, list[Hold]]:
+        cursor, suspects = self._cursor, list[Hold]()
+        while len(suspects) < MOST_SUSPECTS:
+            cursor, flat = self.client.call("HSCAN", self._keys.unique, cursor, "COUNT", PAGE)
+            holds = [Hold.of(entry) for entry in pairs(flat)]
+            # A time ahead that no delayed job has was stamped by a clock since put back.
+            ahead = self._not_delayed([hold for hold in holds if hold.due > now + FAR_AHEAD])
+            for hold in chain((hold for hold in holds if hold.due < horizon), ahead):
+                if hold.queue not in self._views:
+                    self._views[hold.queue] = self._view(hold.queue, horizon)
+                view = self._views[hold.queue]
+                if not view.front <= hold.due < view.search_from:
+                    suspects.append(hold)
+            if not (cursor := int(cursor)):
+                break
+        return cursor, suspects
+
+    def _promoted_until(self, now: float) -> float:
+        """No job that was due before this time is still among the delayed ones; 0 if unknown."""
+        horizon = now - 1e6
+        first = self.client.call("ZRANGE", self._keys.delayed, 0, 0, "WITHSCORES")
+        if first and float(first[1]) < horizon:
+            return 0  # promotion is behind
+        return 0 if self.client.call("EXISTS", self._keys.postponed) else horizon
+
+    def _view(self, queue: bytes, horizon: float) -> QueueView:
+        """A queue is searched unless it is as it was at its last search, or will soon be empty."""
+        call, key = self.client.call, self._keys.queue.encode() + queue
+        length = call("LLEN", key) if call("TYPE", key) == b"list" else 0
+        head, tail = ((length and call("LINDEX", key, end)) or b"" for end in (0, -1))
+        taken = int(call("HGET", self._keys.claimed, queue) or 0)
+        due = _DUE.search(head[-40:])
+        fingerprint = (length, taken, hash(head), hash(tail))
+        view = QueueView(fingerprint, taken, int(due[1]) if due else math.inf, 0, horizon, horizon)
+
+        last = self._last_views.get(queue)
+        if length > SHORT_QUEUE and (not last or (taken - last.taken) * SOON > length):
+            return view._replace(search_from=math.inf, searched_until=0, full_search_at=0)
+        unchanged = last and last.fingerprint == fingerprint
+        if last and unchanged and 0 <= horizon - last.full_search_at < SEARCH_VALID:
+            return view._replace(
+                search_from=last.searched_until, full_search_at=last.full_search_at
+            )
+        return view
+
+    def _not_delayed(self, holds: list[Hold]) -> list[Hold]:
+        found: list[int] = []
+        while rest := holds[len(found) :]:
+            found += self.client.run(scripts.HAS_DELAYED, *(hold.due for hold in rest))
+        return [hold for hold, is_delayed in zip(holds, found, strict=True) if not is_delayed]
+
+    def _not_in_their_queues(self, holds: list[Hold]) -> list[Hold]:
+        by_queue = defaultdict[bytes, dict[bytes, Hold]](dict)
+        for hold in holds:
+            by_queue[hold.queue][hold.run] = hold
+        for queue, missing in by_queue.items():
+            skip, looked = 0, 1
+            while missing and looked:
+                looked, runs = self.client.run(scripts.LIST_RUNS, "queue", queue, skip)
+                skip += looked
+                for run in runs:
+                    missing.pop(run, None)
+        return [hold for missing in by_queue.values() for hold in missing.values()]
+
+    def _not_at_a_worker(self, holds: list[Hold]) -> list[Hold]:
+        places = self.client.borrow(self._workers_places) if holds else []
+        running, start = set(), 0
+        while page := places[start : start + PAGE]:
+            looked, runs = self.client.run(scripts.LIST_RUNS, "workers", *chain.from_iterable(page))
+            running.update(runs)
+            start += looked
+        return [hold for hold in holds if hold.run not in running]
+
+    def _workers_places(self, connection: Connection) -> list[tuple[bytes, bytes]]:
+        """Each ticket of our workers, and the one record of each of Ruby's and Node's."""
+        ours = connection.call("ZRANGE", self._keys.leases, 0, -1)
+        others = set(connection.call("SMEMBERS", self._keys.workers)).difference(ours)
+        held = connection.call_each([("HKEYS", self._keys.held.encode() + name) for name in ours])
+        places = [(name, one) for name, tickets in zip(ours, held, strict=True) for one in tickets]
+        return places + [(name, b"") for name in others]

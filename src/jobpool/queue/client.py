@@ -1,9 +1,9 @@
-"""A namespace on a Redis server: how to reach it, and whether it will do."""
+"""A namespace on a Redis server: how to reach it, from a URL to a connection."""
 
 import contextlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
@@ -14,11 +14,51 @@ from redis.retry import Retry
 
 from jobpool.config import ConfigError
 from jobpool.config.paths import embedded_dir, embedded_socket
-from jobpool.queue.compat import check_server
-from jobpool.queue.connection import Argument, Connection
+from jobpool.queue.connection import Argument, Connection, pairs
 from jobpool.queue.errors import RedisUnavailable
+from jobpool.queue.keys import Keys
 from jobpool.queue.scripts import Script
-from jobpool.queue.sentinel import Sentinels
+
+SENTINEL_TIMEOUT = 1.0
+
+
+class Sentinels:
+    """What a SentinelConnectionPool asks. It keeps no connection, so threads and forks share it."""
+
+    def __init__(self, addresses: Sequence[tuple[str, int]], options: dict[str, Any]) -> None:
+        self._addresses = list(addresses)
+        timeouts = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), SENTINEL_TIMEOUT)
+        self._options = options | timeouts
+
+    def discover_master(self, service: str) -> tuple[str, int]:
+        addresses, errors = self._addresses, []
+        for turn, address in enumerate(addresses):
+            try:
+                master = self._ask(address, service)
+            except redis.RedisError as error:
+                errors.append(error)
+            else:
+                self._addresses = addresses[turn:] + addresses[:turn]  # it is asked first next time
+                return master
+        for refusal in errors:
+            if isinstance(refusal, redis.AuthenticationError):
+                advice = "its password goes in the URL's query, as sentinel_password"
+                raise redis.AuthenticationError(f"a Sentinel refuses us ({advice}): {refusal}")
+        causes = "; ".join(map(str, errors))
+        raise redis.ConnectionError(f"no Sentinel names a master: {causes}") from errors[-1]
+
+    def _ask(self, address: tuple[str, int], service: str) -> tuple[str, int]:
+        options: dict[str, Any] = dict(self._options, host=address[0], port=address[1])
+        connection = options.pop("connection_class", redis.Connection)(**options)
+        try:
+            connection.send_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", service)
+            reply = connection.read_response()
+        finally:
+            connection.disconnect()
+        if not reply:
+            raise redis.ResponseError(f"{address[0]}:{address[1]} knows no service {service!r}")
+        return reply[0].decode(), int(reply[1])
+
 
 T = TypeVar("T")
 
@@ -87,35 +127,38 @@ def _sentinel_pool(url: str) -> redis.ConnectionPool:
 
 
 class Client:
-    """Safe to share between threads, and to carry across a fork."""
+    """Connections to one namespace. It is safe to share between threads, and across a fork."""
 
     def __init__(self, url: str, namespace: str) -> None:
         self.url, self.namespace = url, namespace
-        self.prefix = f"{namespace}:" if namespace else ""
+        self.keys = Keys(f"{namespace}:" if namespace else "")
         self._pool = connection_pool(url)
         self._spare: list[tuple[Connection, float]] = []  # each with the time of its last use
         self._pid = os.getpid()
 
     def connection(self) -> Connection:
-        """A connection for the caller alone. It opens on first use, and again after a failure."""
+        """A connection for the caller alone."""
         options = self._pool.connection_kwargs
         connection = self._pool.connection_class(**options)
         connection.socket_timeout = options["socket_timeout"]  # redis-py 5.0 drops a unix socket's
-        return Connection(connection, self.url, self.prefix)
+        return Connection(connection, self.url, self.keys)
 
     def call(self, *command: Argument) -> Any:
         return self.borrow(Connection.call, *command)
+
+    def attempt(self, *command: Argument) -> Any:
+        return self.borrow(Connection.attempt, *command)
 
     def run(self, script: Script, *arguments: Argument) -> Any:
         return self.borrow(Connection.run, script, *arguments)
 
     def borrow(self, use: Callable[..., T], *arguments: Any) -> T:
-        """Call `use(link, *arguments)` with a connection that no other thread has meanwhile."""
+        """Call `use(connection, *arguments)` on a connection that no other thread is using."""
         connection = self._take_connection()
         try:
             reply = use(connection, *arguments)
         except BaseException as error:
-            connection.close()  # a timeout may have struck between a command and its reply
+            connection.close()  # a timeout may have come between a command and its reply
             if isinstance(error, RedisUnavailable):  # the cause is likely to have hit them all
                 self._close_spare_connections()
             raise
@@ -125,14 +168,13 @@ class Client:
             connection.close()
         return reply
 
+    def hash(self, key: str) -> dict[bytes, bytes]:
+        return dict(pairs(self.call("HGETALL", key)))
+
     def now(self) -> float:
         """Redis's clock, the only one that hosts share."""
         whole, micro = self.call("TIME")
         return int(whole) + int(micro) / 1e6
-
-    def check(self, connection: Connection) -> list[str]:
-        """Refuse a server that cannot keep the promises; return warnings about one that may not."""
-        return check_server(connection, self.url)
 
     def _take_connection(self) -> Connection:
         """A spare connection, tested beforehand because a request cannot be repeated, or a new."""
@@ -151,10 +193,3 @@ class Client:
         with contextlib.suppress(IndexError):  # other threads take from the list too
             while True:
                 self._spare.pop()[0].close()
-
-
-def known_queues(connection: Connection) -> set[str]:
-    return {
-        name.decode(errors="replace")
-        for name in connection.call("SMEMBERS", f"{connection.prefix}queues")
-    }

@@ -7,21 +7,21 @@ from jobpool.queue.errors import RedisUnusable
 OLDEST_REDIS = (6, 2)
 
 
-def check_server(connection: Connection, address: str) -> list[str]:
+def check_server(connection: Connection) -> list[str]:
     """Raise RedisUnusable for a server that cannot keep the promises; return any warnings.
 
-    It writes nothing, never blocks, and names no key outside the link's prefix.
+    It writes nothing, never blocks, and names no key outside the connection's prefix.
     """
     info = _info(connection)
     version = info.get("redis_version")
-    where = redact(f"Redis at {address}")
+    where = redact(f"Redis at {connection.address}")
     if version and tuple(map(int, version.split(".")[:2])) < OLDEST_REDIS:
         raise RedisUnusable(f"{where} is version {version}; jobpool needs 6.2 or later")
     if info.get("cluster_enabled") == "1":
         raise RedisUnusable(f"{where} is in cluster mode; use a single server or Sentinel")
     if "sentinel_masters" in info:
         raise RedisUnusable(f"{where} is a Sentinel; write redis+sentinel://host:port/service")
-    for command in _probes(connection.prefix):
+    for command in _probes(connection.keys.nothing):
         connection.send(command)
         reply = connection.read(refusable=True)
         if isinstance(reply, Exception) and is_lasting(reply):
@@ -32,22 +32,21 @@ def check_server(connection: Connection, address: str) -> list[str]:
     return []
 
 
-def fullness(connection: Connection, address: str) -> str | None:
+def fullness(connection: Connection) -> str | None:
     """A clause that says so, if the server is at its memory limit.
 
     It is tried with a write that changes nothing, since an ACL may withhold INFO.
     """
-    connection.send(("SET", f"{connection.prefix}jobpool:nothing", "", "XX"))
+    connection.send(("SET", connection.keys.nothing, "", "XX"))
     if "maxmemory" not in str(connection.read(refusable=True)):
         return None
     info = _info(connection)
     usage = f" ({info['used_memory_human']} of {info['maxmemory_human']})" if info else ""
-    return redact(f"Redis at {address} is at or over its maxmemory{usage}")
+    return redact(f"Redis at {connection.address} is at or over its maxmemory{usage}")
 
 
-def _probes(prefix: str) -> list[Command]:
+def _probes(key: str) -> list[Command]:
     """The commands that hosts tend to disable. An error about their arguments shows they exist."""
-    key = f"{prefix}jobpool:nothing"
     return [
         ("EVAL", "return 1", 0),
         ("EVALSHA", "0" * 40, 0),
@@ -56,7 +55,6 @@ def _probes(prefix: str) -> list[Command]:
 
 
 def _info(connection: Connection) -> dict[str, str]:
-    connection.send(("INFO",))
-    reply = connection.read(refusable=True)  # ACLs often withhold INFO, and jobs run without it
-    lines = reply.decode(errors="replace").splitlines() if isinstance(reply, bytes) else []
+    reply = connection.attempt("INFO") or b""  # ACLs often withhold it, and jobs run without it
+    lines = reply.decode(errors="replace").splitlines()
     return {name: value for name, _, value in (line.partition(":") for line in lines)}

@@ -16,6 +16,7 @@ from redis import exceptions
 
 from jobpool.config import redact
 from jobpool.queue.errors import RedisUnavailable, RedisUnusable
+from jobpool.queue.keys import Keys
 from jobpool.queue.scripts import Script
 
 Argument = bytes | str | int | float
@@ -38,14 +39,19 @@ _pack: Callable[[Any], bytes] = hiredis.pack_command
 
 
 class Connection:
-    def __init__(self, connection: Any, url: str, prefix: str) -> None:
-        self._connection = connection
-        self._url = url
-        self.prefix = prefix
+    """One socket to Redis. It opens on first use, and again after a failure."""
+
+    def __init__(self, connection: Any, address: str, keys: Keys) -> None:
+        self._connection, self.address, self.keys = connection, address, keys
 
     def call(self, *command: Argument) -> Any:
         self.send(command)
         return self.read()
+
+    def attempt(self, *command: Argument) -> Any:
+        """As `call`, but a refusal gives None."""
+        self.send(command)
+        return None if isinstance(reply := self.read(refusable=True), Exception) else reply
 
     def call_each(self, commands: Sequence[Command]) -> list[Any]:
         if commands:
@@ -57,7 +63,7 @@ class Connection:
         try:
             return self._connection.read_response()
         except exceptions.NoScriptError:
-            return self.call("EVAL", script.source, 0, self.prefix, *arguments)
+            return self.call("EVAL", script.source, 0, self.keys.prefix, *arguments)
         except TROUBLE as error:
             raise self._failure(error) from None
 
@@ -67,12 +73,12 @@ class Connection:
         return first + self.call_each([self.invocation(script, *rest) for rest in calls[1:]])
 
     def invocation(self, script: Script, *arguments: Argument) -> Command:
-        return ("EVALSHA", script.sha, 0, self.prefix, *arguments)
+        return ("EVALSHA", script.sha, 0, self.keys.prefix, *arguments)
 
-    def watch(self, key: str, timeout: float) -> Command:
+    def peek(self, key: str, timeout: float) -> Command:
         """A command that answers with a list's first item once it has one, and takes nothing."""
         timeout = min(timeout, self._connection.socket_timeout / 2)  # or it would seem an outage
-        return ("BLMOVE", self.prefix + key, self.prefix + key, "LEFT", "LEFT", timeout)
+        return ("BLMOVE", key, key, "LEFT", "LEFT", timeout)
 
     def send(self, *commands: Command) -> None:
         packed = b"".join(map(_pack, commands))
@@ -82,7 +88,7 @@ class Connection:
             if len(packed) <= CHUNK:
                 self._connection.send_packed_command([packed], check_health=False)
             else:
-                self._send_large(packed)
+                send_large(self._connection, self._connection.send_packed_command, packed)
         except TROUBLE as error:
             raise self._failure(error) from None
 
@@ -121,21 +127,21 @@ class Connection:
     def close(self) -> None:
         self._connection.disconnect()
 
-    def _send_large(self, packed: bytes) -> None:
-        """Send in chunks, each with a timeout of its own, so that only silence is an outage."""
-        connection, view = self._connection, memoryview(packed)
-        # Else the kernel takes megabytes at once, and sends them during the wait for the reply.
-        with contextlib.suppress(OSError):  # a unix socket has no such option
-            connection._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * CHUNK)
-        chunks = [view[start : start + CHUNK] for start in range(0, len(view), CHUNK)]
-        connection.send_packed_command(chunks, check_health=False)
-        connection.can_read(len(packed) / BUFFERED_RATE)  # a proxy's progress cannot be seen
-
     def _failure(self, error: Exception) -> RedisUnavailable:
         # Even after a mere refusal such as READONLY: the next connection looks for the master anew.
         self.close()
         kind = RedisUnusable if is_lasting(error) else RedisUnavailable
-        return kind(redact(f"Redis at {self._url}: {error}"))
+        return kind(redact(f"Redis at {self.address}: {error}"))
+
+
+def send_large(connection: Any, send: Callable[..., None], packed: bytes) -> None:
+    """Send in chunks, each with a timeout of its own, so that only silence is an outage."""
+    view = memoryview(packed)
+    # Else the kernel takes megabytes at once, and sends them during the wait for the reply.
+    with contextlib.suppress(OSError):  # a unix socket has no such option
+        connection._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * CHUNK)
+    send([view[start : start + CHUNK] for start in range(0, len(view), CHUNK)], check_health=False)
+    connection.can_read(len(packed) / BUFFERED_RATE)  # a proxy's progress cannot be seen
 
 
 def pairs(flat: list[bytes]) -> Iterator[tuple[bytes, bytes]]:

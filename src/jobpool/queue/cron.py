@@ -12,13 +12,14 @@ from cronsim import CronSim, CronSimError
 
 from jobpool.queue import payload, scripts
 from jobpool.queue.client import Client
-from jobpool.queue.connection import pairs
 from jobpool.queue.enqueuer import Enqueuer
 
 PAGE = 500
 
 
 class Schedule:
+    """A cron expression in a time zone, and the job that it enqueues."""
+
     def __init__(self, expression: str, tz: str, job: Enqueuer[..., Any]) -> None:
         try:
             self.zone = ZoneInfo(tz)
@@ -58,7 +59,7 @@ class Schedule:
         return client.run(scripts.CRON_FIRE, self.key, last, self.job.queue, job, id, run) is None
 
 
-class Scheduler:
+class Cron:
     """Fires one pool's schedules.
 
     Redis remembers when each schedule last fired, so any number of missed ticks make one run.
@@ -75,8 +76,8 @@ class Scheduler:
         self._started = False
 
     def fire_due(self) -> tuple[float, list[str]]:
-        """Returns the seconds until there may be more to do, and the jobs whose tick lapsed."""
-        stored = self._hash("cron")
+        """Returns the seconds until there may be more to do, and the jobs that skipped a tick."""
+        stored = self.client.hash(self.client.keys.cron)
         if not self._started:
             self._forget_returning(stored)
             self._started = True
@@ -84,7 +85,7 @@ class Scheduler:
         for start in range(0, len(retired), PAGE):
             self.client.run(scripts.CRON_REGISTER, self.pool, 0, *retired[start : start + PAGE])
 
-        wait, lapsed, keys = math.inf, [], list(self.schedules)
+        wait, skipped, keys = math.inf, [], list(self.schedules)
         for start in range(0, len(keys), PAGE):
             page = keys[start : start + PAGE]
             micros, firings = self.client.run(scripts.CRON_REGISTER, self.pool, len(page), *page)
@@ -93,18 +94,24 @@ class Scheduler:
                 schedule = self.schedules[key]
                 tick = schedule.next_tick(int(last) / 1e6)
                 if tick <= now and not schedule.fire(self.client, last):
-                    lapsed.append(schedule.job.name)
+                    skipped.append(schedule.job.name)
                 wait = min(wait, max(0.0, tick - now))
-        return wait, lapsed
+        return wait, skipped
 
     def _retired(self, others: set[bytes]) -> list[bytes]:
         """Those that this pool has replaced or removed. The rest may be another app's."""
-        pools, pool = self._hash("cron_pools") if others else {}, self.pool.encode()
+        pools, pool = (
+            self.client.hash(self.client.keys.cron_pools) if others else {},
+            self.pool.encode(),
+        )
         return [key for key in others if _job_name(key) in self._names or pools.get(key) == pool]
 
     def _forget_returning(self, stored: dict[bytes, bytes]) -> None:
         """Drop the last firing of each schedule that comes back into the code."""
-        marked, replaced_at = self._hash("cron_retired"), defaultdict[bytes, float](float)
+        marked, replaced_at = (
+            self.client.hash(self.client.keys.cron_retired),
+            defaultdict[bytes, float](float),
+        )
         for key in stored.keys() - self.schedules.keys():
             name = _job_name(key)
             replaced_at[name] = max(replaced_at[name], int(stored[key]) / 1e6)
@@ -112,10 +119,7 @@ class Scheduler:
             # 0.1.0 marks nothing, but may have fired another schedule of the job in its place.
             tick = self.schedules[key].next_tick(int(stored[key]) / 1e6)
             if key in marked or tick < replaced_at[_job_name(key)]:
-                self.client.run(scripts.HDEL_IF_EQUAL, "cron", key, stored[key])
-
-    def _hash(self, name: str) -> dict[bytes, bytes]:
-        return dict(pairs(self.client.call("HGETALL", f"{self.client.prefix}jobpool:{name}")))
+                self.client.run(scripts.HDEL_IF_EQUAL, self.client.keys.cron, key, stored[key])
 
 
 def _job_name(key: bytes) -> bytes:

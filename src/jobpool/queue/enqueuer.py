@@ -104,13 +104,13 @@ class Enqueuer(Generic[P, R]):
         if self.id:
             raise ValueError("one id cannot name many jobs; pass enqueue_many(id=function)")
         stem, width = payload.new_run(), 3 if id else 1
-        batch: list[Argument] = []
+        chunk: list[Argument] = []
         size = added = 0
         most = CHUNK_DELAYED_JOBS if self.delay or self.at else CHUNK_JOBS
 
         def flush() -> None:
-            nonlocal batch, size, added
-            sending, batch, size = batch, [], 0
+            nonlocal chunk, size, added
+            sending, chunk, size = chunk, [], 0
             if sending:
                 added += len(sending) // width - len(self._send(sending, bool(id), added))
 
@@ -120,9 +120,9 @@ class Enqueuer(Generic[P, R]):
                 run = f"{stem}{number:x}"
                 unique = checked_name(id(*args, **kwargs), "id") if id else ""
                 job = self.write(args, kwargs, run, unique)
-                batch += (job, unique, run) if id else (job,)
+                chunk += (job, unique, run) if id else (job,)
                 size += len(job) + len(unique)
-                if len(batch) >= most * width or size >= CHUNK_BYTES:
+                if len(chunk) >= most * width or size >= CHUNK_BYTES:
                     flush()
         finally:
             flush()

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
+from jobpool.store import StoreUnavailable, StoreUnusable
+
 Duration = float | timedelta
 LONGEST_DURATION = 100 * 365 * 86400
 
@@ -17,11 +19,11 @@ def seconds(duration: Duration, name: str) -> float:
     return int(value) if value == int(value) else float(value)
 
 
-class RedisUnavailable(ConnectionError):
+class RedisUnavailable(StoreUnavailable):
     """Redis could not be reached, or refused a command."""
 
 
-class RedisUnusable(RedisUnavailable):
+class RedisUnusable(RedisUnavailable, StoreUnusable):
     """A refusal that waiting will not mend: a wrong password, an old server, cluster mode."""
 
 

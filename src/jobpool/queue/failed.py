@@ -5,12 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 
-from jobpool.queue import outcome, payload, scripts
+from jobpool.queue import payload, scripts
+from jobpool.queue import retries as outcomes
+from jobpool.queue.claims import Claim
 from jobpool.queue.client import Client
 from jobpool.queue.connection import Argument
 from jobpool.queue.enqueuer import CHUNK_BYTES
 from jobpool.queue.errors import BadPayload
-from jobpool.queue.failure_record import UTC_TIME, FailureRecord
+from jobpool.queue.failure import UTC_TIME, FailureRecord
+from jobpool.queue.format import RESQUE
 
 PAGE = 500
 
@@ -20,6 +23,8 @@ NO_REQUEUE: Requeue = ("", "", 0, "", "")
 
 
 class Removal(StrEnum):
+    """What came of trying to take one record off the list."""
+
     REMOVED = "r"
     GONE = "g"  # somebody else was quicker
     ID_HELD = "h"
@@ -28,8 +33,10 @@ class Removal(StrEnum):
 
 
 class FailedList:
+    """Reads, retries and removes failures, in bounded steps."""
+
     def __init__(self, client: Client) -> None:
-        self.client, self.key = client, f"{client.prefix}failed"
+        self.client, self.key = client, client.keys.failed
 
     def __len__(self) -> int:
         return int(self.client.call("LLEN", self.key))
@@ -77,14 +84,14 @@ class FailedList:
         """Record the items of resque-scheduler's that promote.lua found no queue for."""
         failed_at = time.strftime(UTC_TIME, time.gmtime(self.client.now()))
         why = BadPayload("a delayed item of resque-scheduler's names no queue that can take it")
-        for item in self.client.run(scripts.READ_PAGE, "jobpool:misdirected", 0, 1):
-            rest = outcome.unreadable(outcome.Claim("housekeeper:0:-", 0, "", item), why).data
+        for item in self.client.run(scripts.READ_PAGE, self.client.keys.misdirected, 0, 1):
+            rest = outcomes.unreadable(Claim("housekeeper:0:-", 0, "", item, RESQUE), why).data
             self.client.run(
                 scripts.MISDIRECTED, item, f'{{"failed_at":"{failed_at}",'.encode() + rest
             )
 
     def _page(self, start: int, direction: int) -> list[FailureRecord]:
-        page = self.client.run(scripts.READ_PAGE, "failed", start, direction)
+        page = self.client.run(scripts.READ_PAGE, self.key, start, direction)
         return [FailureRecord(start + direction * n, raw) for n, raw in enumerate(page)]
 
     def _remove(
@@ -93,9 +100,9 @@ class FailedList:
         requeue_of: Callable[[FailureRecord], Requeue | None],
     ) -> Counter[Removal]:
         results = Counter[Removal]()
-        for batch in _chunks(sorted(records, key=lambda record: record.index)):
-            requeues = [(record, requeue) for record in batch if (requeue := requeue_of(record))]
-            results.update([Removal.INCOMPLETE] * (len(batch) - len(requeues)))
+        for chunk in _chunks(sorted(records, key=lambda record: record.index)):
+            requeues = [(record, requeue) for record in chunk if (requeue := requeue_of(record))]
+            results.update([Removal.INCOMPLETE] * (len(chunk) - len(requeues)))
             while requeues:
                 shift = results[Removal.REMOVED] + results[Removal.GONE]
                 arguments: list[Argument] = []

@@ -31,6 +31,8 @@ around_wait = contextlib.nullcontext
 
 @dataclass(slots=True)
 class Handle(Generic[R]):
+    """One enqueued job. It is false if the enqueue was left out for its id."""
+
     id: str  # the unique id if one was given, else the same as `run`
     run: str  # names this run alone; `job.handle(run)` makes the handle again elsewhere
     enqueued: bool  # False if a job with this id was already there: the handle is then that job's
@@ -89,9 +91,9 @@ class _ResultWait:
     def __init__(self, handle: Handle[Any], timeout: Duration | None) -> None:
         if not handle._keeps_result:
             raise ValueError("this job keeps no result; give @app.job a keep_result")
-        self._id, self._key = handle.id, f"jobpool:result:{handle.run}"
-        patience = math.inf if timeout is None else seconds(timeout, "timeout")
-        self._deadline = time.monotonic() + patience
+        self._id, self._key = handle.id, handle._client.keys.result + handle.run
+        limit = math.inf if timeout is None else seconds(timeout, "timeout")
+        self._deadline = time.monotonic() + limit
         self._outage: RedisUnavailable | None = None
         self._blocks = False
         self.pause = 0.0  # before the next look
@@ -108,13 +110,13 @@ class _ResultWait:
 
     def ask(self, connection: Connection, wait: float) -> None:
         self._blocks = wait > 0
-        block = [connection.watch(self._key, wait)] if self._blocks else []
-        connection.send(*block, ("LINDEX", connection.prefix + self._key, 0))
+        block = [connection.peek(self._key, wait)] if self._blocks else []
+        connection.send(*block, ("LINDEX", self._key, 0))
 
-    def hear(self, connection: Connection, patience: float) -> bytes | None:
+    def hear(self, connection: Connection, timeout: float) -> bytes | None:
         poller = select.poll()
         poller.register(connection.fileno(), select.POLLIN)
-        if not poller.poll(patience * 1000):
+        if not poller.poll(timeout * 1000):
             connection.close()
             raise RedisUnavailable("Redis has gone silent")
         # A full Redis lets nobody block, but still answers the plain look that follows.

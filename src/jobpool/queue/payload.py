@@ -22,17 +22,21 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Meta(msgspec.Struct, omit_defaults=True, frozen=True, gc=False):
+    """Our bookkeeping in a job: its `jobpool` field."""
+
     run: str = ""  # names this enqueue, and its result
     id: str = ""  # the unique id, if one was given
     keep: Annotated[int, _SECONDS] | Annotated[float, _SECONDS] = 0  # the result
     tries: Annotated[int, msgspec.Meta(ge=0)] = 0  # attempts that failed
     deaths: int = 0  # deliveries that ended with their worker
-    put_off: int = 0  # deliveries to a worker that did not know the name
+    postponed: int = msgspec.field(default=0, name="put_off")  # for its name being unknown
     alone: bool = False  # suspected of killing a worker, so not to be run beside others
     at: int = -1  # microseconds on Redis's clock when it became due; must stay the last field
 
 
 class Payload(msgspec.Struct, gc=False):
+    """A job that has been read."""
+
     name: str = msgspec.field(name="class")
     args: list[Any] = []
     meta: Meta = msgspec.field(name="jobpool", default=Meta())
@@ -43,6 +47,7 @@ class Payload(msgspec.Struct, gc=False):
         return self.args, {}
 
 
+_OUR_FIELDS = Meta.__struct_encode_fields__
 _decode = msgspec.json.Decoder(Payload).decode
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -68,7 +73,7 @@ def rewrite(raw: bytes, meta: Meta) -> bytes:
     """A readable job with other bookkeeping. Unknown fields, in that too, keep their bytes."""
     fields = _fields(raw)
     stored = _fields(fields.pop("jobpool", b"{}"))
-    unknown = {name: text for name, text in stored.items() if name not in Meta.__struct_fields__}
+    unknown = {name: text for name, text in stored.items() if name not in _OUR_FIELDS}
     known = msgspec.to_builtins(meta)
     last = {"at": known.pop("at")} if "at" in known else {}
     return _encode({**fields, "jobpool": known | unknown | last})

@@ -1,33 +1,39 @@
 """The Lua scripts, read at import: a deploy may delete this release's files later."""
 
+import re
 from hashlib import sha1
 from pathlib import Path
 from typing import NamedTuple
+
+from jobpool.queue.keys import Keys
 
 FOLDER = Path(__file__).with_name("lua")
 
 
 class Script(NamedTuple):
+    """A script's text, and the digest by which Redis knows it."""
+
     source: bytes
     sha: str
 
 
-def script(*names: str, folder: Path = FOLDER) -> Script:
+def script(*parts: str | Path) -> Script:
     """Join files into one script. Redis has no `require`, so shared parts are named first."""
-    source = b"\n".join((folder / f"{name}.lua").read_bytes() for name in ("common", *names))
+    text = "\n".join((FOLDER / f"{part}.lua").read_text() for part in ("common", *parts))
+    names = vars(Keys(""))
+    source = re.sub(r"\bKEY\.(\w+)", lambda key: f"(prefix .. '{names[key[1]]}')", text).encode()
     return Script(source, sha1(source, usedforsecurity=False).hexdigest())
 
 
-ENQUEUE = script("push", "enqueue")
-CRON_FIRE = script("push", "cron_fire")
+ENQUEUE = script("resque", "push", "enqueue")
+CRON_FIRE = script("resque", "push", "cron_fire")
 CRON_REGISTER = script("cron_register")
-PROMOTE = script("budget", "promote")
-ACK_AND_CLAIM = script("workers", "ack_and_claim")
-SETTLE = script("workers", "settle")
-HEARTBEAT = script("workers", "heartbeat")
-REMOVE_FAILURES = script("budget", "remove_failures")
+PROMOTE = script("resque", "push", "budget", "promote")
+REMOVE_FAILURES = script("resque", "push", "budget", "remove_failures")
 MISDIRECTED = script("misdirected")
 READ_PAGE = script("budget", "read_page")
 LIST_RUNS = script("budget", "list_runs")
 HAS_DELAYED = script("budget", "has_delayed")
 HDEL_IF_EQUAL = script("hdel_if_equal")
+QUEUE_STATS = script("resque", "budget", "queue_stats")
+STORE_STATS = script("resque", "store_stats")

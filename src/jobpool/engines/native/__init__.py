@@ -1,1 +1,1 @@
-"""The native engine. Workers run `loop`; housekeepers run `steward` and `upkeep`."""
+"""The native engine. Workers run `loop`; housekeepers run `heartbeat` and `scheduler`."""

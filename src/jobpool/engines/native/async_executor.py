@@ -1,10 +1,10 @@
 """`async def` jobs: alone, or up to `concurrency` at a time on the worker's event loop.
 
-Redis is spoken to from a thread, so that an outage holds up no running job. The feed is that
-thread's during `_fetch` and the loop's at all other times; jobs touch only their own ledger marks.
+Redis is spoken to from a thread, so that an outage holds up no running job. The fetcher is that
+thread's during `_fetch` and the loop's at all other times; jobs touch only their own marks.
 
 Any job may block the loop, and others must not wait for that. So the worker claims only when the
-loop asks, a job counts as started only at its first step, and until then it is part of a batch,
+loop asks, a job counts as started only at its first step, and until then it is part of a prefetch,
 which the housekeeper takes back if the loop stalls.
 """
 
@@ -15,18 +15,17 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
-from jobpool.engines.native import django_connections
+from jobpool.engines.idle import POLL
 from jobpool.engines.native.event_loop import EventLoop, SpawnedWork
 from jobpool.engines.native.executor import ClaimedJob, Executor
-from jobpool.engines.native.idle import POLL, Watch
 from jobpool.engines.native.in_flight import DONE, INTERRUPTED, WAITING
-from jobpool.pool.worker.job_process import kill_subprocesses
-from jobpool.pool.worker.running_jobs import Attempt, Interrupt
-from jobpool.pool.worker.worker import Dismissed
-from jobpool.queue.outcome import Claim, Outcome
+from jobpool.engines.native.standing_claims import StandingClaims
+from jobpool.integrations import django
+from jobpool.pool.engine import Attempt, Dismissed, Interrupt
+from jobpool.queue.claims import Claim, Outcome
 
 ORDERS_CHECK = 1.0  # how long a worker without room goes without looking whether it has some
-STALL_GRACE = 0.015  # added to a batch's time, since a healthy loop is often a little late
+STALL_GRACE = 0.015  # added to a prefetch's time, since a healthy loop is often a little late
 RENEW_EVERY = 0.005
 
 
@@ -35,16 +34,16 @@ def can_share(claimed: ClaimedJob) -> bool:
 
 
 class AsyncExecutor:
-    """The loop lasts as long as the worker, so jobs may keep clients that are bound to it."""
+    """Runs async jobs on one loop for the worker's life, so that they may keep clients."""
 
-    def __init__(self, executor: Executor, watch: Watch) -> None:
-        self.executor, self.watch = executor, watch
+    def __init__(self, executor: Executor, idle: StandingClaims) -> None:
+        self.executor, self.idle = executor, idle
         self.fetcher, self.worker = executor.fetcher, executor.worker
         self._unreported: dict[asyncio.Future[Outcome | None], Claim] = {}
         self._refused: list[Claim] = []  # of the last claims, those that go back unstarted
-        self._bell, self._bell_pull = os.pipe()  # ends the thread's watch
+        self._wakeup, self._wakeup_writer = os.pipe()  # ends the thread's wait
         self._connections = (
-            django_connections.of_its_own if executor.uses_django else contextlib.nullcontext
+            django.around_async_job if executor.uses_django else contextlib.nullcontext
         )
 
     @cached_property
@@ -53,7 +52,7 @@ class AsyncExecutor:
 
     @cached_property
     def _thread(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(1, "jobpool-feed")
+        return ThreadPoolExecutor(1, "jobpool-fetcher")
 
     def call(self, claimed: ClaimedJob, attempt: Attempt) -> Outcome | None:
         return self._loop.complete(self._execute(claimed, attempt, alone=True))
@@ -127,7 +126,7 @@ class AsyncExecutor:
         return bool(refused) and not self.fetcher.in_flight.is_recalled(refused[0].ticket)
 
     def _report(self) -> None:
-        """Hand the feed what has ended, for its next step."""
+        """Hand the fetcher what has ended, for its next claim."""
         for job in [job for job in self._unreported if job.done()]:
             self.fetcher.note(self._unreported.pop(job), job.result())
 
@@ -138,7 +137,7 @@ class AsyncExecutor:
         await asyncio.wait(awaited, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
 
     async def _fetch(self, want: int) -> list[Claim]:
-        """One step. If jobs are wanted and there is none, watch for one until a job here ends."""
+        """One claim. If jobs are wanted and there is none, watch for one until a job here ends."""
         self.fetcher.open_prefetch(want, STALL_GRACE)
         step = self._loop.run_in_executor(self._thread, self.fetcher.claim, want)
         while not step.done():  # a slow Redis is no stalled loop
@@ -152,13 +151,13 @@ class AsyncExecutor:
         return []
 
     async def _await_work(self) -> None:
-        wait = self.watch.wait_without_claiming
-        watching = self._loop.run_in_executor(self._thread, wait, self._bell)
+        wait = self.idle.wait_without_claiming
+        watching = self._loop.run_in_executor(self._thread, wait, self._wakeup)
         await self._until_one_ends(watching)
         if not watching.done():
-            os.write(self._bell_pull, b".")
+            os.write(self._wakeup_writer, b".")
             await asyncio.wait([watching])
-            os.read(self._bell, 1)
+            os.read(self._wakeup, 1)
         watching.result()
 
     async def _execute(
@@ -174,7 +173,7 @@ class AsyncExecutor:
                     finally:
                         if attempt.interrupt:
                             if alone:  # also those that its threads started, and wait for
-                                kill_subprocesses(self.worker, attempt)
+                                self.worker.jobs.kill_subprocesses(attempt)
                             await spawned.end()
         except BaseException as error:
             return executor.raised(claimed, attempt, error)

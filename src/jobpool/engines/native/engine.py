@@ -1,25 +1,39 @@
-"""The native queue, fitted to the pool's protocol."""
+"""The native queue as an engine."""
 
+import math
+from collections.abc import Mapping
+
+from jobpool.config import GroupSettings, QueueList
 from jobpool.engines.native.fetcher import Fetcher
-from jobpool.engines.native.heartbeat import NativeHousekeeping
+from jobpool.engines.native.heartbeat import Heartbeat
 from jobpool.engines.native.loop import Loop
-from jobpool.engines.native.trouble import as_store_trouble
-from jobpool.pool.engine import Engine, Housekeeping
-from jobpool.pool.housekeeper.context import Context
-from jobpool.pool.worker.worker import Worker
+from jobpool.engines.native.scheduler import Scheduler, list_unlisted_queues
+from jobpool.pool.engine import Context, Engine, Housekeeping, Worker
+from jobpool.queue.admin import Admin
 from jobpool.queue.app import App
+from jobpool.queue.claims import Claims
+from jobpool.queue.format import RESQUE
+from jobpool.store import Stats
 
 
 class NativeEngine(Engine):
+    """Runs an App's jobs from queues in Resque's format."""
+
     def __init__(self, app: App) -> None:
-        self.app = app
-        self.client = app.client()
+        self.app, self.client, self.admin = app, app.client(), Admin(app.client())
 
     def work(self, worker: Worker) -> None:
-        fetcher = Fetcher(worker, self.client)
-        worker.reach(as_store_trouble(fetcher.register))
+        fetcher = Fetcher(worker, self.client, RESQUE)
+        worker.connect(fetcher.register)
+        if worker.burst:  # it may end before the housekeeper looks
+            worker.connect(lambda: list_unlisted_queues(self.admin, [worker.group], math.inf))
         worker.ready()
         Loop(worker, self.app, fetcher).run()
 
     def housekeeping(self, context: Context) -> Housekeeping:
-        return NativeHousekeeping(self.app, context)
+        claims = Claims(self.client.connection(), RESQUE)
+        tasks = Scheduler(self.app, self.admin, context).tasks()
+        return Heartbeat(context, claims, self.app.jobs, tasks)
+
+    def stats(self, groups: Mapping[str, GroupSettings]) -> Stats:
+        return self.admin.stats(name for g in groups for name in QueueList.parse(g).expand(()))

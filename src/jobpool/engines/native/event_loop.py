@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import psutil
 
-from jobpool.pool.subprocesses import kill_all
+from jobpool.pool.processes import kill_all
 
 T = TypeVar("T")
 
@@ -25,8 +25,12 @@ class SpawnedWork:
     @classmethod
     def of_this_task(cls) -> "SpawnedWork":
         """From now on, and with those of the tasks that it creates."""
-        current_spawned_work.set(spawned := cls())
+        _current.set(spawned := cls())
         return spawned
+
+    @classmethod
+    def current(cls) -> "SpawnedWork | None":
+        return _current.get(None)
 
     def add_subprocess(self, transport: asyncio.SubprocessTransport) -> None:
         self._subprocesses = [*self._live_subprocesses(), transport]
@@ -47,10 +51,12 @@ class SpawnedWork:
         return [each for each in self._subprocesses if each.get_returncode() is None]
 
 
-current_spawned_work: ContextVar[SpawnedWork] = ContextVar("offshoots")
+_current: ContextVar[SpawnedWork] = ContextVar("spawned work")
 
 
 class EventLoop(asyncio.SelectorEventLoop):
+    """Notes each subprocess in the SpawnedWork of the job that starts it."""
+
     def __init__(self) -> None:
         super().__init__()
         self.set_default_executor(_Threads(thread_name_prefix="asyncio"))
@@ -71,15 +77,17 @@ class EventLoop(asyncio.SelectorEventLoop):
 
 
 class _Threads(ThreadPoolExecutor):
+    """Notes each call likewise."""
+
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         call = super().submit(function, *args, **kwargs)
         # A slow name server is not the job's work, and no reason to kill a worker.
-        if function is not socket.getaddrinfo and (spawned := current_spawned_work.get(None)):
+        if function is not socket.getaddrinfo and (spawned := SpawnedWork.current()):
             spawned.add_call(call)
         return call
 
 
 def _noted(started: tuple[asyncio.SubprocessTransport, Any]) -> Any:
-    if spawned := current_spawned_work.get(None):
+    if spawned := SpawnedWork.current():
         spawned.add_subprocess(started[0])
     return started

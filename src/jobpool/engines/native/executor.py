@@ -8,24 +8,25 @@ from typing import Any
 
 import msgspec
 
-from jobpool.engines.native import django_connections
 from jobpool.engines.native.fetcher import Fetcher
-from jobpool.pool.log import log
-from jobpool.pool.processes import leave
-from jobpool.pool.worker.job_process import (
+from jobpool.integrations import django
+from jobpool.pool.engine import (
+    Attempt,
+    Ending,
+    JobAborted,
     JobNotStarted,
     JobProcessDied,
-    kill_subprocesses,
-    run_forked,
+    Shutdown,
+    throw,
 )
-from jobpool.pool.worker.running_jobs import Attempt, JobAborted, Shutdown, throw
-from jobpool.pool.worker_state import Ending
-from jobpool.queue import outcome as outcomes
-from jobpool.queue import payload as payloads
+from jobpool.pool.log import log
+from jobpool.pool.processes import leave
+from jobpool.queue import retries as outcomes
 from jobpool.queue.app import App
+from jobpool.queue.claims import Claim, Outcome
 from jobpool.queue.errors import BadPayload, Retry
+from jobpool.queue.failure import Failure
 from jobpool.queue.job import AnyJob, RunningJob
-from jobpool.queue.outcome import Claim, Failure, Outcome
 from jobpool.queue.payload import Payload
 
 ENDINGS = {
@@ -48,37 +49,39 @@ Call = Callable[[ClaimedJob, Attempt], Outcome | None]
 
 
 class Executor:
+    """Calls jobs, within their hooks, and decides on their outcomes."""
+
     def __init__(self, fetcher: Fetcher, app: App) -> None:
         self.fetcher, self.worker, self.jobs = fetcher, fetcher.worker, app.jobs
         self.hooks = app.hooks.get("around_job", [])
-        self.uses_django = django_connections.in_use()
+        self.uses_django = django.in_use()
         self._timeout, self._forks = self.worker.settings.timeout, self.worker.settings.fork_per_job
         self._is_a_fork = False
         os.register_at_fork(after_in_child=lambda: setattr(self, "_is_a_fork", True))
 
     def read(self, claim: Claim) -> ClaimedJob | Outcome:
         try:
-            payload = payloads.read(claim.raw)
+            payload = claim.format.read(claim.raw)
         except BadPayload as error:
             log.error("a job in %s went to the failed list unread: %s", claim.queue, error)
-            self.worker.running_jobs.count(Ending.FAILED)
+            self.worker.jobs.count(Ending.FAILED)
             return outcomes.unreadable(claim, error)
         if job := self.jobs.get(payload.name):
             return ClaimedJob(claim, job, payload)
         outcome = outcomes.unknown(claim, payload.meta, payload.name)
         if outcome.to == "failed":
-            self.worker.running_jobs.count(Ending.FAILED)
-        _logger(outcome)("no job is named %.200s; %s", payload.name, outcomes.describe(outcome))
+            self.worker.jobs.count(Ending.FAILED)
+        _logger(outcome)("no job is named %.200s; %s", payload.name, outcome.in_words)
         return outcome
 
     def begin(self, claimed: ClaimedJob) -> Attempt:
         job, at = claimed.job, claimed.payload.meta.at
         waited = max(self.fetcher.now - at, 0) / 1e6 if at > 0 else None
         timeout = self._timeout if job.timeout is None else job.timeout
-        return self.worker.running_jobs.begin(job.name, claimed.claim.queue, timeout, waited)
+        return self.worker.jobs.begin(job.name, claimed.claim.queue, timeout, waited)
 
     def end(self, attempt: Attempt, outcome: Outcome | None) -> None:
-        self.worker.running_jobs.end(attempt, ENDINGS[outcome.to] if outcome else ENDINGS["done"])
+        self.worker.jobs.end(attempt, ENDINGS[outcome.to] if outcome else ENDINGS["done"])
 
     def run_alone(self, claimed: ClaimedJob, call: Call) -> Outcome | None:
         """Run a job with no other beside it. With `fork_per_job` it may raise JobNotStarted."""
@@ -87,7 +90,7 @@ class Executor:
             self._in_own_process(claimed, attempt, call) if self._forks else call(claimed, attempt)
         )
         if attempt.interrupt:
-            kill_subprocesses(self.worker, attempt)
+            self.worker.jobs.kill_subprocesses(attempt)
         self.end(attempt, outcome)
         return outcome
 
@@ -137,7 +140,7 @@ class Executor:
     def raised(self, claimed: ClaimedJob, attempt: Attempt, error: BaseException) -> Outcome:
         if self._is_a_fork:
             leave(_exit_status(error))
-        self.worker.running_jobs.excuse_if_stopped(attempt, error)
+        self.worker.jobs.excuse_if_stopped(attempt, error)
         if isinstance(attempt.interrupt, Shutdown):  # whatever the job has made of it since
             log.warning("%s was interrupted, and goes back to its queue", claimed.job.name)
             return outcomes.given_back(claimed.claim)
@@ -153,34 +156,30 @@ class Executor:
         where = f" at {why.place}" if why.place else ""
         what = f"{why.exception}: {why.error:.300}{where}"
         say = log.info if wish and outcome.to == "later" else log.error
-        say("%s raised %s; %s", claimed.job.name, what, outcomes.describe(outcome))
+        say("%s raised %s; %s", claimed.job.name, what, outcome.in_words)
         return outcome
 
     def _connections(self, attempt: Attempt) -> contextlib.AbstractContextManager[None]:
-        return (
-            django_connections.refreshed(attempt) if self.uses_django else contextlib.nullcontext()
-        )
+        return django.around_job(attempt) if self.uses_django else contextlib.nullcontext()
 
     def _in_own_process(self, claimed: ClaimedJob, attempt: Attempt, call: Call) -> Outcome | None:
         def job() -> Outcome | None:
             self._is_a_fork = False
             outcome = call(claimed, attempt)
             if attempt.interrupt:
-                kill_subprocesses(self.worker, attempt)
+                self.worker.jobs.kill_subprocesses(attempt)
             return outcome
 
         try:
-            return run_forked(self.worker, attempt, job)
+            return self.worker.run_forked(attempt, job)
         except JobProcessDied as death:
             if attempt.interrupt:
                 return self.raised(claimed, attempt, attempt.interrupt)
             outcome = outcomes.died(claimed.claim, claimed.payload.meta, str(death), alone=True)
-            _logger(outcome)(
-                "the process of %s %s; %s", claimed.job.name, death, outcomes.describe(outcome)
-            )
+            _logger(outcome)("the process of %s %s; %s", claimed.job.name, death, outcome.in_words)
             return outcome
         except JobNotStarted:
-            self.worker.running_jobs.withdraw(attempt)
+            self.worker.jobs.withdraw(attempt)
             raise
 
 

@@ -1,30 +1,30 @@
-"""A worker's account, in its row, of the jobs that Redis holds in its name.
+"""The jobs that a worker has in flight, as marks in its scratch.
 
-Redis knows which jobs a worker has. Only the ledger knows which of them have begun or ended,
-and it outlives the worker. Each change is one aligned word, so a kill cannot tear it.
+Redis knows which jobs a worker holds. Only these marks tell which of them have begun or ended,
+and they outlive the worker. Each change is one aligned word, so a kill cannot tear it.
 """
 
 import time
 
 from jobpool.config import QueueList
-from jobpool.pool.worker_state import SCRATCH_WORDS, Row
+from jobpool.pool.engine import WorkerRecord
 
 # A ticket's mark. A lane holds `ticket * 4 + mark`, or 0.
 WAITING, RUNNING, INTERRUPTED, DONE = range(4)
 UNDER_WAY = (RUNNING, INTERRUPTED)  # until Redis has its outcome, if that is no plain success
 
 NEXT_TICKET = 0  # 0 until the worker has reached Redis
-PREFETCH_END = 1  # while a batch is under way: the first ticket beyond it
-PREFETCH_AT = 2  # when the last batch began, in nanoseconds
+PREFETCH_END = 1  # while a prefetch is under way: the first ticket beyond it
+PREFETCH_AT = 2  # when the last prefetch began, in nanoseconds
 RECALLED = 3  # the housekeeper's: no ticket below it may start
 FIRST_LANE = 8
 
 
-def worker_name(row: Row) -> str:
+def worker_name(worker: WorkerRecord) -> str:
     """Resque's worker id. The token makes it unique among containers that share a hostname and
     process ids, and keeps a Ruby worker on this host from pruning it as one of its own dead."""
-    queues = ",".join(QueueList.parse(row.text("group")).patterns)
-    return f"{row.text('host')}-{row.text('token')}:{row.pid}:{queues}"
+    queues = ",".join(QueueList.parse(worker.group).patterns)
+    return f"{worker.host}-{worker.token}:{worker.pid}:{queues}"
 
 
 def host_of(worker: str) -> str:
@@ -32,24 +32,18 @@ def host_of(worker: str) -> str:
     return worker.partition(":")[0].rpartition("-")[0]
 
 
+def marks_of(worker: WorkerRecord) -> dict[int, int]:
+    """By ticket."""
+    return {lane >> 2: lane & 3 for lane in worker.scratch[FIRST_LANE:].tolist() if lane}
+
+
 class InFlight:
-    """As anyone may read it."""
+    """The marks as their own worker keeps them."""
 
-    def __init__(self, row: Row) -> None:
-        self.words = memoryview(row.scratch).cast("B").cast("q")
-
-    def marks(self) -> dict[int, int]:
-        """By ticket."""
-        return {lane >> 2: lane & 3 for lane in self.words[FIRST_LANE:].tolist() if lane}
-
-
-class OwnInFlight(InFlight):
-    """As its worker keeps it."""
-
-    def __init__(self, row: Row) -> None:
-        super().__init__(row)
+    def __init__(self, worker: WorkerRecord) -> None:
+        self.words = worker.scratch
         self._lanes: dict[int, int] = {}
-        self._free = list(range(SCRATCH_WORDS - 1, FIRST_LANE - 1, -1))
+        self._free = list(range(len(self.words) - 1, FIRST_LANE - 1, -1))
         self.next_ticket = 1
 
     def receive(self, count: int) -> None:
@@ -79,7 +73,7 @@ class OwnInFlight(InFlight):
     def mark(self, ticket: int, mark: int) -> None:
         self.words[self._lanes[ticket]] = ticket << 2 | mark
 
-    def strike(self, tickets: list[int]) -> None:
+    def remove(self, tickets: list[int]) -> None:
         """Redis has confirmed that these are settled."""
         words, lanes, free = self.words, self._lanes, self._free
         for ticket in tickets:
@@ -92,7 +86,7 @@ class OwnInFlight(InFlight):
         self.words[PREFETCH_END] = self.next_ticket + to_come
 
     def renew_prefetch(self, grace: float) -> None:
-        """Have the batch count as begun `grace` seconds from now."""
+        """Have the prefetch count as begun `grace` seconds from now."""
         self.words[PREFETCH_AT] = time.monotonic_ns() + int(grace * 1e9)
 
     def close_prefetch(self) -> None:

@@ -1,125 +1,128 @@
-"""What becomes of the jobs that a worker can no longer settle itself."""
+"""Recovery: settling the jobs of a worker that has died, here or with another host."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
-from jobpool.engines.native import executor
-from jobpool.engines.native.in_flight import DONE, INTERRUPTED, UNDER_WAY, InFlight
+from jobpool.engines.native import executor, in_flight
+from jobpool.engines.native.in_flight import DONE, INTERRUPTED, NEXT_TICKET, UNDER_WAY
+from jobpool.pool.engine import Death, Ending, JobTimeout, WorkerRecord
 from jobpool.pool.log import log
-from jobpool.pool.worker.running_jobs import interrupt_for
-from jobpool.pool.worker_state import Ending, Row, State, StopReason
-from jobpool.queue import outcome as outcomes
-from jobpool.queue import payload as payloads
-from jobpool.queue.errors import BadPayload
+from jobpool.queue import retries
+from jobpool.queue.claims import Claim, Claims, Outcome
+from jobpool.queue.errors import BadPayload, RedisUnavailable
+from jobpool.queue.failure import Failure
 from jobpool.queue.job import AnyJob
-from jobpool.queue.outcome import Claim, Failure, Outcome
 from jobpool.queue.payload import Payload
 
 OUR_CODE = f"{Path(__file__).parents[2]}/"
-
-
-def of_unstarted_or_done(claim: Claim, mark: int | None) -> Outcome:
-    if mark == DONE:
-        return _if_readable(claim, lambda payload: outcomes.succeeded(claim, payload.meta))
-    return outcomes.given_back(claim)
+SILENT = "went silent with its host"
 
 
 class Recovery:
-    """Decides on each job of a lost worker, and remembers how those that it was running ended.
+    """Decides on each job of a lost worker, and logs that once Redis has taken the outcomes."""
 
-    `in_doubt` says that other workers on its host died with jobs at the same moment.
-    """
+    def __init__(self, claims: Claims, jobs: Mapping[str, AnyJob]) -> None:
+        self._claims, self._jobs = claims, jobs
+        # By worker and ticket, since an outage may have a page repeated.
+        self._ended = defaultdict[str, dict[int, tuple[Ending, str]]](dict)
 
-    def __init__(self, jobs: Mapping[str, AnyJob], *, in_doubt: bool) -> None:
-        self.jobs, self.in_doubt = jobs, in_doubt
-        self._ended: dict[int, tuple[Ending, str]] = {}  # by ticket, as a page may be repeated
+    def after_death(self, worker: WorkerRecord, death: Death) -> Sequence[Ending]:
+        """The worker died on this host, so its marks say which jobs it was running."""
+        name, marks = in_flight.worker_name(worker), in_flight.marks_of(worker)
+        running = [ticket for ticket, mark in marks.items() if mark in UNDER_WAY]
+        overdue = [t for t in running if marks[t] == INTERRUPTED or len(running) == 1]
+        killed = bool(death.killed_for and overdue)
+        blamed = [] if death.blameless else overdue if killed else running
 
-    def report(self) -> list[Ending]:
-        """Log how the jobs ended, and return that. Call it once Redis has taken the outcomes."""
-        for ending, line in self._ended.values():
-            (log.warning if ending is Ending.INTERRUPTED else log.error)("%s", line)
-        return [ending for ending, _ in self._ended.values()]
+        def blame(claim: Claim, payload: Payload) -> Outcome:
+            meta, how, job = payload.meta, death.how, self._jobs.get(payload.name)
+            if killed:
+                failure = _killed(death)
+                how = f"was killed for its {failure.exception}"
+                allowed = job.retries if job and isinstance(death.killed_for, JobTimeout) else 0
+                outcome = retries.raised(claim, meta, failure, allowed, None)
+            elif len(running) == 1:
+                outcome = retries.died(claim, meta, how, alone=True, in_doubt=death.in_doubt)
+            else:
+                outcome = retries.died_overlapping(claim, meta, how)
+            return self._note(claim, payload, how, outcome)
 
-    def _note(self, payload: Payload, how: str, outcome: Outcome) -> Outcome:
-        line = f"{payload.name:.200} lost its worker, which {how}; {outcomes.describe(outcome)}"
-        self._ended[outcome.ticket] = executor.ENDINGS[outcome.to], line
+        def decide(claim: Claim) -> Outcome:
+            if claim.ticket in blamed:
+                return _if_readable(blame, claim)
+            return unstarted_or_done(claim, marks.get(claim.ticket))
+
+        try:  # a standing claim may take a job until Redis sees its socket close
+            while not all(self._claims.settle("dead", self._claims.tickets([name]), decide)):
+                pass
+        except RedisUnavailable:
+            if worker.scratch[NEXT_TICKET]:  # else it held no job, and its lease will expire
+                raise
+        return self._report(name)
+
+    def after_silence(self, workers: Sequence[str]) -> None:
+        """Their hosts are gone, and with them all knowledge of which jobs had begun."""
+        # One by one, since each may hold a thousand.
+        held = {name: self._claims.tickets([name])[name] for name in workers}
+        busy = Counter(in_flight.host_of(name) for name, tickets in held.items() if tickets)
+
+        def blame(claim: Claim, payload: Payload) -> Outcome:
+            job, alone = self._jobs.get(payload.name), len(held[claim.worker]) == 1
+            if job and job.is_async and not alone:
+                return retries.died_overlapping(claim, payload.meta, SILENT)
+            in_doubt = busy[in_flight.host_of(claim.worker)] > 1
+            outcome = retries.died(claim, payload.meta, SILENT, alone=alone, in_doubt=in_doubt)
+            return (
+                self._note(claim, payload, SILENT, outcome) if outcome.to == "failed" else outcome
+            )
+
+        for name, tickets in held.items():
+            (forgotten,) = self._claims.settle(
+                "silent", {name: tickets}, partial(_if_readable, blame)
+            )
+            if forgotten and tickets:
+                log.warning(
+                    "took back %d job(s) from %s, which has gone silent", len(tickets), name
+                )
+                self._report(name)
+            self._ended.pop(name, None)
+
+    def _note(self, claim: Claim, payload: Payload, how: str, outcome: Outcome) -> Outcome:
+        line = f"{payload.name:.200} lost its worker, which {how}; {outcome.in_words}"
+        self._ended[claim.worker][claim.ticket] = executor.ENDINGS[outcome.to], line
         return outcome
 
-
-class AfterDeath(Recovery):
-    """The worker died on this host, so its ledger says which jobs it was running."""
-
-    def __init__(self, row: Row, jobs: Mapping[str, AnyJob], stack: str, *, in_doubt: bool) -> None:
-        super().__init__(jobs, in_doubt=in_doubt)
-        self._row, self._stack = row, stack
-        self._marks = marks = InFlight(row).marks()
-        running = {ticket for ticket, mark in marks.items() if mark in UNDER_WAY}
-        overdue = {
-            ticket for ticket in running if marks[ticket] == INTERRUPTED or len(running) == 1
-        }
-        self._verdict = row.killed_for if overdue else StopReason.NONE
-        left_in_peace = row.state == State.LEAVING and not row.running and not row.trouble
-        if row.killed_for is StopReason.SHUTDOWN or left_in_peace:
-            running = set()
-        elif self._verdict:
-            running = overdue
-        self._running = running
-
-    def decide(self, claim: Claim) -> Outcome:
-        if claim.ticket in self._running:
-            return _if_readable(claim, partial(self._blame, claim))
-        return of_unstarted_or_done(claim, self._marks.get(claim.ticket))
-
-    def _blame(self, claim: Claim, payload: Payload) -> Outcome:
-        meta, how = payload.meta, self._row.how_it_died
-        if self._verdict:
-            job = self.jobs.get(payload.name)
-            retries = job.retries if job and self._verdict is StopReason.TIMEOUT else 0
-            failure = _killed(self._row, self._stack)
-            how = f"was killed for its {failure.exception}"
-            outcome = outcomes.raised(claim, meta, failure, retries, None)
-        elif len(self._running) == 1:
-            outcome = outcomes.died(claim, meta, how, alone=True, in_doubt=self.in_doubt)
-        else:
-            outcome = outcomes.died_overlapping(claim, meta, how)
-        return self._note(payload, how, outcome)
+    def _report(self, worker: str) -> list[Ending]:
+        ended = self._ended.pop(worker, {}).values()
+        for ending, line in ended:
+            (log.warning if ending is Ending.INTERRUPTED else log.error)("%s", line)
+        return [ending for ending, _ in ended]
 
 
-class AfterSilence(Recovery):
-    """The worker's host is gone, and with it all knowledge of which jobs had begun."""
-
-    def __init__(self, held: int, jobs: Mapping[str, AnyJob], *, in_doubt: bool) -> None:
-        super().__init__(jobs, in_doubt=in_doubt)
-        self._alone = held == 1
-
-    def decide(self, claim: Claim) -> Outcome:
-        return _if_readable(claim, partial(self._blame, claim))
-
-    def _blame(self, claim: Claim, payload: Payload) -> Outcome:
-        meta, job, how = payload.meta, self.jobs.get(payload.name), "went silent with its host"
-        if job and job.is_async and not self._alone:
-            return outcomes.died_overlapping(claim, meta, how)
-        outcome = outcomes.died(claim, meta, how, alone=self._alone, in_doubt=self.in_doubt)
-        return self._note(payload, how, outcome) if outcome.to == "failed" else outcome
+def unstarted_or_done(claim: Claim, mark: int | None) -> Outcome:
+    """The outcome of a job that its worker is not running."""
+    if mark == DONE:
+        return _if_readable(lambda claim, payload: retries.succeeded(claim, payload.meta), claim)
+    return retries.given_back(claim)
 
 
-def _if_readable(claim: Claim, decide: Callable[[Payload], Outcome]) -> Outcome:
+def _if_readable(decide: Callable[[Claim, Payload], Outcome], claim: Claim) -> Outcome:
     try:
-        return decide(payloads.read(claim.raw))
+        return decide(claim, claim.format.read(claim.raw))
     except BadPayload as error:
-        return outcomes.unreadable(claim, error)
+        return retries.unreadable(claim, error)
 
 
-def _killed(row: Row, stack: str) -> Failure:
-    interrupt = interrupt_for(row.killed_for, round(row.deadline - row.started, 3))
-    main_thread = stack.strip().rpartition("\n\n")[2]  # faulthandler lists it last
+def _killed(death: Death) -> Failure:
+    main_thread = death.stack.strip().rpartition("\n\n")[2]  # faulthandler lists it last
     places = re.findall(r'File "(.*)", line (\d+) in (.*)', main_thread)
     backtrace = [
         f"{file}:{line}:in {function}"
         for file, line, function in takewhile(lambda place: place[0] != executor.__file__, places)
         if not file.startswith(OUR_CODE)
     ]
-    return Failure(type(interrupt).__name__, f"{interrupt}, did not end, and was killed", backtrace)
+    return Failure(type(death.killed_for).__name__, death.why_killed, backtrace)

@@ -1,88 +1,83 @@
-"""The housekeeper's chores for the native queue: what happens because time has passed."""
+"""What the housekeeper does because time has passed: delayed jobs, cron, and cleaning up."""
 
-import select
-import socket
 import time
+from collections.abc import Iterable
 
-from jobpool.config.paths import digest
-from jobpool.engines.native.idle import LOOK, POLL
-from jobpool.engines.native.trouble import as_store_trouble
-from jobpool.pool.engine import PeriodicTask
-from jobpool.pool.housekeeper.context import Context
+from jobpool.config import QueueList
+from jobpool.engines.idle import POLL, Peeks
+from jobpool.pool.engine import Context, PeriodicTask
 from jobpool.pool.log import log
-from jobpool.pool.messages import ManagerState
-from jobpool.queue import cron, scripts
+from jobpool.pool.processes import readable
+from jobpool.queue import scripts
+from jobpool.queue.admin import Admin
 from jobpool.queue.app import App
 from jobpool.queue.cleanup import Cleanup
+from jobpool.queue.cron import Cron
 from jobpool.queue.errors import RedisUnavailable
-from jobpool.queue.failed import FailedList
 
 MISDIRECTED = -1  # from promote.lua
 SEARCH_SHARE, LONGEST_REST = 0.02, 300.0
-
-
-def _in_office(manager_state: ManagerState) -> bool:
-    return manager_state.current and not manager_state.leaving
-
-
-def _rest(began: float, at_least: float) -> None:
-    """So long that a search which finds nothing takes a small share of the time, at any size."""
-    time.sleep(min(max((time.monotonic() - began) / SEARCH_SHARE, at_least), LONGEST_REST))
+FIRST_SCAN, SCAN_EVERY = 0.2, 2.0
 
 
 class Scheduler:
-    def __init__(self, app: App) -> None:
-        self.app, self.client = app, app.client()
-        self._failed, self._cleanup = FailedList(self.client), Cleanup(self.client)
-        self._cron: cron.Scheduler | None = None
-        self._alarm = self.client.connection()
-        self._listening_since: float | None = None
+    """The native queue's periodic tasks. Any number of pools may run them side by side."""
 
-    def periodic_tasks(self) -> list[PeriodicTask]:
-        periodic_tasks = [self.releasing_delayed_jobs, self.dropping_old_failures, self.sweeping]
-        periodic_tasks.append(
-            self.firing_cron_jobs
-        )  # even without schedules: the last may have been removed
-        return [as_store_trouble(task) for task in periodic_tasks]
+    def __init__(self, app: App, admin: Admin, context: Context) -> None:
+        self.app, self.context, self.client = app, context, app.client()
+        self._admin, self._cleanup = admin, Cleanup(self.client)
+        self._cron = Cron(self.client, app.schedules, context.pool_id)
+        self._wakeup, self._scan_for = Peeks(self.client.connection), FIRST_SCAN
 
-    def releasing_delayed_jobs(self, context: Context) -> None:
+    def tasks(self) -> list[PeriodicTask]:
+        return [
+            PeriodicTask("releasing delayed jobs", self._release_delayed_jobs),
+            PeriodicTask("firing cron jobs", self._fire_cron_jobs),  # or retiring the last
+            PeriodicTask("dropping old failures", self._drop_old_failures),
+            PeriodicTask("finding queues for globs", self._find_queues),
+            PeriodicTask("cleaning up", self._clean_up),
+        ]
+
+    def _release_delayed_jobs(self) -> None:
         wait = self.client.run(scripts.PROMOTE)
         if wait == MISDIRECTED:
-            self._failed.admit_misdirected()
+            self._admin.failed.admit_misdirected()
         elif wait != 0:
-            try:
-                self._sleep_until_alarm(1.0 if wait is None else min(wait / 1e6, 1.0))
-            except RedisUnavailable:  # also from a full Redis, which lets nobody block
-                self._listening_since = None
-                time.sleep(POLL)
+            self._sleep(1.0 if wait is None else min(wait / 1e6, 1.0))
 
-    def firing_cron_jobs(self, context: Context) -> None:
-        context.wait_for(
-            lambda manager_state: (
-                _in_office(manager_state) and not context.generation.behaviour.burst
-            )
-        )
-        if self._cron is None:
-            pool = f"{socket.gethostname()} {context.generation.board.run_dir.path}"
-            self._cron = cron.Scheduler(self.client, self.app.schedules, digest(pool))
-        wait, lapsed = self._cron.fire_due()
-        for name in lapsed:
-            log.warning("a tick of %s lapses, as its last run has not ended", name)
+    def _sleep(self, seconds: float) -> None:
+        """Until an earlier job is delayed. Redis would time it only to a tenth of a second."""
+        try:
+            self._wakeup.watch([self.client.keys.scheduler_wakeup])
+            self._wakeup.start()
+            peeks = self._wakeup.under_way()  # none on a full Redis, which lets nobody block
+            for descriptor in readable(peeks, seconds if peeks else min(seconds, POLL)):
+                self._wakeup.finish(peeks[descriptor])
+        except RedisUnavailable:
+            self._wakeup.watch([])
+            time.sleep(POLL)
+
+    def _fire_cron_jobs(self) -> None:
+        self.context.wait_for(lambda state: state.serving and not self.context.burst)
+        wait, skipped = self._cron.fire_due()
+        for name in skipped:
+            log.warning("a tick of %s is skipped, as its last run has not ended", name)
         time.sleep(min(wait, 5))
 
-    def dropping_old_failures(self, context: Context) -> None:
-        # Not before the takeover: a release that never serves must change nothing.
-        context.wait_for(
-            lambda manager_state: (
-                _in_office(manager_state) and manager_state.config.settings.keep_failed
-            )
-        )
-        age, began = context.manager_state.config.settings.keep_failed, time.monotonic()
-        if age and not self._failed.expire(age):
+    def _drop_old_failures(self) -> None:
+        self.context.wait_for(lambda state: state.serving and state.config.settings.keep_failed)
+        age, began = self.context.state.config.settings.keep_failed, time.monotonic()
+        if age and not self._admin.failed.expire(age):
             _rest(began, at_least=1)
 
-    def sweeping(self, context: Context) -> None:
-        context.wait_for(_in_office)
+    def _find_queues(self) -> None:
+        self.context.wait_for(lambda state: _with_globs(state.groups("native")))
+        list_unlisted_queues(self._admin, self.context.state.groups("native"), self._scan_for)
+        self._scan_for = 0
+        time.sleep(SCAN_EVERY)
+
+    def _clean_up(self) -> None:
+        self.context.wait_for(lambda state: state.serving)
         began = time.monotonic()
         self._cleanup.forget_deleted_queues()
         self._cleanup.forget_schedules({schedule.key for schedule in self.app.schedules})
@@ -91,16 +86,18 @@ class Scheduler:
         else:
             _rest(began, at_least=5)
 
-    def _sleep_until_alarm(self, seconds: float) -> None:
-        """Timed here, since Redis ends a blocked command only to a tenth of a second."""
-        alarm, now = self._alarm, time.monotonic()
-        if self._listening_since is None or now > self._listening_since + 2 * LOOK:
-            if self._listening_since is not None:
-                alarm.close()  # it has gone silent
-            alarm.send(alarm.watch("jobpool:alarm", LOOK))
-            self._listening_since = now
-        poller = select.poll()
-        poller.register(alarm.fileno(), select.POLLIN)
-        if poller.poll(seconds * 1000):
-            self._listening_since = None
-            alarm.read()
+
+def list_unlisted_queues(admin: Admin, groups: Iterable[str], seconds: float) -> None:
+    """Let these groups' globs match the queues that a bare RPUSH has made."""
+    if globs := _with_globs(groups):
+        found = admin.scan_queues(seconds)
+        admin.list_queues([name for name in found if any(each.serves(name) for each in globs)])
+
+
+def _with_globs(groups: Iterable[str]) -> list[QueueList]:
+    return [each for each in map(QueueList.parse, groups) if each.has_globs]
+
+
+def _rest(began: float, at_least: float) -> None:
+    """So long that a search which finds nothing takes a small share of the time, at any size."""
+    time.sleep(min(max((time.monotonic() - began) / SEARCH_SHARE, at_least), LONGEST_REST))

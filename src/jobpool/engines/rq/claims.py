@@ -6,28 +6,29 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from jobpool.pool.engine import WorkerRecord
 from jobpool.pool.log import log
-from jobpool.pool.worker_state import Row
 from jobpool.queue.client import LIMITS, WIRE
 from jobpool.queue.connection import Argument, Connection
+from jobpool.queue.keys import Keys
+from jobpool.queue.retries import max_deliveries
 from jobpool.queue.scripts import Script, script
 
-BRISK = LIMITS | {"retry": WIRE["retry"]}  # for a connection that never waits long
-
-# Words of a row's memo.
+# Words of a worker's scratch.
 ENROLLED = 0  # the worker may have left something on the server
 ENDING = 1  # how its job ended, written by whichever process saw that
 
-FATES = {
+SETTLED = {
     b"back": "is back in its queue",
-    b"doomed": "will be recorded as failed",
+    b"to fail": "will be recorded as failed",
     b"failed": "has failed",
 }
 
-CLAIM, SETTLE, UNRECORDED, HEARTBEAT, QUEUE_STATS = (
-    script(name, folder=Path(__file__).with_name("lua"))
-    for name in ("claim", "settle", "unrecorded", "heartbeat", "queue_stats")
+LUA = Path(__file__).with_name("lua")
+CLAIM, SETTLE, UNRECORDED, QUEUE_STATS = (
+    script(LUA / "rq", LUA / name) for name in ("claim", "settle", "unrecorded", "queue_stats")
 )
+HEARTBEAT = script(LUA / "rq", "leases", LUA / "heartbeat")
 
 Why = Literal["done", "unsure", "dead", "silent"]  # see settle.lua
 
@@ -37,12 +38,16 @@ class Suspended(Exception):
 
 
 class Claim(NamedTuple):
+    """The job that a worker holds."""
+
     queue_key: str
     job_id: str
-    doom: str  # "ErrorName: message", if the job is to fail without running
+    failure: str  # "ErrorName: message", if the job is to fail without running
 
 
 class QueueCounts(NamedTuple):
+    """The state of one queue and its registries."""
+
     waiting: int
     oldest: float | None
     scheduled: int
@@ -55,9 +60,9 @@ class QueueCounts(NamedTuple):
         return 0 if self.next_due is None else max(time.time() - self.next_due, 0)
 
 
-def worker_name(row: Row) -> str:
+def worker_name(worker: WorkerRecord) -> str:
     """New for each fork, since RQ refuses the name of a killed worker for minutes."""
-    return f"{row.text('host')}.{row.pid}.{row.text('token')}"
+    return f"{worker.host}.{worker.pid}.{worker.token}"
 
 
 def age(moment: datetime) -> float:
@@ -66,7 +71,7 @@ def age(moment: datetime) -> float:
 
 
 class Claims:
-    """For one thread. Its calls are short, never repeated unasked, and raise RedisUnavailable."""
+    """One thread's requests. They are short, never repeated unasked, and raise RedisUnavailable."""
 
     def __init__(self, rq_worker: Any) -> None:
         self._pool = pool = rq_worker.connection.connection_pool
@@ -80,8 +85,9 @@ class Claims:
         self.connection = self.new_connection()
 
     def new_connection(self) -> Connection:
-        connection = self._pool.connection_class(**self._pool.connection_kwargs | BRISK)
-        return Connection(connection, self.address, self._prefix)
+        options = self._pool.connection_kwargs | LIMITS | {"retry": WIRE["retry"]}
+        connection = self._pool.connection_class(**options)
+        return Connection(connection, self.address, Keys(self._prefix))
 
     def claim(self, worker: str, lease: float, queue_keys: Sequence[str]) -> Claim | None:
         reply = self._run(CLAIM, worker, lease, self._job_prefix, *queue_keys)
@@ -93,14 +99,14 @@ class Claims:
         """Whether the job that this worker has begun still waits for RQ to record its end."""
         return bool(self._run(UNRECORDED, worker))
 
-    def settle(self, worker: str, why: Why, death: str = "", doom: str = "") -> None:
-        if reply := self._run(SETTLE, worker, why, death, doom):
+    def settle(self, worker: str, why: Why, death: str = "", failure: str = "") -> None:
+        if reply := self._run(SETTLE, worker, why, death, failure, max_deliveries(False)):
             cause = f"lost its worker, which {death}" if death else "was interrupted"
             job = reply[0].decode(errors="replace")
-            log.warning("RQ job %.200r %s; it %s", job, cause, FATES[reply[1]])
+            log.warning("RQ job %.200r %s; it %s", job, cause, SETTLED[reply[1]])
 
-    def beat(self, workers: Sequence[str], lease: float) -> list[str]:
-        """Returns the workers of any pool whose leases have lapsed."""
+    def heartbeat(self, workers: Sequence[str], lease: float) -> list[str]:
+        """Returns the workers of any pool whose leases have expired."""
         return [name.decode() for name in self._run(HEARTBEAT, lease, *workers)]
 
     def known_queues(self) -> set[str]:
@@ -112,7 +118,7 @@ class Claims:
     def is_suspended(self) -> bool:
         return bool(self.connection.call("EXISTS", f"{self._prefix}suspended"))
 
-    def survey(self, queues: Sequence[str]) -> dict[str, QueueCounts]:
+    def counts(self, queues: Sequence[str]) -> dict[str, QueueCounts]:
         prefixes = self._queues.redis_queue_namespace_prefix, self._job_prefix
         found = self._run(QUEUE_STATS, *prefixes, *queues)
         return {

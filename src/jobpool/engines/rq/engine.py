@@ -1,41 +1,76 @@
-"""RQ, fitted to the pool's protocol."""
+"""RQ as an engine."""
+
+import threading
+from collections.abc import Mapping
 
 from jobpool.config import Config, GroupSettings, QueueList
 from jobpool.config.errors import located
+from jobpool.engines.rq.claims import QueueCounts
 from jobpool.engines.rq.fetcher import Fetcher
-from jobpool.engines.rq.heartbeat import RqHousekeeping
-from jobpool.engines.rq.hooks import harness
+from jobpool.engines.rq.heartbeat import Heartbeat
+from jobpool.engines.rq.hooks import install_hooks
 from jobpool.engines.rq.server import Server
 from jobpool.engines.rq.worker_factory import DjangoWorkerFactory, WorkerFactory
-from jobpool.pool.engine import Engine, Housekeeping
-from jobpool.pool.housekeeper.context import Context
-from jobpool.pool.worker.worker import Worker
+from jobpool.pool.engine import Context, Engine, Housekeeping, Worker
+from jobpool.queue.compat import fullness
+from jobpool.store import Pause, QueueStats, Stats
 
 
 class RqEngine(Engine):
+    """Runs RQ's own worker, with the pool's hooks in front of it."""
+
     def __init__(self, name: str, config: Config, pool_redis: str | None) -> None:
-        self.name, self._pool_redis = name, pool_redis
+        self.name, self._pool_redis, self._mine = name, pool_redis, threading.local()
         # Now, so that workers share what this imports, and a mistake stops the start.
         groups = [g for g in {**config.counts, **config.groups} if config.group(g).engine == name]
         for group in groups:
             with located(f"group {group}"):
-                self.factory(config.group(group)).names(QueueList.parse(group))
+                self._factory(config.group(group)).names(QueueList.parse(group))
         if not groups:  # a config loader or a reload will bring them
-            self.factory(config.defaults)
-
-    def factory(self, settings: GroupSettings) -> WorkerFactory:
-        return (DjangoWorkerFactory if self.name == "django-rq" else WorkerFactory)(
-            settings, self._pool_redis
-        )
+            self._factory(config.defaults)
 
     def work(self, worker: Worker) -> None:
-        factory = self.factory(worker.settings)
+        factory = self._factory(worker.settings)
         factory.configure_logging()
-        server = worker.reach(lambda: Server(factory, worker.queue_list))
-        fetcher = Fetcher(worker, server)
-        harness(fetcher).work(**factory.logging_options)
-        if fetcher.error:
-            raise fetcher.error  # RQ logs what breaks its loop, and then returns as if all were well
+        fetcher = Fetcher(worker, worker.connect(lambda: Server(factory, worker.queue_list)))
+        install_hooks(fetcher).work(**factory.logging_options)
+        if fetcher.error:  # RQ logs what breaks its loop, and then returns as if all were well
+            raise fetcher.error
 
     def housekeeping(self, context: Context) -> Housekeeping:
-        return RqHousekeeping(self.name, self.factory, context)
+        return Heartbeat(self.name, self._server, context)
+
+    def stats(self, groups: Mapping[str, GroupSettings]) -> Stats:
+        found: dict[tuple[str, str], QueueCounts] = {}
+        stats, addresses = Stats(), set()
+        for server in map(self._server, groups, groups.values()):
+            claims, served = server.claims, server.queue_names()
+            known = {*served, *claims.known_queues()}
+            fresh = [name for name in known if (name, claims.address) not in found]
+            found |= {(name, claims.address): each for name, each in claims.counts(fresh).items()}
+            if server.factory.options.scheduler:
+                overdue = [found[name, claims.address].overdue for name in served]
+                stats.overdue = max([stats.overdue, *overdue])
+            if claims.address not in addresses:
+                addresses.add(claims.address)
+                stats.full = stats.full or fullness(claims.connection)
+                if claims.is_suspended():
+                    stats.pauses.append(Pause("`rq suspend`", "`rq resume`", known))
+        for (name, _), counts in sorted(found.items()):
+            stats.queues.append(QueueStats(name, counts.waiting, counts.oldest))
+            stats.delayed += counts.scheduled
+            stats.failed += counts.failed
+        return stats
+
+    def _factory(self, settings: GroupSettings) -> WorkerFactory:
+        kind = DjangoWorkerFactory if self.name == "django-rq" else WorkerFactory
+        return kind(settings, self._pool_redis)
+
+    def _server(self, group: str, settings: GroupSettings) -> Server:
+        """A group's server, outside its workers. Each thread has its own."""
+        servers: dict[str, tuple[object, Server]] = vars(self._mine)
+        if group not in servers or servers[group][0] != settings.rq:
+            # Only the options: the group's other settings may by now be another engine's.
+            factory = self._factory(GroupSettings(rq=settings.rq))
+            servers[group] = settings.rq, Server(factory, QueueList.parse(group))
+        return servers[group][1]

@@ -1,4 +1,4 @@
-"""One RQ job under the pool's eye: on the scoreboard, within its time, and open to interruption."""
+"""One attempt at an RQ job: on the scoreboard, within its time, and open to interruption."""
 
 import contextlib
 import math
@@ -15,15 +15,11 @@ from rq.exceptions import DeserializationError
 from rq.timeouts import JobTimeoutException
 
 from jobpool.engines.rq.claims import ENDING, age
-from jobpool.engines.rq.client import NoRetry
 from jobpool.engines.rq.fetcher import Fetcher
-from jobpool.engines.rq.server import AWAY, RETRY, unless_away
+from jobpool.engines.rq.server import AWAY, RETRY, NoRetry, unless_away
+from jobpool.pool.engine import Ending, JobAborted, JobTimeout, Shutdown, throw
 from jobpool.pool.log import Outage
-from jobpool.pool.subprocesses import kill_group
-from jobpool.pool.worker.job_process import kill_subprocesses
-from jobpool.pool.worker.main import run_fork_hooks
-from jobpool.pool.worker.running_jobs import JobAborted, JobTimeout, Shutdown, interrupt_for, throw
-from jobpool.pool.worker_state import Ending, StopReason
+from jobpool.pool.processes import kill_group
 
 T = TypeVar("T")
 
@@ -42,8 +38,10 @@ PENDING_FAILURES: dict[str, type[BaseException]] = {
 
 
 class Executor:
-    def __init__(self, fetcher: Fetcher, job: Any, queue: str, doom: str) -> None:
-        self.fetcher, self.job, self._doom = fetcher, job, doom
+    """Wraps RQ's own steps for one job, in the worker and in its work horse."""
+
+    def __init__(self, fetcher: Fetcher, job: Any, queue: str, failure: str) -> None:
+        self.fetcher, self.job, self._failure = fetcher, job, failure
         self.worker = worker = fetcher.worker
         self.horse = 0
         self.begun = False  # whether the worker class has passed the job on to RQ
@@ -52,11 +50,11 @@ class Executor:
             job.timeout = math.ceil(limit)
         # Unnamed as yet: the name comes with unpickling, which belongs in the job's own process.
         waited = age(job.enqueued_at) if job.enqueued_at else None
-        self.attempt = worker.running_jobs.begin("", queue, None, waited)
+        self.attempt = worker.jobs.begin("", queue, None, waited)
 
     def supervise(self, execute: Callable[[], object]) -> None:
         """Around RQ's `execute_job`, in the worker."""
-        row, perform = self.worker.row, self.job.perform
+        perform = self.job.perform
         self.job.perform = lambda: self._perform(perform)
         self.job.heartbeat = partial(unless_away, self.job.heartbeat)  # RQ would fail the job
         try:
@@ -65,7 +63,7 @@ class Executor:
             pass  # the horse gave the job back, and then died of the outage
         except AWAY as error:
             self.record(Ending.INTERRUPTED)
-            self.worker.held_up(error)
+            self.worker.cause = str(error)
             self.fetcher.server.reconnect()
             self.fetcher.rq_worker.execution = None
         except BaseException:
@@ -73,30 +71,25 @@ class Executor:
             raise
         finally:
             del self.job.perform, self.job.heartbeat
-            ending = self.ending
-            if (
-                self.horse
-                and ending
-                and row.due_stop_reason(time.monotonic(), self.attempt.started, 0)
-            ):
+            if self.horse and self.ending and self.worker.jobs.is_ordered_to_end(self.attempt):
                 kill_group(self.horse)
-            self.worker.running_jobs.end(self.attempt, ending)
+            self.worker.jobs.end(self.attempt, self.ending)
 
     @property
     def ending(self) -> Ending:
-        return Ending(self.worker.row.scratch[ENDING])
+        return Ending(self.worker.record.scratch[ENDING])
 
     def record(self, ending: Ending) -> None:
-        self.worker.row.scratch[ENDING] = ending
+        self.worker.record.scratch[ENDING] = ending
 
     def give_back(self) -> NoReturn:
         self.job._failure_callback = None
         self.record(Ending.INTERRUPTED)
-        raise interrupt_for(StopReason.SHUTDOWN, 0)
+        raise Shutdown("the job goes back to its queue")
 
     def escape_if_shut_down(self) -> None:
         """RQ takes whatever a job raises for its failure. This one is only to go back."""
-        given_back = self.worker.row.scratch[ENDING] == Ending.INTERRUPTED
+        given_back = self.ending is Ending.INTERRUPTED
         if given_back or isinstance(self.attempt.interrupt, Shutdown):
             self.give_back()
 
@@ -122,18 +115,16 @@ class Executor:
 
     def _perform(self, perform: Callable[[], object]) -> object:
         """Around the job's function, in whichever process runs it."""
-        job, attempt, row = self.job, self.attempt, self.worker.row
+        job, attempt, jobs = self.job, self.attempt, self.worker.jobs
         self._show_name()
-        # RQ raises the timeout. The deadline is for the housekeeper, should that not end the job.
-        timeout = job.timeout or Queue.DEFAULT_TIMEOUT
-        row.deadline = time.monotonic() + timeout if timeout > 0 else 0
+        jobs.enforce_timeout(job.timeout or Queue.DEFAULT_TIMEOUT)
         try:
             attempt.on_interrupt = throw
-            self.worker.running_jobs.interrupt_due()
+            jobs.interrupt_due()
             if os.getpid() != self.worker.pid:
                 self._run_fork_hooks()
-            self.worker.held_up(None)
-            if self._doom:
+            self.worker.cause = ""
+            if self._failure:
                 self._raise_pending_failure()
             job.connection = self.fetcher.server.apps_client
             result = perform()
@@ -141,18 +132,19 @@ class Executor:
         except BaseException as error:
             attempt.on_interrupt = None
             if not isinstance(error, JobTimeoutException):
-                self.worker.running_jobs.excuse_if_stopped(attempt, error)
+                jobs.excuse_if_stopped(attempt, error)
             if attempt.interrupt or isinstance(error, JobTimeoutException):
-                kill_subprocesses(self.worker, attempt)
+                jobs.kill_subprocesses(attempt)
             self.escape_if_shut_down()
             if attempt.interrupt:
                 job.retries_left = 0
             raise
         finally:
-            attempt.on_interrupt, row.deadline = None, 0
+            attempt.on_interrupt = None
+            jobs.enforce_timeout(0)
             job.connection = self.fetcher.rq_worker.connection
             signal.alarm(0)  # RQ's timeout, which is for the job and not for the wait
-            if row.scratch[ENDING] != Ending.INTERRUPTED and _has_callbacks(job):
+            if self.ending is not Ending.INTERRUPTED and _has_callbacks(job):
                 self._await_redis()
         if isinstance(result, Retry):
             self.record(Ending.RETRIED)
@@ -161,9 +153,9 @@ class Executor:
     def _run_fork_hooks(self) -> None:
         """Their failure is not the job's."""
         try:
-            run_fork_hooks(self.worker)
+            self.worker.run_fork_hooks()
         except Exception:
-            self.worker.held_up(f"an after_fork hook failed: {traceback.format_exc()}")
+            self.worker.cause = f"an after_fork hook failed: {traceback.format_exc()}"
             self.give_back()
 
     def _await_redis(self) -> None:
@@ -181,17 +173,13 @@ class Executor:
 
     def _through_outage(self, step: Callable[[], T]) -> T:
         """Call `step` once Redis takes writes. A stop allows that `shutdown_timeout` at most."""
-        row = self.worker.row
-        while True:
+        for _ in self.worker.until_stop_deadline():
             self.fetcher.server.reconnect()
             with contextlib.suppress(*AWAY):
                 self._probe()
                 return step()
-            if row.stop:
-                row.give_up_within(row.shutdown_timeout)
-            if 0 < row.stop_by <= time.monotonic():
-                self.give_back()
             time.sleep(RETRY)
+        return self.give_back()
 
     def _enqueue_dependents(self) -> None:
         """What follows an outcome in RQ, and was skipped if the outcome's reply was lost."""
@@ -207,11 +195,11 @@ class Executor:
             name = self.job.func_name
         except DeserializationError:
             name = "unreadable"
-        self.worker.running_jobs.rename(self.attempt, name)
+        self.worker.jobs.rename(self.attempt, name)
 
     def _raise_pending_failure(self) -> None:
         """From here, so that callbacks, handlers and dependents see a failure like any other."""
-        name, _, message = self._doom.partition(": ")
+        name, _, message = self._failure.partition(": ")
         if name != JobTimeout.__name__:
             self.job.retries_left = 0
         raise PENDING_FAILURES[name](message)

@@ -1,4 +1,4 @@
-"""What stands in for RQ's blocking pop: orders are heeded, and a taken job is always on record."""
+"""What stands in for RQ's blocking pop: orders are obeyed, and a taken job is always on record."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -8,38 +8,41 @@ from typing import Any, NoReturn
 from rq import worker_registration
 from rq.exceptions import DequeueTimeout
 
+from jobpool.engines.idle import MOST_PEEKS, PEEK, POLL, Peeks
 from jobpool.engines.rq.claims import ENDING, ENROLLED, Claim, Suspended, Why, worker_name
 from jobpool.engines.rq.compat import unhookable
-from jobpool.engines.rq.idle import LOOK, Watch
 from jobpool.engines.rq.server import AWAY, RETRY, Server
+from jobpool.pool.engine import Dismissed, Ending, Worker
 from jobpool.pool.log import Outage
-from jobpool.pool.worker.worker import Dismissed, Worker
-from jobpool.pool.worker_state import Ending, State
+from jobpool.queue.errors import RedisUnavailable
 
 GLOB_REFRESH = 1.0
+OWN_HEARTBEAT = 10.0  # RQ's worker sends its own, so it may not queue for longer
 
 Dequeued = tuple[Any, Any] | None  # a job and its queue
 
 
 class Fetcher:
+    """Claims each job for RQ's worker, and ends the claim once RQ has recorded an outcome."""
+
     def __init__(self, worker: Worker, server: Server) -> None:
         self.worker, self.server = worker, server
         self.rq_worker, self.claims = server.rq_worker, server.claims
-        self.name = worker_name(worker.row)
+        self.name = worker_name(worker.record)
         self.claim: Claim | None = None
         self.in_backlog = False  # from a claim until there is nothing to take
         self.error: Exception | None = None
         self._outage = Outage(f"worker {worker.pid} of {worker.group}")
-        self._watch = Watch(worker, self.claims)
+        self._peeks = Peeks(self.claims.new_connection)
         self._unsettled: Callable[[], None] | None = None
         self._popped = self._listed = False
         self._globs_due = self._resume_at = 0.0
-        worker.row.scratch[ENROLLED] = True
+        worker.record.scratch[ENROLLED] = True
 
-    def next_job(self, dequeue: Callable[[], Dequeued], patience: float) -> Dequeued:
+    def next_job(self, dequeue: Callable[[], Dequeued], timeout: float) -> Dequeued:
         """`dequeue` is RQ's, which calls `pop`. None ends RQ's loop; DequeueTimeout repeats it."""
-        worker, deadline = self.worker, time.monotonic() + patience
-        if not worker.row.ready_at and not self._get_ready(dequeue):
+        worker, deadline = self.worker, time.monotonic() + timeout
+        if not worker.is_ready and not self._get_ready(dequeue):
             return None
         while True:
             try:
@@ -48,16 +51,18 @@ class Fetcher:
                 if worker.stopping:
                     return None
                 if self._follow_globs() or time.monotonic() > deadline:
-                    raise DequeueTimeout(patience)  # for RQ's heartbeat and maintenance
+                    raise DequeueTimeout(timeout)  # for RQ's heartbeat and maintenance
                 self._stay_listed()
                 if not may_take:
-                    self._pause()
+                    self._rest("idle")
+                    worker.wait(1)
                 elif (rest := self._resume_at - time.monotonic()) > 0:
                     worker.wait(rest)
                 elif found := self._try_for_job(dequeue, deadline):
                     return found
             except AWAY as error:
-                self.held_up(error)
+                self._held_up(str(error))
+                self._peeks.watch([])
                 self.server.reconnect()
                 self._listed = False
                 # A claim may have been made whose reply was lost.
@@ -70,39 +75,37 @@ class Fetcher:
 
     def pop(self, queue_keys: Sequence[str]) -> tuple[str, str] | None:
         self._popped = True
-        if not self.worker.row.ready_at:
+        if not self.worker.is_ready:
             return None
         if self.claim:  # RQ asks again, for that job has been deleted
             self.done()
             self._settle()
         self.claim = self.claims.claim(self.name, self.worker.recover_after, queue_keys)
         if not self.claim:
-            self.held_up(None)
+            self._held_up("")
         self.in_backlog |= bool(self.claim)
         return self.claim and self.claim[:2]
 
     def done(self) -> None:
         """RQ has had the job. Unless Redis shows an outcome, it goes back."""
-        ending = self.worker.row.scratch[ENDING]
+        ending = self.worker.record.scratch[ENDING]
         death = "" if ending == Ending.INTERRUPTED else "left it without an outcome"
         # Only a job that met no trouble can be one that its worker class chose to pass over.
         why: Why = "done" if ending == Ending.SUCCEEDED else "unsure"
         self._unsettled = partial(self.claims.settle, self.name, why, death)
-        if ending != Ending.INTERRUPTED:
-            self.held_up(None)
-        else:
-            if cause := self.worker.row.text("cause"):  # which the work horse may have left
-                self.held_up(cause)
+        self._held_up(self.worker.cause if ending == Ending.INTERRUPTED else "")  # the horse's
+        if ending == Ending.INTERRUPTED:
             self._resume_at = time.monotonic() + RETRY  # Redis may refuse the next start too
 
-    def held_up(self, cause: object | None) -> None:
-        """Tell the log, once, and `status` why no job can start; None when one can again."""
-        if cause is not None:
+    def _held_up(self, cause: str) -> None:
+        """Tell the log, once, and `status` why no job can start; "" when one can again."""
+        if cause:
             self._outage.began(cause)
-            self.worker.held_up(cause)
-        elif self._outage.cause is not None:
+        elif self._outage.cause is None:
+            return
+        else:
             self._outage.ended()
-            self.worker.held_up(None)
+        self.worker.cause = cause
 
     def refuse_stray(self, found: Dequeued) -> NoReturn:
         if found:
@@ -125,7 +128,7 @@ class Fetcher:
         if self._unsettled:
             self._unsettled()
             self._unsettled = self.claim = None
-            self.worker.row.scratch[ENDING] = Ending.SUCCEEDED
+            self.worker.record.scratch[ENDING] = Ending.SUCCEEDED
 
     def _try_for_job(self, dequeue: Callable[[], Dequeued], deadline: float) -> Dequeued:
         worker, asked_at = self.worker, time.monotonic()
@@ -145,15 +148,26 @@ class Fetcher:
         if worker.burst:
             worker.wait(0.02)
         else:
-            longest = GLOB_REFRESH if self.server.follows_globs else LOOK + 1
-            self._watch.wait(self.rq_worker.queue_keys(), max(0, min(longest, deadline - asked_at)))
+            longest = GLOB_REFRESH if self.server.follows_globs else PEEK + 1
+            self._wait_in_turn(max(0, min(longest, deadline - asked_at)))
         return None
 
-    def _pause(self) -> None:
-        self._rest("idle")
-        self.worker.row.state = State.PAUSED
-        self.worker.wait(1)
-        self.worker.row.state = State.IDLE
+    def _wait_in_turn(self, longest: float) -> None:
+        """One worker of a group waits, and the rest queue behind it, or a job would wake all."""
+        keys = self.rq_worker.queue_keys()
+        try:
+            with self.worker.idle_turn(OWN_HEARTBEAT) as has_turn:
+                if has_turn:
+                    self._peeks.watch(keys[:MOST_PEEKS])
+                    self._peeks.start()
+                    peeks = self._peeks.under_way()
+                    for found in self.worker.wait(
+                        POLL if keys[len(peeks) :] else longest, [*peeks]
+                    ):
+                        self._peeks.finish(peeks[found])
+        except RedisUnavailable:  # the next claim shows whether that was an outage
+            self._peeks.watch([])
+            self.worker.wait(POLL)
 
     def _rest(self, state: str) -> None:
         """Make up for what the hooks leave out between the jobs of a backlog."""

@@ -1,105 +1,80 @@
-"""The housekeeper's side of RQ: leases, dead workers' jobs, the scheduler and the figures."""
+"""The housekeeper's part for RQ: heartbeats, recovery, and running RQ's scheduler."""
 
-import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial
 from typing import TypeVar
 
-from jobpool.config import GroupSettings, QueueList
-from jobpool.engines.rq.claims import ENDING, ENROLLED, Claims, QueueCounts, worker_name
-from jobpool.engines.rq.server import AWAY, Server, store_trouble
-from jobpool.engines.rq.worker_factory import WorkerFactory
-from jobpool.pool.engine import (
-    Housekeeping,
-    Pause,
-    PeriodicTask,
-    QueueStats,
-    Stats,
-    StoreUnavailable,
-)
-from jobpool.pool.housekeeper.context import Context
+from jobpool.config import GroupSettings
+from jobpool.engines.rq.claims import ENDING, ENROLLED, Claims, worker_name
+from jobpool.engines.rq.server import AWAY, Server, as_unavailable
+from jobpool.pool.engine import Context, Death, Ending, Housekeeping, PeriodicTask, WorkerRecord
 from jobpool.pool.log import log
-from jobpool.pool.worker.running_jobs import interrupt_for
-from jobpool.pool.worker_state import Ending, Row, StopReason
-from jobpool.queue.compat import fullness
 
 T = TypeVar("T")
 
 
-class RqHousekeeping(Housekeeping):
-    def __init__(
-        self, engine: str, factory: Callable[[GroupSettings], WorkerFactory], context: Context
-    ) -> None:
-        self._engine, self._factory_for, self._context = engine, factory, context
-        self._mine = threading.local()
-        self._homes: dict[str, Claims] = {}  # by worker; a reload may move its group meanwhile
-        self._next_beat = 0.0
+class Heartbeat(Housekeeping):
+    """The housekeeping of the groups of one RQ engine, which may use different servers."""
 
-    def heartbeat(self, rows: Sequence[Row]) -> float:
-        if time.monotonic() >= self._next_beat:
-            patience = self._context.manager_state.config.settings.recover_after
+    def __init__(
+        self, engine: str, server_of: Callable[[str, GroupSettings], Server], context: Context
+    ) -> None:
+        self._engine, self._server_of, self._context = engine, server_of, context
+        self._homes: dict[str, Claims] = {}  # by worker; a reload may move its group meanwhile
+        self._warned: set[str] = set()
+        self._next_heartbeat = 0.0
+
+    def heartbeat(self, workers: Sequence[WorkerRecord]) -> float:
+        if time.monotonic() >= self._next_heartbeat:
+            lease = self._context.state.config.settings.recover_after
             living: dict[Claims, list[str]] = {}
 
-            def enlist(row: Row) -> None:
-                living.setdefault(self._home(row), []).append(worker_name(row))
+            def add_worker(worker: WorkerRecord) -> None:
+                living.setdefault(self._home(worker), []).append(worker_name(worker))
 
-            def watch_over(group: str) -> None:
-                living.setdefault(self._server(group).claims, [])
+            def add_group(group: str) -> None:
+                server = self._server(group)
+                living.setdefault(server.claims, [])
+                for warning in set(server.warnings) - self._warned:
+                    self._warned.add(warning)
+                    log.warning("%s", warning)
 
-            self._next_beat = time.monotonic() + min(1.0, patience / 5)
+            def send(claims: Claims) -> None:
+                for name in claims.heartbeat(living[claims], lease):
+                    claims.settle(name, "silent", "went silent with its host")
+
+            self._next_heartbeat = time.monotonic() + min(1.0, lease / 5)
             try:
-                each(enlist, [row for row in rows if row.scratch[ENROLLED]])
-                each(watch_over, self._groups())
+                each(add_worker, [worker for worker in workers if worker.scratch[ENROLLED]])
+                each(add_group, self._context.state.groups(self._engine))
             finally:
-                each(partial(self._send_heartbeats, living, patience), list(living))
-        return max(0.0, self._next_beat - time.monotonic())
+                each(send, list(living))
+        return max(0.0, self._next_heartbeat - time.monotonic())
 
-    def settle(self, row: Row) -> None:
-        if not row.scratch[ENROLLED]:
-            return
-        name = worker_name(row)
+    def recover(self, worker: WorkerRecord, death: Death) -> Sequence[Ending]:
+        """A job that is to fail is counted by the next worker, which records that."""
+        name, killed_for = worker_name(worker), death.killed_for
+        blamed = not death.blameless and worker.scratch[ENDING] != Ending.INTERRUPTED
+        failure = f"{type(killed_for).__name__}: {death.why_killed}" if killed_for else ""
         try:
-            with store_trouble():
-                self._home(row).settle(name, "dead", *blame(row))
-        except StoreUnavailable:
+            if worker.scratch[ENROLLED]:
+                self._home(worker).settle(name, "dead", *((death.how, failure) if blamed else ()))
+        except AWAY:
             raise
         except Exception as error:  # a worker of an earlier release, whose group this one lacks
-            log.warning("the job of %s, if any, waits for its lease to lapse: %s", name, error)
+            log.warning("the job of %s, if any, waits for its lease to expire: %s", name, error)
         self._homes.pop(name, None)
+        return ()
 
     def periodic_tasks(self) -> Sequence[PeriodicTask]:
-        return [self.scheduling_rq_jobs]
+        return [PeriodicTask("scheduling rq jobs", self._schedule)]
 
-    def scheduling_rq_jobs(self, context: Context) -> None:
-        context.wait_for(lambda manager_state: manager_state.current and not manager_state.leaving)
+    def _schedule(self) -> None:
+        self._context.wait_for(lambda state: state.serving)
         try:
-            each(self._enqueue_due, self._groups())
+            each(self._enqueue_due, self._context.state.groups(self._engine))
         finally:
             time.sleep(1.005 - time.time() % 1)  # RQ schedules to the whole second
-
-    def figures(self, groups: Sequence[str]) -> Stats:
-        found: dict[tuple[str, str], QueueCounts] = {}
-        figures, servers = Stats(), set()
-        with store_trouble():
-            for server in map(self._server, groups):
-                claims, served = server.claims, server.queue_names()
-                known = {*served, *claims.known_queues()}
-                fresh = [name for name in known if (name, claims.address) not in found]
-                found |= {(n, claims.address): t for n, t in claims.survey(fresh).items()}
-                if server.factory.options.scheduler:
-                    overdue = [found[name, claims.address].overdue for name in served]
-                    figures.overdue = max([figures.overdue, *overdue])
-                if claims.address not in servers:
-                    servers.add(claims.address)
-                    figures.full = figures.full or fullness(claims.connection, claims.address)
-                    if claims.is_suspended():
-                        figures.pauses.append(Pause("`rq suspend`", "`rq resume`", known))
-        for (name, _), tally in sorted(found.items()):
-            figures.queues.append(QueueStats(name, tally.waiting, tally.oldest))
-            figures.delayed += tally.scheduled
-            figures.failed += tally.failed
-        return figures
 
     def _enqueue_due(self, group: str) -> None:
         server = self._server(group)
@@ -109,62 +84,21 @@ class RqHousekeeping(Housekeeping):
             server.reconnect()
             raise
 
-    def _send_heartbeats(
-        self, living: dict[Claims, list[str]], patience: float, claims: Claims
-    ) -> None:
-        for name in claims.beat(living[claims], patience):
-            claims.settle(name, "silent", "went silent with its host")
-
-    def _groups(self) -> list[str]:
-        return self._context.groups_of(self._engine)
-
-    def _home(self, row: Row) -> Claims:
-        if (name := worker_name(row)) not in self._homes:
-            self._homes[name] = self._server(row.text("group")).claims
+    def _home(self, worker: WorkerRecord) -> Claims:
+        if (name := worker_name(worker)) not in self._homes:
+            self._homes[name] = self._server(worker.group).claims
         return self._homes[name]
 
     def _server(self, group: str) -> Server:
-        """Each thread has its own."""
-        settings = self._context.manager_state.config.group(group)
-        servers: dict[str, tuple[object, Server]] = vars(self._mine)
-        if group not in servers or servers[group][0] != settings.rq:
-            # Only the options: the group's other settings may by now be another engine's.
-            server = Server(
-                self._factory_for(GroupSettings(rq=settings.rq)), QueueList.parse(group)
-            )
-            servers[group] = settings.rq, server
-            for warning in server.warnings:
-                _warn_once(warning)
-        return servers[group][1]
-
-
-@cache
-def _warn_once(warning: str) -> None:
-    log.warning("%s", warning)
-
-
-def blame(row: Row) -> tuple[str, str]:
-    """How a worker died, if that counts against its job; and the failure, if one is due."""
-    stop_reason = row.killed_for
-    left_in_order = row.stop and not row.running and not row.trouble
-    if (
-        stop_reason is StopReason.SHUTDOWN
-        or left_in_order
-        or row.scratch[ENDING] == Ending.INTERRUPTED
-    ):
-        return "", ""
-    if not stop_reason:
-        return row.how_it_died, ""
-    interrupt = interrupt_for(stop_reason, round(row.deadline - row.started))
-    return row.how_it_died, f"{type(interrupt).__name__}: {interrupt}, did not end, and was killed"
+        return self._server_of(group, self._context.state.config.group(group))
 
 
 def each(step: Callable[[T], object], items: Iterable[T]) -> None:
-    """Groups may use different servers, and one that is down must not hold up the others."""
+    """Call `step` for all, and only then raise: a server that is down must hold up no other."""
     failure = None
     for item in items:
         try:
-            with store_trouble():
+            with as_unavailable():
                 step(item)
         except Exception as error:
             failure = error

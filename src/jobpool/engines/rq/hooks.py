@@ -4,11 +4,8 @@ Signatures differ between RQ's versions, so what a hook does not need it passes 
 """
 
 import contextlib
-import os
 import random
-import signal
 import threading
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -19,13 +16,9 @@ from jobpool.engines.rq.compat import OVERLAPS, unhookable
 from jobpool.engines.rq.executor import Executor
 from jobpool.engines.rq.fetcher import Dequeued, Fetcher
 from jobpool.engines.rq.server import AWAY, unless_away
-from jobpool.pool import fork_safety
+from jobpool.pool.engine import Ending, Shutdown
 from jobpool.pool.log import flush_output
-from jobpool.pool.processes import SIGNALS
-from jobpool.pool.scoreboard import WAKE
-from jobpool.pool.worker.main import enter_job_process, take_signals
-from jobpool.pool.worker.running_jobs import Shutdown
-from jobpool.pool.worker_state import Ending
+from jobpool.pool.processes import forking, signals_blocked
 
 # RQ's cleanup fails a started job whose heartbeat has expired. This lets a pool get there first.
 RESERVED = 7 * 86400
@@ -33,7 +26,7 @@ RESERVED = 7 * 86400
 Theirs: Any = object  # the class that comes next, which is known only once the worker is built
 
 
-def harness(fetcher: Fetcher) -> Any:
+def install_hooks(fetcher: Fetcher) -> Any:
     """Fit the hooks to a worker that exists already, as one from a factory does."""
     rq_worker = fetcher.rq_worker
 
@@ -46,16 +39,9 @@ def harness(fetcher: Fetcher) -> Any:
     return rq_worker
 
 
-@contextlib.contextmanager
-def signals_blocked() -> Iterator[None]:
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {*SIGNALS, WAKE} - {signal.SIGWINCH})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
 class QueueHooks(Theirs):  # type: ignore[misc]
+    """Has the fetcher claim a job wherever RQ would pop one."""
+
     _fetcher: Fetcher
 
     @classmethod
@@ -73,6 +59,8 @@ class QueueHooks(Theirs):  # type: ignore[misc]
 
 
 class WorkerHooks(Theirs):  # type: ignore[misc]
+    """Gives signals, titles and scheduling to the pool, and has an Executor see to each job."""
+
     _fetcher: Fetcher
     _executor: Executor | None = None
 
@@ -114,7 +102,7 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
         with self._noting_errors():
             if not fetcher.claim or fetcher.claim.job_id != job.id:
                 fetcher.refuse_stray((job, queue))
-            self._executor = executor = Executor(fetcher, job, queue.name, fetcher.claim.doom)
+            self._executor = executor = Executor(fetcher, job, queue.name, fetcher.claim.failure)
             enqueued_at = job.enqueued_at
             executor.supervise(partial(super().execute_job, job, queue))
             self._executor = None
@@ -141,7 +129,7 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
         try:
             super().prepare_job_execution(*more, **named)
         except AWAY as error:
-            self._fetcher.worker.held_up(error)
+            self._fetcher.worker.cause = str(error)
             if self._executor:
                 self._executor.give_back()
             raise
@@ -168,18 +156,13 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
 
     def fork_work_horse(self, job: Any, *more: Any, **named: Any) -> None:
         executor = self._begin(job)
-        fork_safety.before_fork()
-        flush_output()
-        with signals_blocked():  # until the horse has handlers, for TERM may go to every process
+        with forking():
             super().fork_work_horse(job, *more, **named)
         executor.horse = self.horse_pid
-        self._fetcher.worker.running_jobs.forked(self.horse_pid)
+        self._fetcher.worker.jobs.forked(self.horse_pid)
 
     def main_work_horse(self, *more: Any, **named: Any) -> None:
-        enter_job_process(self._fetcher.worker)
-        fork_safety.after_fork()
-        take_signals(self._fetcher.worker)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, {WAKE})
+        self._fetcher.worker.enter_job_process()
         super().main_work_horse(*more, **named)
 
     def setup_work_horse_signals(self) -> None:
@@ -193,8 +176,7 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
 
     def handle_payload(self, message: Any) -> None:
         if parse_payload(message).get("command") == "shutdown":
-            self._fetcher.worker.row.dismiss()
-            self._wake()
+            self._fetcher.worker.stop()
         else:
             super().handle_payload(message)
 
@@ -204,10 +186,9 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
         if self.horse_pid:
             super().kill_horse(*more, **named)
         elif executor and executor.job.id == self._stopped_job_id:
-            self._fetcher.worker.row.abort_at = time.monotonic()
-            self._wake()
+            self._fetcher.worker.abort()
 
-    # Bookkeeping. Between the jobs of a backlog, that of an idle worker is left to the feed.
+    # Bookkeeping. Between the jobs of a backlog, that of an idle worker is left to the fetcher.
 
     def get_heartbeat_ttl(self, *more: Any, **named: Any) -> Any:
         return super().get_heartbeat_ttl(*more, **named) + RESERVED
@@ -251,9 +232,6 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
             self._executor.store_outcome(partial(outcome, *more, **named))
         else:  # RQ's maintenance also fails jobs
             outcome(*more, **named)
-
-    def _wake(self) -> None:
-        os.kill(os.getpid(), WAKE)
 
     @contextlib.contextmanager
     def _noting_errors(self) -> Iterator[None]:

@@ -36,7 +36,7 @@ SERVER_SETTINGS = {
 
 
 class WorkerFactory:
-    """Making one imports all that it names, and connects to nothing."""
+    """Builds a group's RQ workers. Making one imports all it names, and connects to nothing."""
 
     def __init__(self, settings: GroupSettings, pool_redis: str | None) -> None:
         if settings.concurrency > 1:

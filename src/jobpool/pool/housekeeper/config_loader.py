@@ -8,9 +8,8 @@ import traceback
 
 from jobpool.config import ConfigError, parse_counts
 from jobpool.pool import fork_safety
-from jobpool.pool.generation import Generation
+from jobpool.pool.generation import Generation, LoadedCounts
 from jobpool.pool.log import reopen_logs
-from jobpool.pool.messages import LoadedCounts
 from jobpool.pool.processes import handle_signals, leave, set_title
 
 

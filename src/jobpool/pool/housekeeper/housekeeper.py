@@ -1,165 +1,230 @@
 """The housekeeper: it watches workers from outside, where no job can hold it up.
 
-The main thread keeps to this host, and never waits on a store. Each engine's steward has a thread,
-and so has each chore.
+The main thread keeps to this host, and never waits on a store. Each engine has a thread for its
+heartbeats and recovery, and each periodic task has one.
 """
 
-import select
+import contextlib
+import os
 import signal
 import threading
 import time
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 
+from jobpool.config.paths import digest
 from jobpool.pool import fork_safety
-from jobpool.pool.engine import Housekeeping
+from jobpool.pool.engine import (
+    Context,
+    Death,
+    Housekeeping,
+    ManagerState,
+    PeriodicTask,
+    WorkerRecord,
+)
 from jobpool.pool.generation import Generation
-from jobpool.pool.housekeeper.context import Context
-from jobpool.pool.housekeeper.threads import keep_doing
-from jobpool.pool.housekeeper.timeouts import clear_remains, enforce
-from jobpool.pool.log import Outage, reopen_logs
-from jobpool.pool.messages import ManagerState
-from jobpool.pool.processes import handle_signals, set_title
-from jobpool.pool.scoreboard import HOUSEKEEPER, MANAGER
-from jobpool.pool.worker_state import Ending, Row
+from jobpool.pool.housekeeper import timeouts
+from jobpool.pool.log import Outage, log, reopen_logs
+from jobpool.pool.processes import handle_signals, readable, set_title
+from jobpool.pool.running_jobs import interrupt_for
+from jobpool.pool.scoreboard import HOUSEKEEPER, MANAGER, Scoreboard
+from jobpool.pool.worker_state import Ending, Row, State, StopReason
+from jobpool.store import StoreUnavailable
 
 TICK = 0.25
-ORPHAN_TICK = 0.02  # no manager rings when an orphan dies
+ORPHAN_TICK = 0.02  # no manager tells when an orphan dies
 LAST_ATTEMPTS = 3.0  # then the rows stay, for the next pool in this run directory
+LAST_ANSWERS = 2.0
+RETRY = 0.2
+NOTICED_WITHIN = 3.0  # an outage, by an engine's heartbeats
 
 
-class Ward:
-    """One engine's rows, passed from the main thread to its steward's."""
+@dataclass
+class Adopted:
+    """A worker that this housekeeper looks after."""
 
-    def __init__(self, engine: str, housekeeping: Housekeeping) -> None:
-        self.housekeeping = housekeeping
-        self.outage = Outage(f"the {engine} engine")
-        self.living: dict[int, Row] = {}
-        self.dead: dict[int, Row] = {}
-        self.bell = threading.Event()
+    row: Row
+    record: WorkerRecord
+    death: Death | None = None  # judged once, so that a later death does not put it in doubt
+    recovery_tried_at: float = 0
 
 
 class Housekeeper:
-    def __init__(self, generation: Generation, manager_state: ManagerState) -> None:
+    """Finds dead and overdue workers, and leaves after the manager and the last worker."""
+
+    def __init__(self, generation: Generation, state: ManagerState) -> None:
         self.generation, self.board = generation, generation.board
-        self.context = Context(generation, manager_state)
-        self.wards: dict[str, Ward] = {}
-        self.kept: set[int] = set()
+        pool_id = digest(f"{os.uname().nodename} {self.board.run_dir.path}")
+        self.context = Context(state, pool_id, burst=generation.behaviour.burst)
+        self.engines: dict[str, EngineThread] = {}
         self.orphaned = False
 
     def run(self) -> None:
         set_title("jobpool-housekeeper", self.generation.appname)
         handle_signals({signal.SIGHUP: reopen_logs})  # it leaves after the last worker, only then
         fork_safety.after_fork()
-        for name, engine in self.generation.application.engines.items():
-            self.context.housekeeping_by_engine[name] = engine.housekeeping(self.context)
-            self._ward(name)
-        periodic_tasks = [
-            task
-            for housekeeping in self.context.housekeeping_by_engine.values()
-            for task in housekeeping.periodic_tasks()
-        ]
-        for task in (*periodic_tasks, *self.generation.services):
-            outage = Outage(task.__name__.replace("_", " "))
-            keep_doing(outage, partial(task, self.context), unless_told=self._store_is_away)
-
+        self._start_threads()
         last_alive = time.monotonic()
         while True:
             was_orphaned = self.orphaned
             self._adopt()
             pause = self._make_round()
-            if not was_orphaned or any(ward.living for ward in self.wards.values()):
+            engines = self.engines.values()
+            if not was_orphaned or any(engine.living for engine in engines):
                 last_alive = time.monotonic()
-            elif not self.kept or time.monotonic() - last_alive > LAST_ATTEMPTS:
-                return
+            elif not any(e.dead for e in engines) or time.monotonic() > last_alive + LAST_ATTEMPTS:
+                break
             self._listen(pause)
+        # HTTP requests have the only threads that are not daemons.
+        deadline = time.monotonic() + LAST_ANSWERS
+        for thread in threading.enumerate():
+            if not thread.daemon and thread is not threading.current_thread():
+                with contextlib.suppress(RuntimeError):  # it is only just starting
+                    thread.join(max(deadline - time.monotonic(), 0))
+
+    def _start_threads(self) -> None:
+        deadlocks = partial(timeouts.end_deadlock, self.board, self.context)
+        tasks = [PeriodicTask("ending waits for results", deadlocks)]
+        for name, engine in self.generation.application.engines.items():
+            housekeeping = engine.housekeeping(self.context)
+            self.engines[name] = EngineThread(name, housekeeping, self.board)
+            tasks += housekeeping.periodic_tasks()
+        for task in (*tasks, *self.generation.services(self.generation, self.context)):
+            repeat(Outage(task.name), task.run, unless_told=self._store_is_away)
 
     def _listen(self, timeout: float) -> None:
-        mailbox, manager_pipe = (
-            self.generation.to_housekeeper,
-            self.generation.manager_pipe.descriptor,
-        )
-        poller = select.poll()
-        for descriptor in (mailbox.reader, *(() if self.orphaned else (manager_pipe,))):
-            poller.register(descriptor, select.POLLIN)
-        if any(descriptor == manager_pipe for descriptor, _ in poller.poll(timeout * 1000)):
-            self.orphaned = True
+        mailbox, manager = self.generation.to_housekeeper, self.generation.manager_pipe.descriptor
+        sources = [mailbox.reader.fileno(), *([] if self.orphaned else [manager])]
+        self.orphaned |= manager in readable(sources, timeout)
         for message in mailbox.collect():
             if message:
-                self.context.brief(message)
+                self.context.update(message)
             else:
-                for ward in self.wards.values():
-                    ward.bell.set()
+                for engine in self.engines.values():
+                    engine.wakeup.set()
         if self.orphaned:
-            self.context.brief(
-                replace(self.context.manager_state, current=False, leaving=True, first_start=False)
-            )
+            state = replace(self.context.state, current=False, leaving=True, first_start=False)
+            self.context.update(state)
 
     def _adopt(self) -> None:
         """Take on this generation's workers, and those that have lost manager and housekeeper."""
+        adopted = {index for e in self.engines.values() for index in (*e.living, *e.dead)}
         for row in self.board.rows():
-            if row.index in self.kept:
-                continue
             ours = row.generation == self.board.generation
-            if (ours or self.board.holder(row, MANAGER) is None) and self.board.take(
-                row, HOUSEKEEPER
-            ):
-                if row.used:
-                    self.kept.add(row.index)
-                    self._ward(row.text("engine")).living[row.index] = row
-                else:
+            if row.index in adopted or not (ours or self.board.holder(row, MANAGER) is None):
+                continue
+            if self.board.take(row, HOUSEKEEPER):
+                if not row.used:
                     self.board.release(row, HOUSEKEEPER)
+                    continue
+                if (name := row.text("engine")) not in self.engines:  # an earlier release's
+                    self.engines[name] = EngineThread(name, Housekeeping(), self.board)
+                self.engines[name].living[row.index] = Adopted(row, WorkerRecord(row))
 
     def _make_round(self) -> float:
         """Look at each living worker. Returns how long the next round may wait."""
         pause = ORPHAN_TICK if self.orphaned else TICK
-        for ward in self.wards.values():
-            for row in list(ward.living.values()):
+        for engine in self.engines.values():
+            for row in [each.row for each in engine.living.values()]:
                 unwatched = self.orphaned or row.generation != self.board.generation
                 if unwatched or row.reaped:
                     pause = min(pause, 0.002 if row.reaped else ORPHAN_TICK)
                     if self._is_dead(row):
-                        if clear_remains(self.board, row):
-                            ward.dead[row.index] = ward.living.pop(row.index)
-                            ward.bell.set()
+                        if timeouts.kill_leftovers(self.board, row):
+                            engine.dead[row.index] = engine.living.pop(row.index)
+                            engine.wakeup.set()
                         continue
                     if unwatched:
                         row.dismiss()
-                enforce(self.board, row)
+                timeouts.enforce(self.board, row)
         return pause
 
     def _store_is_away(self) -> bool:
-        return any(ward.outage.cause for ward in list(self.wards.values()))
+        return any(engine.outage.cause for engine in list(self.engines.values()))
 
     def _is_dead(self, row: Row) -> bool:
         watched = not row.reaped and self.board.holder(row, MANAGER) is not None
         return not watched and not self.board.alive(row)
 
-    def _ward(self, engine: str) -> Ward:
-        if engine not in self.wards:
-            self.wards[engine] = ward = Ward(
-                engine, self.context.housekeeping_by_engine.get(engine) or Housekeeping()
-            )
-            keep_doing(ward.outage, partial(self._attend, ward))
-        return self.wards[engine]
 
-    def _attend(self, ward: Ward) -> None:
-        ward.bell.clear()
+class EngineThread:
+    """Calls one engine's Housekeeping for the workers that the main thread has found."""
+
+    def __init__(self, engine: str, housekeeping: Housekeeping, board: Scoreboard) -> None:
+        self.housekeeping, self.board = housekeeping, board
+        self.living: dict[int, Adopted] = {}
+        self.dead: dict[int, Adopted] = {}
+        self.outage, self.wakeup = Outage(f"the {engine} engine"), threading.Event()
+        self._died_together: set[bytes] = set()  # workers' tokens
+        repeat(self.outage, self._round)
+
+    def _round(self) -> None:
+        self.wakeup.clear()
         try:
-            for row in list(ward.dead.values()):
-                self._settle(ward, row)
+            # One whose store is away goes last next time, so that it holds up no other.
+            for worker in sorted(self.dead.values(), key=lambda each: each.recovery_tried_at):
+                worker.recovery_tried_at = time.monotonic()
+                self._recover(worker)
         finally:
-            pause = ward.housekeeping.heartbeat(list(ward.living.values()))
-        ward.bell.wait(min(pause, 60))
+            pause = self.housekeeping.heartbeat([w.record for w in list(self.living.values())])
+        self.wakeup.wait(min(pause, 60))
 
-    def _settle(self, ward: Ward, row: Row) -> None:
-        ward.dead[row.index] = ward.dead.pop(row.index)  # if it fails, others go first next time
-        endings = ward.housekeeping.settle(row) or ()
+    def _recover(self, worker: Adopted) -> None:
+        row = worker.row
+        worker.death = worker.death or self._death(row)
+        endings = self.housekeeping.recover(worker.record, worker.death)
         counted = [ending for ending in endings if ending is not Ending.INTERRUPTED]
         for ending in counted:
             row.endings[ending] += 1
         row.endings[Ending.INTERRUPTED] += max(row.running - len(counted), 0)
-        del ward.dead[row.index]
         row.used = False
         self.board.release(row, HOUSEKEEPER)
-        self.kept.discard(row.index)
+        del self.dead[row.index]
+
+    def _death(self, row: Row) -> Death:
+        board, reason = self.board, row.killed_for
+        dead = {each.token for each in board.rows() if each.running and not board.alive(each)}
+        if len(dead) > 1:  # remembered, for the last of them to be recovered sees no other
+            self._died_together = dead
+        in_good_order = (row.stop or row.state == State.LEAVING) and not (
+            row.running or row.trouble
+        )
+        blameless = reason is StopReason.SHUTDOWN or bool(in_good_order)
+        killed_for, stack = None, board.run_dir.stack(row.index)
+        if reason and not blameless:
+            killed_for = interrupt_for(reason, row.deadline - row.started)
+        text = stack.read_text(errors="replace") if killed_for and stack.exists() else ""
+        return Death(row.how_it_died, blameless, row.token in self._died_together, killed_for, text)
+
+
+def repeat(
+    outage: Outage, step: Callable[[], None], unless_told: Callable[[], bool] | None = None
+) -> None:
+    """Call `step` over and over in a thread, whatever it raises.
+
+    Every thread meets a store's outage, and one is to log it. The others pass `unless_told`, and
+    speak only of trouble that lasts while that one has none.
+    """
+
+    def loop() -> None:
+        untold_since = None
+        while True:
+            try:
+                step()
+            except StoreUnavailable as error:
+                now = time.monotonic()
+                untold_since = None if unless_told and unless_told() else untold_since or now
+                if not unless_told or (untold_since and now > untold_since + NOTICED_WITHIN):
+                    outage.began(error)
+            except Exception as error:
+                if outage.cause is None:
+                    log.exception("%s failed", outage.what)
+                outage.began(error)
+            else:
+                untold_since = None
+                outage.ended()
+                continue
+            time.sleep(RETRY)
+
+    threading.Thread(target=loop, name=outage.what, daemon=True).start()

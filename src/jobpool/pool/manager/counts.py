@@ -9,6 +9,8 @@ from jobpool.config import Config, Count
 
 @dataclass
 class Counts:
+    """What has been said of the counts since the config was read."""
+
     loaded: Mapping[str, Count] | None = None  # the config loader's, in place of the file's
     scaled: dict[str, tuple[Count, Count]] = field(default_factory=dict)  # by hand, and over what
     levels: dict[str, int] = field(default_factory=dict)  # the autoscaler's, within a range
@@ -19,7 +21,7 @@ class Counts:
     def stated(self, config: Config) -> Mapping[str, Count]:
         return config.counts if self.loaded is None else self.loaded
 
-    def counts(self, config: Config) -> dict[str, Count]:
+    def ranges(self, config: Config) -> dict[str, Count]:
         counts = dict(self.stated(config))
         for group, (count, over) in self.scaled.items():
             if counts.get(group) == over:
@@ -30,18 +32,20 @@ class Counts:
         asleep, least = self.dormant and not awake, int(self.burst)
         return {
             group: 0 if asleep else min(max(self.levels.get(group, 0), count.min, least), count.max)
-            for group, count in self.counts(config).items()
+            for group, count in self.ranges(config).items()
         }
 
     def forget_outdated_scales(self, config: Config) -> None:
         stated = self.stated(config)
         self.scaled = {g: scale for g, scale in self.scaled.items() if stated.get(g) == scale[1]}
 
-    def bequest(self) -> dict[str, Any]:
+    def handover(self) -> dict[str, Any]:
         """What outlasts a swap, as JSON."""
         scaled = {g: [[c.min, c.max] for c in scale] for g, scale in self.scaled.items()}
         return {"scaled": scaled, "levels": self.levels, "paused": self.paused}
 
-    def inherit(self, bequest: Mapping[str, Any]) -> None:
-        self.scaled = {g: (Count(*to), Count(*over)) for g, (to, over) in bequest["scaled"].items()}
-        self.levels, self.paused = bequest["levels"], bequest["paused"]
+    def inherit(self, handover: Mapping[str, Any]) -> None:
+        self.scaled = {
+            g: (Count(*to), Count(*over)) for g, (to, over) in handover["scaled"].items()
+        }
+        self.levels, self.paused = handover["levels"], handover["paused"]

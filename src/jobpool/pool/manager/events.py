@@ -1,4 +1,4 @@
-"""All that wakes the manager, as one stream: signals, its children's messages, and requests."""
+"""All that wakes the manager, as one stream: signals, its children, and requests."""
 
 import contextlib
 import json
@@ -7,29 +7,32 @@ import select
 import signal
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from jobpool.pool.control import Refused, line
-from jobpool.pool.messages import LARGEST, LoadedCounts, Mailbox, StatsReport
+from jobpool.pool.generation import LARGEST, LoadedCounts, Mailbox, StatsReport
+from jobpool.pool.log import log
 from jobpool.pool.processes import SIGNALS, STOP_SIGNALS, private, wakeup_pipe
 
 LONGEST_SLEEP = 1.0
-CLIENT_TIMEOUT = 10.0
+CLIENT_TIMEOUT, FROZEN_TIMEOUT = 10.0, 5.0
 MOST_CLIENTS = 128
 LONGEST_REQUEST = 1 << 16
 
 
 @dataclass(eq=False)
 class Request:
+    """A command from the control socket, to be answered now or later."""
+
     command: str
     arguments: dict[str, Any]
     connection: socket.socket
     _events: "Events"
 
-    def answer(self, **fields: Any) -> None:
-        self._events.deliver(self.connection, line(fields))
+    def answer(self, message: object = None, /, **fields: Any) -> None:
+        self._events.deliver(self.connection, line(message or fields))
 
     def refuse(self, error: Refused) -> None:
         self.answer(error=str(error), status=error.status)
@@ -48,23 +51,22 @@ Event = signal.Signals | Request | StatsReport | LoadedCounts | None
 
 
 class Events:
-    """No socket here is ever waited on, so a client that hangs holds up nobody."""
+    """The manager's one wait. It blocks on no socket, so a client that hangs holds up nobody."""
 
     def __init__(self, mailbox: Mailbox) -> None:
         self._mailbox = mailbox
         self._signals = wakeup_pipe()
         self._clients: dict[socket.socket, _Client] = {}
         self.listener: socket.socket | None = None
-        self.also_wake_on: list[socket.socket] = []
 
     def take_signals(self) -> None:
         for number in (*SIGNALS, signal.SIGCHLD):
             signal.signal(number, lambda _number, _frame: None)  # the wakeup pipe has noted it
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
 
-    def wait(self, until: float) -> Iterator[Event]:
+    def wait(self, until: float, also: socket.socket | None) -> Iterator[Event]:
         poller = select.poll()
-        for source in (self._signals, self._mailbox.reader, self.listener, *self.also_wake_on):
+        for source in (self._signals, self._mailbox.reader, self.listener, also):
             if source is not None:
                 poller.register(source, select.POLLIN)
         for connection, client in self._clients.items():
@@ -125,3 +127,33 @@ class Events:
     def _drop(self, connection: socket.socket) -> None:
         del self._clients[connection]
         connection.close()
+
+
+class Reaper:
+    """What the kernel says of the manager's children: which have ended, and which are frozen."""
+
+    def __init__(self) -> None:
+        self._frozen_since: dict[int, float] = {}
+
+    def ended(self) -> Iterator[tuple[int, int]]:
+        """Process ids and exit statuses."""
+        while True:
+            try:
+                pid, code = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
+            except ChildProcessError:
+                return
+            if not pid:
+                return
+            self._frozen_since.pop(pid, None)
+            if os.WIFSTOPPED(code):
+                self._frozen_since[pid] = time.monotonic()
+            elif not os.WIFCONTINUED(code):
+                yield pid, os.waitstatus_to_exitcode(code)
+
+    def kill_frozen(self, expendable: Callable[[int], bool]) -> None:
+        """A stopped process keeps its locks, so others would wait for it for good."""
+        for pid, since in list(self._frozen_since.items()):
+            if time.monotonic() > since + FROZEN_TIMEOUT and expendable(pid):
+                log.warning("killing process %d: stopped by a signal for %g s", pid, FROZEN_TIMEOUT)
+                del self._frozen_since[pid]
+                os.kill(pid, signal.SIGKILL)

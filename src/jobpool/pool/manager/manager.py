@@ -1,51 +1,89 @@
 """The manager: it sleeps until an event, acts on it, reaps, and reconciles."""
 
+import math
 import signal
+import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import StrEnum
+from typing import Any, Protocol
 
 from jobpool.config import Config
 from jobpool.pool.control import Refused
-from jobpool.pool.generation import Generation
-from jobpool.pool.log import log, reopen_logs
-from jobpool.pool.manager.burst import Burst
-from jobpool.pool.manager.commands import Commands
+from jobpool.pool.engine import ManagerState
+from jobpool.pool.generation import Generation, LoadedCounts, StatsReport
+from jobpool.pool.log import LogBacklog, log, reopen_logs
 from jobpool.pool.manager.counts import Counts
-from jobpool.pool.manager.crew import WorkerSet
-from jobpool.pool.manager.events import Event, Events, Request
-from jobpool.pool.manager.host import Host
-from jobpool.pool.manager.log_backlog import LogBacklog
-from jobpool.pool.manager.orders import Allowance, Orders
-from jobpool.pool.manager.reaper import Reaper
-from jobpool.pool.manager.reload import Roster
-from jobpool.pool.manager.sidecars import HousekeeperProcess
-from jobpool.pool.manager.workers import Workers
-from jobpool.pool.messages import LoadedCounts, ManagerState, StatsReport
+from jobpool.pool.manager.events import Event, Events, Reaper, Request
+from jobpool.pool.manager.reload import Reload
+from jobpool.pool.manager.sidecars import HousekeeperProcess, LoaderProcess
+from jobpool.pool.manager.worker_set import WorkerSet
+from jobpool.pool.manager.workers import Allowance, Workers
 from jobpool.pool.processes import INFO, set_title
+
+BURST_POLL = 0.02
+
+Handover = Mapping[str, Any]  # the counts and the pause, which outlast a swap
 
 
 class Phase(StrEnum):
+    """A manager goes from STARTING to RUNNING, and from either to one of the last two."""
+
     STARTING = "starting"
     RUNNING = "running"
     DRAINING = "draining"  # a later manager has taken over
     STOPPING = "stopping"
 
 
+class Host(Protocol):
+    """The program around the manager, which deals with pidfiles, init systems and swaps."""
+
+    handover: Handover | None  # from the running pool, if this one is to replace it
+    outlives_workers: bool  # as PID 1 must, whose exit would kill them
+
+    def read_config(self) -> Config: ...
+
+    def take_over(self) -> tuple[socket.socket, Handover | None]:
+        """Become the pool's current manager. Returns the control socket, and the last handover."""
+
+    def on_ready(self) -> None:
+        """The pool is at work."""
+
+    def on_stop(self) -> None:
+        """The pool was told to stop."""
+
+    def on_info(self) -> None:
+        """Signal 29."""
+
+    def on_request(self, request: Request) -> None: ...
+
+    def relay(self, number: signal.Signals) -> bool:
+        """Pass a signal on, if this process is only a proxy for a later manager."""
+
+    def tick(self) -> socket.socket | None:
+        """Called in each round. Returns what else is to wake the manager."""
+
+    def clean_up(self) -> None:
+        """Called as the housekeeper ends, in case it is the last one out."""
+
+
 class Manager:
+    """The pool's state machine. It has one thread, and never waits on a store."""
+
     def run(self) -> None:
         """Returns when the pool has ended or passed on. Raises Refused if it has failed."""
         self.events.take_signals()
-        again = 0.0
-        while not self.done:
-            for event in self.events.wait(until=again):
+        again, also = 0.0, None
+        while not self._done:
+            for event in self.events.wait(again, also):
                 self._handle(event)
             self._reap()
             again = self._wind_down() if self.leaving else self._reconcile()
             self._publish()
+            also = self.host.tick()
             again = min(again, self.log_backlog.drain())
-        if self.failure:
-            raise self.failure
+        if self._failure:
+            raise self._failure
 
     def _signal_table(self) -> dict[signal.Signals, Callable[[], None]]:
         return {
@@ -54,38 +92,38 @@ class Manager:
             signal.SIGTERM: self._terminate,
             signal.SIGINT: self._interrupt,
             signal.SIGWINCH: self._go_dormant,
-            signal.SIGUSR1: self.orders.abort,
+            signal.SIGUSR1: self.workers.abort,
             signal.SIGUSR2: lambda: self.set_paused(True),
             signal.SIGCONT: lambda: self.set_paused(False),
-            INFO: lambda: self.host.inform(self),
+            INFO: self.host.on_info,
         }
 
     def __init__(self, generation: Generation, config: Config, host: Host) -> None:
         self.generation, self.board, self.host = generation, generation.board, host
-        self.phase = Phase.STARTING
-        self.current = False  # whether this is the manager that the pool's signals go to
-        self.has_served = False  # whether it ever was
-        self.done = False
-        self.failure: Refused | None = None
-        self.events = Events(generation.to_manager)
-        self.commands = Commands(self)
-        self.demand = Counts(burst=generation.behaviour.burst)
-        self.workforce = Workers(generation)
-        self.roster = Roster(self.workforce, self.demand, config, host.bequest)
-        self.orders = Orders(self.workforce, is_current=lambda: self.current)
-        self.housekeeper = HousekeeperProcess(generation, self._manager_state, host.depart)
-        self.log_backlog = LogBacklog()
-        self._reaper = Reaper()
-        self._burst = Burst(self.board) if generation.behaviour.burst else None
-        self._reload_when_ready = False
-
-    @property
-    def crew(self) -> WorkerSet:
-        return self.roster.crew
+        self.phase, self.has_served = Phase.STARTING, False
+        self.events, self.log_backlog = Events(generation.to_manager), LogBacklog()
+        self.counts = Counts(burst=generation.behaviour.burst)
+        if host.handover:
+            self.counts.inherit(host.handover)
+        self.workers = Workers(generation)
+        self.active = WorkerSet(self.workers, config, released=host.handover is None)
+        self.housekeeper = HousekeeperProcess(generation, self._state, host.clean_up)
+        loader = generation.application.loader
+        self.loader = LoaderProcess(generation, config.environment, loader[1]) if loader else None
+        self.report: StatsReport | None = None  # the housekeeper's latest
+        self.reported_at, self.reports_asked = time.monotonic(), 0
+        self._reload, self._reaper = Reload(host.read_config), Reaper()
+        self._done = self._reload_when_ready = False
+        self._failure: Refused | None = None
+        self._last_activity = 0.0
 
     @property
     def leaving(self) -> bool:
         return self.phase in (Phase.DRAINING, Phase.STOPPING)
+
+    def summary(self) -> str:
+        wanted = self.counts.wanted(self.active.config)
+        return "; ".join(f"{group}: {count}" for group, count in wanted.items()) or "no workers"
 
     # The steps of the loop. Those that return a time say when it must come round again.
 
@@ -94,116 +132,169 @@ class Manager:
             case signal.Signals() if not self.host.relay(event):
                 self._signal_table()[event]()
             case Request():
-                self.commands.serve(event)
+                self.host.on_request(event)
             case StatsReport():
-                self.demand.levels.update(event.levels)
-                self.commands.surveyed(event)
-            case LoadedCounts():
-                self.roster.heard(event)
+                self.counts.levels.update(event.levels)
+                self.report, self.reported_at = event, time.monotonic()
+            case LoadedCounts() if self.loader:
+                self.loader.heard(event)
+                if event.counts is not None:
+                    self.counts.loaded = event.counts
 
     def _reap(self) -> None:
+        """Any other child is a stranger, which has fallen to the manager as PID 1."""
+        rows, housekeeper = self.workers.rows, self.housekeeper
         for pid, status in self._reaper.ended():
-            if pid == self.housekeeper.pid:
-                self.housekeeper.ended(status)
-                self.done |= self.housekeeper.finished
-            else:
-                self.roster.ended(pid, status)
-        self._reaper.kill_frozen(lambda pid: pid == self.housekeeper.pid or self.roster.idle(pid))
+            if pid in rows:
+                row = self.workers.reap(pid, status)
+                for workers in filter(None, (self.active, self._reload.new)):
+                    workers.on_exit(row)
+            elif pid == housekeeper.pid:
+                housekeeper.ended(status)
+                self._done |= housekeeper.finished
+            elif self.loader and pid == self.loader.pid:
+                self.loader.ended(status)
+        self._reaper.kill_frozen(
+            lambda pid: pid == housekeeper.pid or (pid in rows and not rows[pid].running)
+        )
 
     def _reconcile(self) -> float:
-        again = min(self.housekeeper.keep_up(), self.roster.reconcile())
-        if self.phase is Phase.STARTING:
-            return 0 if self._judge_start() else again
-        if self._burst:
-            if self._burst.is_over(self.crew):
+        counts, starting = self.counts, self.phase is Phase.STARTING
+        again = min(self.housekeeper.keep_up(), self.loader.keep_up() if self.loader else math.inf)
+        counts_known = not self.loader or self.loader.answered
+        if counts_known or not starting:
+            wanted = counts.wanted(self.active.config)
+            again = min(again, self.active.reconcile(wanted, paused=counts.paused))
+        if starting:
+            return 0 if counts_known and self._finish_start() else again
+        if counts_known and (new := self._reload.new):
+            wanted = counts.wanted(new.config, awake=True)
+            again = min(again, new.reconcile(wanted, paused=counts.paused))
+            if self._reload.is_ready(self.active):
+                self._finish_reload(new)
+                return 0
+        counts.forget_outdated_scales(self.active.config)
+        if counts.burst:
+            if self._burst_is_over():
                 self.stop()
-            return min(again, time.monotonic() + Burst.POLL)
+            return min(again, time.monotonic() + BURST_POLL)
         return again
 
-    def _judge_start(self) -> bool:
-        """Take office once the first workers are ready. True if the start is over, either way."""
+    def _finish_start(self) -> bool:
+        """Take over once the first workers are ready. True if the start is over, either way."""
         try:
-            if not self.roster.ready_to_start():
+            if not self._is_ready():
                 return False
-            if bequest := self.host.take_office(self):
-                self.demand.inherit(bequest)
+            self.events.listener, handover = self.host.take_over()
         except Refused as error:
-            self.failure = error
-            self.stop()
+            self.fail(error)
             return True
-        self.phase, self.current, self.has_served = Phase.RUNNING, True, True
-        if bequest:  # before the start, or a paused pool's new workers would take jobs
-            self.set_paused(self.demand.paused)
-        self.roster.start()
+        self.phase, self.workers.current, self.has_served = Phase.RUNNING, True, True
+        if handover:  # before the release, or a paused pool's new workers would take jobs
+            self.counts.inherit(handover)
+            self.set_paused(self.counts.paused)
+        self.active.release()
         self._publish()
-        self.host.announce(self)
+        self.host.on_ready()
         if self._reload_when_ready:
             self.reload()
         return True
 
+    def _is_ready(self) -> bool:
+        """Raises Refused once the first workers plainly will not be. A swap forgives nothing."""
+        if self.host.handover is None:
+            return self.active.is_ready_enough(caller_waits=self.generation.behaviour.daemon)
+        if self.loader and self.counts.loaded is None:
+            raise Refused(f"the new config loader fails: {self.loader.outage.cause}")
+        if cause := self.active.store_trouble():
+            raise Refused(f"the new workers cannot reach their store: {cause}")
+        return self.active.is_ready()
+
+    def _finish_reload(self, new: WorkerSet) -> None:
+        self.active.dismiss()
+        self.active, self.counts.dormant = new, False
+        new.release()
+        self._reload.finish(self.summary())
+
+    def _burst_is_over(self) -> bool:
+        """Whether every worker has found its queues empty since the last job anywhere ended."""
+        rows = self.active.staying()
+        drained_at = min((row.drained_at for row in rows), default=time.monotonic())
+        if self.active.lacking() or any(r.running or r.stop or r.reaped for r in self.board.rows()):
+            self._last_activity = time.monotonic()
+        return bool(drained_at > max([self._last_activity, *(row.ended for row in rows)]))
+
     def _wind_down(self) -> float:
         """The housekeeper is let go last, for it settles the last worker's job."""
-        again = 0.0 if self.done else self.housekeeper.keep_up()
+        again = 0.0 if self._done else self.housekeeper.keep_up()
         if self.phase is Phase.DRAINING:
             reopen_logs()  # HUP goes to the new manager now
-        if self.workforce.rows:
+        if self.workers.rows:
             return again
-        if self.orders.any_alive():  # an earlier manager's, whose end wakes nobody here
+        if self.workers.any_alive():  # an earlier manager's, whose end wakes nobody here
             return min(again, time.monotonic() + 0.05)
         self.housekeeper.let_go()
         return again
 
     def _publish(self) -> None:
-        workers = list(self.workforce.rows)
-        set_title("jobpool-manager", self.generation.appname, f"managing {workers}")
-        self.housekeeper.brief()
-        self.commands.tick()
-        self.host.tick(self)
+        set_title("jobpool-manager", self.generation.appname, f"managing {list(self.workers.rows)}")
+        self.housekeeper.update()
 
-    def _manager_state(self) -> ManagerState:
-        config, demand = self.crew.config, self.demand
-        counts, wanted = demand.counts(config), demand.wanted(config)
-        first_start = self.phase is Phase.STARTING and self.host.bequest is None
-        surveys = self.commands.reports_asked
-        return ManagerState(
-            config, counts, wanted, self.current, self.leaving, first_start, surveys
-        )
+    def _state(self) -> ManagerState:
+        config, current = self.active.config, self.workers.current
+        counts = self.counts.ranges(config), self.counts.wanted(config)
+        first_start = self.phase is Phase.STARTING and self.host.handover is None
+        return ManagerState(config, *counts, current, self.leaving, first_start, self.reports_asked)
 
-    # What signals and commands do.
+    # What signals, commands and the host can ask for.
 
-    def reload(self, asker: Request | None = None) -> None:
+    def reload(self, request: Request | None = None) -> None:
         reopen_logs()
         self.housekeeper.signal(signal.SIGHUP)
-        self.orders.reopen_logs()
-        if self.phase is Phase.RUNNING:
-            self.roster.reload(self.host.read_config, asker)
-        else:
+        self.workers.reopen_logs()
+        if self.phase is not Phase.RUNNING:
             self._reload_when_ready = True
+        elif self._reload.begin(self.active, request, needs_counts=not self.loader) and self.loader:
+            self.loader.reset()
 
     def stop(self, allowance: Allowance = lambda _: None) -> None:
         if not self.leaving:
             log.info("stopping once the running jobs have ended")
             self._leave(Phase.STOPPING)
-        if self.current:
-            self.host.stopping()
-        self.orders.dismiss(allowance)
+        if self.workers.current:
+            self.host.on_stop()
+        self.workers.dismiss(allowance)
+
+    def fail(self, error: Refused) -> None:
+        """Stop, and have `run` raise this."""
+        self._failure = error
+        self.stop()
 
     def drain(self) -> None:
+        """Give up the control socket and the port, and leave once the running jobs have ended."""
         log.info("a new manager has taken over; leaving once the running jobs have ended")
-        self.current = False
+        self.workers.current = False
         self._leave(Phase.DRAINING)
+        if self.events.listener:
+            self.events.listener.close()
+            self.events.listener = None
+        self.generation.close_http()
+
+    def exit(self) -> None:
+        """End the loop without waiting for the workers."""
+        self._done = True
 
     def set_paused(self, paused: bool) -> None:
-        if paused != self.demand.paused:
+        if paused != self.counts.paused:
             log.info("paused: running jobs go on, and no others start" if paused else "resumed")
-        self.demand.paused = paused
-        self.orders.pause(paused)
+        self.counts.paused = paused
+        self.workers.pause(paused)
 
     def _terminate(self) -> None:
         behaviour = self.generation.behaviour
         self.stop(behaviour.term_allowance)
         if behaviour.term == "graceful":
-            self.done = not self.host.outlives_workers
+            self._done = not self.host.outlives_workers
 
     def _interrupt(self) -> None:
         if self.leaving:
@@ -211,13 +302,17 @@ class Manager:
             self.stop(lambda _: 0)
         else:
             self.stop()
-            self.done = not self.host.outlives_workers
+            self._done = not self.host.outlives_workers
 
     def _go_dormant(self) -> None:
         if self.generation.behaviour.daemon:  # in a terminal, WINCH only says that it was resized
             log.info("the workers leave as they come free; HUP brings them back")
-            self.roster.go_dormant()
+            self._reload.cancel(Refused("WINCH has sent the workers away"))  # it would wake them
+            self.counts.dormant = True
 
     def _leave(self, phase: Phase) -> None:
         self.phase = phase
-        self.roster.disband(f"the manager is {phase}")
+        self.active.dismiss()
+        self._reload.cancel(Refused(f"the manager is {phase}"))
+        if self.loader:
+            self.loader.kill()

@@ -15,12 +15,16 @@ LEAVING_ORDER = (State.STARTING, State.STANDBY, State.PAUSED, State.IDLE, State.
 
 
 class Member(NamedTuple):
+    """A worker, as far as `reconcile` needs to know it."""
+
     pid: int
     group: str
     state: int
 
 
 class Plan(NamedTuple):
+    """How many workers to fork for each group, and which to dismiss."""
+
     missing: dict[str, int]
     surplus: list[int]
 

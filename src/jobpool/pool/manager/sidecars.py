@@ -6,13 +6,12 @@ import signal
 import time
 from collections.abc import Callable
 
-from jobpool.pool import fork_safety
-from jobpool.pool.generation import Generation
+from jobpool.pool.engine import ManagerState
+from jobpool.pool.generation import Generation, LoadedCounts
 from jobpool.pool.housekeeper.config_loader import ask_loader
 from jobpool.pool.housekeeper.housekeeper import Housekeeper
 from jobpool.pool.log import Outage, log
 from jobpool.pool.manager.reconcile import FROM_OUTSIDE, backoff
-from jobpool.pool.messages import LoadedCounts, ManagerState
 from jobpool.pool.processes import fork
 from jobpool.pool.worker_state import describe_exit
 
@@ -20,6 +19,8 @@ LOADER_TIMEOUT = 10.0
 
 
 class Sidecar:
+    """A child that runs `main`, and is forked again, with a backoff, when it ends."""
+
     def __init__(self, name: str, main: Callable[[], None], generation: Generation) -> None:
         self.name, self._main = name, main
         self._own_group = not generation.behaviour.single_process_group
@@ -32,7 +33,6 @@ class Sidecar:
         due = self.started + backoff(self._failures)
         if self.pid is None and due <= time.monotonic():
             self.started = time.monotonic()
-            fork_safety.before_fork()
             try:
                 self.pid = fork(self._main, own_group=self._own_group)
             except OSError as error:
@@ -63,35 +63,37 @@ class HousekeeperProcess(Sidecar):
     def __init__(
         self,
         generation: Generation,
-        manager_state: Callable[[], ManagerState],
-        depart: Callable[[], None],
+        state: Callable[[], ManagerState],
+        clean_up: Callable[[], None],
     ) -> None:
-        super().__init__("housekeeper", self._keep_house, generation)
-        self._generation, self._manager_state, self._depart = generation, manager_state, depart
-        self._briefed: ManagerState | None = None
+        super().__init__("housekeeper", self._run, generation)
+        self._generation, self._state, self._clean_up = generation, state, clean_up
+        self._told: ManagerState | None = None
         self._let_go = False
         self.finished = False
 
-    def brief(self) -> None:
-        manager_state = self._manager_state()
-        if manager_state != self._briefed and self._generation.to_housekeeper.post(manager_state):
-            self._briefed = manager_state
+    def update(self) -> None:
+        state = self._state()
+        if state != self._told and self._generation.to_housekeeper.post(state):
+            self._told = state
 
     def let_go(self) -> None:
         self._let_go = True
-        self._generation.manager_pipe.cut()
+        self._generation.manager_pipe.close()
 
     def ended(self, status: int) -> None:
         super().ended(status)
         self.finished = self._let_go and status not in FROM_OUTSIDE  # else another does the rest
 
-    def _keep_house(self) -> None:
-        Housekeeper(self._generation, self._manager_state()).run()
+    def _run(self) -> None:
+        Housekeeper(self._generation, self._state()).run()
         log.disabled = True  # its threads are about to lose the embedded server, which is no news
-        self._depart()
+        self._clean_up()
 
 
-class Loader(Sidecar):
+class LoaderProcess(Sidecar):
+    """The config loader, from the manager's side."""
+
     def __init__(self, generation: Generation, environment: str | None, period: float) -> None:
         super().__init__(
             "config loader",
@@ -100,12 +102,12 @@ class Loader(Sidecar):
         )
         self.outage = Outage("the config loader")
         self.answered = False  # with counts or with an error, since the start or the last reset
-        self._patience = period + LOADER_TIMEOUT
+        self._timeout = period + LOADER_TIMEOUT
         self._heard_at = 0.0
         self._reset = False
 
     def keep_up(self) -> float:
-        if self.pid and time.monotonic() > max(self.started, self._heard_at) + self._patience:
+        if self.pid and time.monotonic() > max(self.started, self._heard_at) + self._timeout:
             self.heard(
                 LoadedCounts(None, f"no answer in {LOADER_TIMEOUT:g} s; the last counts stay")
             )

@@ -1,20 +1,23 @@
-"""The manager's own workers: forking them, and what is done when one ends."""
+"""All of a manager's workers: forking them, giving them orders, and reaping them."""
 
 import os
 import secrets
+import signal
 import time
 from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from jobpool.config import Config, QueueList
-from jobpool.pool import fork_safety
 from jobpool.pool.generation import Generation
 from jobpool.pool.log import log
-from jobpool.pool.processes import fork
-from jobpool.pool.scoreboard import MANAGER
-from jobpool.pool.subprocesses import kill_group
+from jobpool.pool.processes import fork, kill_group
+from jobpool.pool.scoreboard import HOUSEKEEPER, MANAGER
 from jobpool.pool.worker.main import main
 from jobpool.pool.worker_state import Row
+
+# From a worker's `shutdown_timeout` to how long its job may go on. None is as long as it takes.
+Allowance = Callable[[float], float | None]
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,14 @@ class Spawned:
 
 
 class Workers:
+    """An order is written into a worker's row, and a signal only makes the worker look."""
+
     def __init__(self, generation: Generation) -> None:
         self.generation, self.board = generation, generation.board
         self.rows: dict[int, Row] = {}
         self.deaths: Counter[str] = Counter()
         self.next_fork = 0.0
+        self.current = False  # then it also answers for the workers that earlier managers left
 
     def spawn(self, group: str, config: Config, **orders: object) -> Row:
         generation, own_group = self.generation, not self.generation.behaviour.single_process_group
@@ -49,7 +55,6 @@ class Workers:
             setattr(row, name, value)
         row.used = True
 
-        fork_safety.before_fork()
         try:
             pid = fork(lambda: main(generation, row, token, config), own_group=own_group)
         except OSError:
@@ -71,12 +76,43 @@ class Workers:
         if row.running and row.leads_group:
             kill_group(pid)  # before its job is put back, and before its slot has a new worker
         row.status = status
-        crash_output = Row.from_buffer_copy(row)
-        crash_output.reaped = True
+        copy = Row.from_buffer_copy(row)
+        copy.reaped = True
         self._hand_to_housekeeper(row)
-        if status or not crash_output.stop:
-            self.deaths[crash_output.text("group")] += 1
-        return crash_output
+        if status or not copy.stop:
+            self.deaths[copy.text("group")] += 1
+        return copy
+
+    def dismiss(self, allowance: Allowance) -> None:
+        for row in self._ordering():
+            row.dismiss(allowance(row.shutdown_timeout) if row.ready_at else 0)
+
+    def pause(self, paused: bool) -> None:
+        for row in self._ordering():
+            row.paused = paused
+
+    def abort(self) -> None:
+        now = time.monotonic()
+        for row in self._ordering():
+            row.abort_at = now
+
+    def reopen_logs(self) -> None:
+        """Not by HUP, which would kill a worker whose job has reset that signal."""
+        for row in self._ordering():
+            row.reopen_logs = True
+            if row.generation != self.board.generation:
+                self.board.signal(row, signal.SIGHUP, HOUSEKEEPER)
+
+    def any_alive(self) -> bool:
+        return any(map(self.board.alive, self._in_charge()))
+
+    def _in_charge(self) -> list[Row]:
+        return self.board.rows() if self.current else list(self.rows.values())
+
+    def _ordering(self) -> Iterator[Row]:
+        for row in self._in_charge():
+            yield row
+            self.board.wake(row)
 
     def _hand_to_housekeeper(self, row: Row) -> None:
         row.reaped = True

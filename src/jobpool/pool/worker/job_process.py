@@ -1,72 +1,33 @@
-"""The processes beneath a worker: one forked for a job, and those that a job starts."""
+"""Running one job in a process of its own, and bringing its outcome back."""
 
 import contextlib
 import os
 import pickle
-import select
-import time
 import traceback
 from collections.abc import Callable
 from typing import TypeVar
 
-from jobpool.pool import fork_safety, subprocesses
-from jobpool.pool.processes import fork
-from jobpool.pool.worker.main import enter_job_process, run_fork_hooks, take_signals
-from jobpool.pool.worker.running_jobs import Attempt
-from jobpool.pool.worker.worker import Worker
+from jobpool.pool.engine import Attempt, JobNotStarted, JobProcessDied
+from jobpool.pool.processes import fork, readable
+from jobpool.pool.running_jobs import RunningJobs
 from jobpool.pool.worker_state import describe_exit
 
 T = TypeVar("T")
+Step = Callable[[], None]
 
 STARTED = b"\0"
 
 
-class JobProcessDied(Exception):
-    """Its message completes "the process ...", as in "exited with status 3"."""
-
-
-class JobNotStarted(Exception):
-    """No process got as far as the job, which is not to blame. The message gives the cause."""
-
-
-def run_forked(worker: Worker, attempt: Attempt, job: Callable[[], T]) -> T:
-    """Call `job` in a process of its own, after the app's `after_fork` hooks.
-
-    That process is a worker in all but taking jobs.
-    """
-    try:
-        reader, pid = _fork(worker, attempt, job)
-    except OSError as error:
-        raise JobNotStarted(f"cannot fork: {error}") from None
-    attempt.on_interrupt = lambda _: None  # the child sees to that
-    worker.running_jobs.forked(pid)
-    answer, status = _collect(reader, pid)
-    if not answer.startswith(STARTED):
-        kill_subprocesses(worker, attempt)
-        cause = answer.decode() or f"the process {describe_exit(status)} before its job began"
-        raise JobNotStarted(cause)
-    try:
-        return pickle.loads(answer.removeprefix(STARTED))  # type: ignore[no-any-return]
-    except (EOFError, pickle.UnpicklingError):
-        kill_subprocesses(worker, attempt)
-        raise JobProcessDied(describe_exit(status)) from None
-
-
-def _fork(worker: Worker, attempt: Attempt, job: Callable[[], object]) -> tuple[int, int]:
-    """Returns a pipe and the child's id. It writes STARTED and the outcome, or why it cannot."""
+def run(jobs: RunningJobs, attempt: Attempt, enter: Step, hooks: Step, job: Callable[[], T]) -> T:
+    """Fork, and call the three in turn. The child writes STARTED and the outcome, or a cause."""
     reader, writer = os.pipe()
 
     def main() -> None:
         os.close(reader)
-        enter_job_process(worker)
-        take_signals(worker)
-        fork_safety.after_fork()
-        worker.running_jobs.alarm_in(
-            attempt.deadline and max(attempt.deadline - time.monotonic(), 1e-4)
-        )
+        enter()
         with contextlib.suppress(BrokenPipeError), open(writer, "wb") as answer:  # the worker died
             try:
-                run_fork_hooks(worker)
+                hooks()
             except BaseException:
                 cause = f"an after_fork hook failed: {traceback.format_exc()}"
                 answer.write(cause.encode(errors="backslashreplace"))
@@ -74,22 +35,31 @@ def _fork(worker: Worker, attempt: Attempt, job: Callable[[], object]) -> tuple[
                 os.write(writer, STARTED)
                 pickle.dump(job(), answer)
 
-    fork_safety.before_fork()
     try:
-        return reader, fork(main, own_group=False)
-    except OSError:
+        pid = fork(main, own_group=False)
+    except OSError as error:
         os.close(reader)
-        raise
+        raise JobNotStarted(f"cannot fork: {error}") from None
     finally:
         os.close(writer)
+    attempt.on_interrupt = lambda _: None  # the child sees to that
+    jobs.forked(pid)
+    answer, status = _collect(reader, pid)
+    if answer.startswith(STARTED):
+        with contextlib.suppress(EOFError, pickle.UnpicklingError):
+            return pickle.loads(answer.removeprefix(STARTED))  # type: ignore[no-any-return]
+    jobs.kill_subprocesses(attempt)
+    how = describe_exit(status)
+    if answer.startswith(STARTED):
+        raise JobProcessDied(how)
+    raise JobNotStarted(answer.decode() or f"the process {how} before its job began")
 
 
 def _collect(reader: int, pid: int) -> tuple[bytes, int]:
     """The job's own forks may keep the pipe open, so the child's exit ends the reading too."""
-    poller, chunks, ended, status = select.poll(), [], 0, 0
-    poller.register(reader, select.POLLIN)
+    chunks, ended, status = [], 0, 0
     while True:
-        if poller.poll(0 if ended else 50):
+        if readable([reader], 0 if ended else 0.05):
             chunks.append(os.read(reader, 1 << 16))
             if not chunks[-1]:
                 break
@@ -101,8 +71,3 @@ def _collect(reader: int, pid: int) -> tuple[bytes, int]:
     if not ended:
         _, status = os.waitpid(pid, 0)
     return b"".join(chunks), os.waitstatus_to_exitcode(status)
-
-
-def kill_subprocesses(worker: Worker, attempt: Attempt) -> None:
-    """End what an interrupted job started."""
-    subprocesses.kill_all(subprocesses.of_job(worker.row, attempt.started))

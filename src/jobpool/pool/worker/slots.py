@@ -10,12 +10,14 @@ FIRST = 2  # then two bytes a slot: the worker's, and that of a process it forks
 
 
 class Slots:
+    """A group's lock file, and the slot that this worker holds in it."""
+
     def __init__(self, path: Path) -> None:
         self.locks = LockFile(path)
         self._mine: int | None = None
 
     def try_take(self, ceiling: int, hint: int) -> bool:
-        """Call it holding the SLOT_SEARCH, so that no slot is taken between counting and taking."""
+        """Call it holding SLOT_SEARCH, so that no slot is taken between counting and taking."""
         if self._over_ceiling(ceiling):
             return False
         for offset in range(ceiling):

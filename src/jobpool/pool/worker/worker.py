@@ -1,192 +1,65 @@
-"""The worker as its engine and the app's hooks see it."""
+"""A worker process: it obeys the orders in its row, and gives its engine `engine.Worker`."""
 
+import contextlib
+import math
 import os
-import select
-import sys
+import resource
+import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+import psutil
+
 from jobpool.config import Config, QueueList
-from jobpool.pool import output
-from jobpool.pool.activity import Activity
-from jobpool.pool.engine import StoreUnavailable, StoreUnusable
+from jobpool.pool import fork_safety
+from jobpool.pool.engine import Attempt, Dismissed, WorkerRecord
 from jobpool.pool.generation import Generation
-from jobpool.pool.log import log
-from jobpool.pool.processes import set_title, wakeup_pipe
-from jobpool.pool.worker.memory import MemoryLimit
-from jobpool.pool.worker.result_waits import ResultWaits
-from jobpool.pool.worker.running_jobs import RunningJobs
-from jobpool.pool.worker.slots import SLOT_SEARCH, Slots
-from jobpool.pool.worker_state import Row, State, Trouble
+from jobpool.pool.locks import LockFile
+from jobpool.pool.log import log, reopen_logs
+from jobpool.pool.processes import WAKE, handle_signals, leave, readable, set_title, wakeup_pipe
+from jobpool.pool.running_jobs import RunningJobs
+from jobpool.pool.scoreboard import JOB, WORKER
+from jobpool.pool.worker import job_process
+from jobpool.pool.worker.slots import IDLE_TURN, SLOT_SEARCH, Slots
+from jobpool.pool.worker_state import Activity, Row, State, Trouble
+from jobpool.store import StoreUnavailable, StoreUnusable
 
 T = TypeVar("T")
 
 
-class Dismissed(BaseException):
-    """The worker was told to leave before it had begun."""
-
-
 class _Woken(BaseException):
-    pass
+    """Ends a wait for a lock, from a signal handler."""
 
 
-class Worker:
+class WorkerProcess:
+    """Implements `engine.Worker`, which describes the methods."""
+
     def __init__(self, generation: Generation, row: Row, config: Config) -> None:
-        self.pid = os.getpid()
-        self.group = row.text("group")
-        self.queue_list = QueueList.parse(self.group)
-        self.settings = config.group(self.group)
-        self.recover_after = config.settings.recover_after
-        self.burst = generation.behaviour.burst
         self.generation, self.row = generation, row
+        self.pid, self.group, self.record = os.getpid(), row.text("group"), WorkerRecord(row)
+        self.queue_list = QueueList.parse(self.group)
+        self.queues = list(self.queue_list.patterns)
+        self.settings, self.recover_after = config.group(self.group), config.settings.recover_after
+        self.burst, self.is_ready = generation.behaviour.burst, False
         self.slots = Slots(generation.board.run_dir.slots(self.group))
-        self.running_jobs = RunningJobs(row, self.show, self.check_orders)
-        self.wakeups = wakeup_pipe()
-        self._title = ""
-        self._blocked = False
+        self.jobs = RunningJobs(row, self.settings.max_jobs, self.show, self._obey)
+        self._wakeups, self._activity = wakeup_pipe(), Activity.of(row)
+        self._title, self._blocked = "", False
         self._memory: MemoryLimit | None = None
         self._on_stop: list[Callable[[], object]] = []
-        self._activity = Activity.of(row)
-        self.result_waits = ResultWaits(self._activity)
-        output.stdout.may_wait = True  # a slow log slows the jobs, and loses no line
-        generation.application.connect_worker(self)
 
     @property
-    def queues(self) -> list[str]:
-        """The group's queues in order, with globs as written."""
-        return list(self.queue_list.patterns)
+    def cause(self) -> str:
+        return self.row.text("cause")
 
-    @property
-    def stopping(self) -> bool:
-        """Whether to take no further job. An orphan takes none."""
-        return bool(self.row.stop or os.getppid() != self.generation.manager)
-
-    @property
-    def paused(self) -> bool:
-        return bool(self.row.paused)
-
-    @property
-    def jobs_left(self) -> int:
-        """Until `max_jobs`."""
-        return int((self.settings.max_jobs or sys.maxsize) - self.row.jobs)
-
-    def room(self) -> int:
-        """How many jobs it may have running at once, as things stand."""
-        running = int(self.row.running)
-        room = min(self.settings.concurrency, running + self.jobs_left) if self.may_take() else 0
-        self._activity.room_at = self.row.jobs if room > running else 0
-        self._activity.rounds += 1
-        return room
-
-    def reach(self, connect: Callable[[], T]) -> T:
-        """Call `connect` until it no longer raises StoreUnavailable. The manager bounds the wait."""
-        while not self.stopping:
-            try:
-                return connect()
-            except StoreUnusable:
-                raise
-            except StoreUnavailable as error:
-                self.report(Trouble.STORE_UNAVAILABLE, str(error))
-                self.wait(0.2)
-        raise Dismissed
-
-    def ready(self) -> None:
-        """Say that the store is in reach. Returns once this worker has one of its group's slots."""
-        row = self.row
-        if self.settings.max_memory:
-            self._memory = MemoryLimit(self.settings.max_memory)
-            row.overweight = self._memory.unreachable
-        row.state, row.ready_at = State.STANDBY, time.monotonic()
-        self.report(Trouble.NONE, "")
-        while not row.go and not self.stopping:
-            self.wait(1)
-        self._take_slot()
-        row.state = State.IDLE
-
-    def proceed(self) -> bool:
-        """Between jobs: waits out a pause, then says whether to take another."""
-        while not self.may_take() and not self.stopping:
-            self.row.state = State.PAUSED
-            self.wait(1)
-            self.row.state = State.IDLE
-        return not self.stopping
-
-    def may_take(self) -> bool:
-        """As `proceed`, without waiting."""
-        row = self.row
-        if not row.running:
-            self._activity.waiting = 0  # a job's own process may have been killed in its wait
-        if self.jobs_left <= 0:
-            row.dismiss()
-        elif self._memory and row.jobs and not row.stop and self._memory.exceeded():
-            log.info("over max_memory with %d MiB, so making way", self._memory.used >> 20)
-            row.dismiss()
-        return not (row.paused or self.stopping)
-
-    def on_stop(self, callback: Callable[[], object]) -> None:
-        """Have `callback` called once, from a signal handler, when this worker is asked to stop."""
-        self._on_stop.append(callback)
-        self.check_orders()
-
-    def drained(self, asked_at: float) -> None:
-        """For `--burst`: a look at the queues that began at this monotonic time found nothing."""
-        self.row.drained_at = asked_at
-
-    def wait(self, timeout: float, descriptors: Sequence[int] = ()) -> list[int]:
-        """Sleep until there is an order, or something to read. Returns the readable descriptors."""
-        self._show_waiting()
-        poller = select.poll()
-        # A cut lifeline stays readable, and says nothing new to a worker that is stopping.
-        manager_pipe = () if self.row.stop else (self.generation.manager_pipe.descriptor,)
-        for descriptor in (self.wakeups, *manager_pipe, *descriptors):
-            poller.register(descriptor, select.POLLIN)
-        readable = []
-        for descriptor, _ in poller.poll(timeout * 1000):
-            if descriptor == self.wakeups:
-                os.read(descriptor, 4096)
-            elif descriptor in manager_pipe:
-                self.row.dismiss()
-            else:
-                readable.append(descriptor)
-        return readable
-
-    def await_lock(self, byte: int, longest: float = 60) -> bool:
-        """Queue for one of the group's locks. An order ends the wait early."""
-        locks = self.slots.locks
-        if locks.take(byte):
-            return True
-        self._show_waiting()
-        self.running_jobs.alarm_in(longest)
-        try:
-            self._blocked = True
-            taken = not self.stopping and locks.take(byte, wait=True)
-            self._blocked = False
-        except _Woken:
-            locks.release(byte)  # in case the signal came just after the lock
-            taken = False
-        self.running_jobs.alarm_in(0)
-        return taken
-
-    def check_orders(self) -> None:
-        """Act on the row's orders. Signals only say that it is worth a look."""
-        while self._on_stop and self.stopping:
-            self._on_stop.pop(0)()
-        if self._blocked:
-            self._blocked = False
-            raise _Woken
-        self.running_jobs.interrupt_due()
-
-    def held_up(self, cause: object | None) -> None:
-        """Say why this worker cannot go on, such as a refused command; None once it can again.
-
-        `status` and `health` give the cause if jobs stall meanwhile.
-        """
-        self.row.set_text("cause", "" if cause is None else str(cause))
+    @cause.setter
+    def cause(self, text: str) -> None:
+        self.row.set_text("cause", text[-3000:])
 
     def report(self, trouble: Trouble, cause: str) -> None:
-        self.row.set_text("cause", cause[-3000:])
-        self.row.trouble = trouble
+        """Tell the manager why this worker is not ready, or that it is."""
+        self.cause, self.row.trouble = cause, trouble
         self.generation.to_manager.post()
 
     def show(self, doing: str) -> None:
@@ -194,20 +67,246 @@ class Worker:
             self._title = doing
             set_title("jobpool", self.generation.appname, doing)
 
-    def _show_waiting(self) -> None:
-        if not self.running_jobs:
-            self.show("Paused" if self.row.paused else f"Waiting for {self.group}")
-            self.running_jobs.title_was_changed()
+    # Orders.
+
+    @property
+    def stopping(self) -> bool:
+        return bool(self.row.stop or os.getppid() != self.generation.manager)
+
+    @property
+    def paused(self) -> bool:
+        return bool(self.row.paused)
+
+    def may_take(self) -> bool:
+        row = self.row
+        if not row.running:
+            self._activity.waiting = 0  # a job's own process may have been killed in its wait
+        if self.jobs.left <= 0:
+            row.dismiss()
+        elif self._memory and row.jobs and not row.stop and self._memory.exceeded():
+            log.info("over max_memory with %d MiB, so making way", self._memory.used >> 20)
+            row.dismiss()
+        return not (row.paused or self.stopping)
+
+    def room(self) -> int:
+        running = int(self.row.running)
+        room = min(self.settings.concurrency, running + self.jobs.left) if self.may_take() else 0
+        self._activity.room_at = self.row.jobs if room > running else 0
+        self._activity.rounds += 1
+        return room
+
+    def on_stop(self, callback: Callable[[], object]) -> None:
+        self._on_stop.append(callback)
+        self._obey()
+
+    def stop(self) -> None:
+        self.row.dismiss()
+        os.kill(os.getpid(), WAKE)
+
+    def abort(self) -> None:
+        self.row.abort_at = time.monotonic()
+        os.kill(os.getpid(), WAKE)
+
+    def take_signals(self) -> None:
+        """Each signal becomes an order in the row, the same that the manager would write."""
+        row = self.row
+
+        def note_stop_signal() -> None:
+            self.jobs.stop_signal_at = time.monotonic()
+
+        def stop(within: float | None) -> None:
+            note_stop_signal()
+            row.dismiss(within)
+            self._on_wake()
+
+        def order(field: str, value: object) -> None:
+            setattr(row, field, value)
+            self._on_wake()
+
+        allowance = self.generation.behaviour.term_allowance(row.shutdown_timeout)
+        handle_signals(
+            {
+                WAKE: self._on_wake,
+                signal.SIGINT: note_stop_signal,  # what it means is the manager's to say
+                signal.SIGQUIT: lambda: stop(None),
+                signal.SIGTERM: lambda: stop(allowance),
+                signal.SIGUSR1: lambda: order("abort_at", time.monotonic()),
+                signal.SIGUSR2: lambda: order("paused", True),
+                signal.SIGCONT: lambda: order("paused", False),
+                signal.SIGHUP: self._reopen_logs,
+            }
+        )
+
+    def _on_wake(self) -> None:
+        if os.getpid() == self.pid:
+            # A job that so much as reads the run directory, as a backup would, drops these locks.
+            with contextlib.suppress(OSError):  # it has even closed the descriptors
+                self.generation.board.take(self.row, WORKER)
+                if not self.slots.hold_on():
+                    self.row.dismiss()
+            if self.row.reopen_logs:
+                self.row.reopen_logs = False
+                self._reopen_logs()
+        self._signal_job_process(WAKE)
+        self._obey()
+
+    def _obey(self) -> None:
+        """Act on the row's orders. Signals only say that it is worth a look."""
+        while self._on_stop and self.stopping:
+            self._on_stop.pop(0)()
+        if self._blocked:
+            self._blocked = False
+            raise _Woken
+        self.jobs.interrupt_due()
+
+    def _reopen_logs(self) -> None:
+        reopen_logs()
+        self._signal_job_process(signal.SIGHUP)
+
+    def _signal_job_process(self, number: int) -> None:
+        with contextlib.suppress(OSError):  # a job has closed the descriptors, and must not see it
+            self.generation.board.signal(self.row, number, JOB)
+
+    # Waiting.
+
+    def connect(self, connect: Callable[[], T]) -> T:
+        while not self.stopping:  # the manager bounds this by boot_timeout
+            try:
+                return connect()
+            except StoreUnusable as error:
+                self.report(Trouble.STORE_UNUSABLE, str(error))
+                raise
+            except StoreUnavailable as error:
+                self.report(Trouble.STORE_UNAVAILABLE, str(error))
+                self.wait(0.2)
+        raise Dismissed
+
+    def ready(self) -> None:
+        row = self.row
+        if self.settings.max_memory:
+            self._memory = MemoryLimit(self.settings.max_memory)
+            row.over_memory = self._memory.unreachable
+        row.state, row.ready_at, self.is_ready = State.STANDBY, time.monotonic(), True
+        self.report(Trouble.NONE, "")
+        while not row.go and not self.stopping:
+            self.wait(1)
+        self._take_slot()
+        row.state = State.IDLE
+
+    def proceed(self) -> bool:
+        while not self.may_take() and not self.stopping:
+            self.wait(1)
+        return not self.stopping
+
+    def wait(self, timeout: float, descriptors: Sequence[int] = ()) -> list[int]:
+        self._show_waiting()
+        # A closed pipe stays readable, and says nothing new to a worker that is stopping.
+        manager = [] if self.row.stop else [self.generation.manager_pipe.descriptor]
+        found = readable([self._wakeups, *manager, *descriptors], timeout)
+        if self._wakeups in found:
+            os.read(self._wakeups, 4096)
+        if manager and manager[0] in found:
+            self.row.dismiss()
+        return [descriptor for descriptor in found if descriptor in descriptors]
+
+    def idle_turn(self, timeout: float = 60) -> contextlib.AbstractContextManager[bool]:
+        return self._in_turn(IDLE_TURN, timeout)
+
+    def until_stop_deadline(self) -> Iterator[None]:
+        row, deadline = self.row, math.inf
+        while time.monotonic() < deadline:
+            yield
+            if row.stop:
+                deadline = row.stop_by or min(deadline, time.monotonic() + row.shutdown_timeout)
+
+    def drained(self, asked_at: float) -> None:
+        self.row.drained_at = asked_at
+
+    def wake_housekeeper(self) -> None:
+        self.generation.to_housekeeper.post()
+
+    @contextlib.contextmanager
+    def quarantine(self) -> Iterator[bool]:
+        try:
+            locks = LockFile(self.generation.board.run_dir.quarantine)
+        except OSError:  # trouble with the run directory must not cost the job its last delivery
+            yield True
+        else:
+            with contextlib.closing(locks):
+                yield locks.take(0)
+
+    @contextlib.contextmanager
+    def _in_turn(self, byte: int, timeout: float) -> Iterator[bool]:
+        """Queue for one of the group's locks, and yield whether it is held."""
+        locks = self.slots.locks
+        try:
+            if not (taken := locks.take(byte)):
+                self._show_waiting()
+                self.jobs.alarm_in(timeout)
+                with contextlib.suppress(_Woken):
+                    self._blocked = True
+                    taken = not self.stopping and locks.take(byte, wait=True)
+                    self._blocked = False
+                self.jobs.alarm_in(0)
+            yield taken
+        finally:
+            locks.release(byte)  # even if not `taken`: the signal may have come just after the lock
 
     def _take_slot(self) -> None:
         while not self.stopping:
-            if self.await_lock(SLOT_SEARCH):
+            with self._in_turn(SLOT_SEARCH, 60) as first_in_line:
                 began = time.monotonic()
-                while not self.stopping:
+                while first_in_line and not self.stopping:
                     if self.slots.try_take(self.row.ceiling, self.row.index):
-                        self.slots.locks.release(SLOT_SEARCH)
                         return
                     # No call waits for any one of several locks. Only the first in line polls.
                     self.wait(0.002 if time.monotonic() - began < 1 else 0.015)
-                self.slots.locks.release(SLOT_SEARCH)
         raise Dismissed
+
+    def _show_waiting(self) -> None:
+        row = self.row
+        if not self.jobs:
+            if row.state in (State.IDLE, State.PAUSED):
+                row.state = State.PAUSED if row.paused else State.IDLE
+            self.show("Paused" if row.paused else f"Waiting for {self.group}")
+            self.jobs.title_was_changed()
+
+    # A process for each job.
+
+    def run_forked(self, attempt: Attempt, job: Callable[[], T]) -> T:
+        def enter() -> None:
+            self.enter_job_process()
+            self.jobs.alarm_in(attempt.deadline and max(attempt.deadline - time.monotonic(), 1e-4))
+
+        return job_process.run(self.jobs, attempt, enter, self.run_fork_hooks, job)
+
+    def enter_job_process(self) -> None:
+        self.generation.board.take(self.row, JOB)  # it holds the row and the slot until it ends
+        self.slots.join()
+        if os.getppid() != self.pid:
+            leave(1)  # the worker died before those locks were held, so its job may be back already
+        self.take_signals()
+        fork_safety.after_fork()
+
+    def run_fork_hooks(self) -> None:
+        self.generation.application.run_hooks("after_fork", self)
+        self.take_signals()  # again, whatever the hooks have done to them
+
+
+class MemoryLimit:
+    """Tells when a worker is over `max_memory`. Measuring is slow, so it waits for growth."""
+
+    def __init__(self, limit: int) -> None:
+        self._process = psutil.Process()
+        self._growth = (0, 0)
+        self.used = self._process.memory_full_info().uss
+        # No fork could meet such a limit, so this worker may at least grow by that much.
+        self.unreachable = self.used > limit
+        self._limit = limit + self.used if self.unreachable else limit
+
+    def exceeded(self) -> bool:
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        growth = (usage.ru_minflt // 64, usage.ru_maxrss // 1024)
+        if growth != self._growth:
+            self._growth, self.used = growth, self._process.memory_full_info().uss
+        return self.used > self._limit

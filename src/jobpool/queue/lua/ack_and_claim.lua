@@ -1,40 +1,35 @@
 -- A worker's one round trip: settle the jobs it is through with, and claim the next.
 --
--- prefix, worker, ticket, jobs wanted, whether this is a standing claim, patience,
+-- prefix, worker, ticket, jobs wanted, whether this is a standing claim, lease,
 -- number of queues, number of finished tickets, the queues, those tickets, then outcomes.
 -- Returns {state, now, queue, payload...}; the payloads have the tickets from `ticket` up.
 --
--- Only the first step to use a ticket claims. That makes a step safe to repeat after a lost
+-- Only the first call to use a ticket claims. That makes a call safe to repeat after a lost
 -- reply, and lets an idle worker leave a standing claim behind a wait on each of its queues.
 local worker, ticket, want, standing = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5] == '1'
 local first_done = 9 + ARGV[7]
 local first_outcome = first_done + ARGV[8]
-local held = held_by(worker)
+local held = KEY.held .. worker
 local reply = {'ok', now}
-
-local function paused()
-  local flag = call('GET', prefix .. 'pause-all-workers')
-  return flag and string.find(string.lower(flag), '^%s*true%s*$')
-end
 
 -- Jobs are read one by one: a list does not tell their sizes, so any range may be gigabytes.
 local function claim()
   for i = 9, first_done - 1 do
     local queue = ARGV[i]
-    local key = prefix .. 'queue:' .. queue
-    local payload = redis.pcall('LRANGE', key, '0', '0')[1] -- a broken key hides no other queue
-    if payload then
+    local key = queue_key(queue)
+    local payload = job_at(key, '0')
+    if type(payload) == 'string' then -- a broken key hides no other queue
       local fields, label, bytes, n = {}, time[1] .. '\0' .. queue .. '\0', 0, 0
       reply[3] = queue
       repeat
         n, bytes = n + 1, bytes + #payload
         fields[2 * n - 1], fields[2 * n] = whole(ticket + n - 1), label .. payload
         reply[3 + n] = payload
-        payload = n < want and bytes <= PAGE_BYTES and call('LINDEX', key, whole(n))
+        payload = n < want and bytes <= PAGE_BYTES and job_at(key, whole(n))
       until not payload
       call('HSET', held, unpack(fields))
-      call('LTRIM', key, n, -1)
-      redis.pcall('HINCRBY', own .. 'taken', queue, n)
+      remove_first(key, n)
+      redis.pcall('HINCRBY', KEY.claimed, queue, n)
       return
     end
   end
@@ -50,27 +45,27 @@ local function repeat_claim()
   end
 end
 
-call('DEL', own .. 'bell') -- those who waited on it have been woken by now
+call('DEL', KEY.worker_wakeup) -- those who waited on it have been woken by now
 
 if first_outcome > first_done then
   count(worker, 'processed', call('HDEL', held, unpack(ARGV, first_done, first_outcome - 1)))
 end
 settle(worker, first_outcome)
 
-local last = tonumber(call('HGET', own .. 'tickets', worker))
+local last = tonumber(call('HGET', KEY.tickets, worker))
 if not last then
   if standing then return {'unknown', now} end
-  beat(worker, ARGV[6]) -- whoever holds a job must be somebody that recovery will look at
+  renew_lease(worker, ARGV[6]) -- whoever holds a job must be somebody that recovery will look at
 end
 
 if not last or last < ticket then
   if want > 0 then
-    if paused() then reply[1] = 'paused' else claim() end
+    if is_paused() then reply[1] = 'paused' else claim() end
   end
-  if reply[3] or not standing then call('HSET', own .. 'tickets', worker, ARGV[3]) end
-  if reply[3] then show_working(worker, reply[4], reply[3], 1, time[1]) end
+  if reply[3] or not standing then call('HSET', KEY.tickets, worker, ARGV[3]) end
+  if reply[3] then show_job(worker, reply[4], reply[3], 1, time[1]) end
 elseif last == ticket then
   repeat_claim()
 end
-if not reply[3] and not standing then refresh_working(worker) end
+if not reply[3] and not standing then refresh_shown_job(worker) end
 return reply

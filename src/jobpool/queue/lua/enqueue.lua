@@ -4,7 +4,7 @@ local queue, with_ids = ARGV[2], ARGV[5] == '1'
 local due = math.max(now + ARGV[3], tonumber(ARGV[4]))
 local holders = {}
 
-call('SADD', prefix .. 'queues', queue) -- the first write, which a full Redis refuses
+call('SADD', KEY.queues, queue) -- the first write, which a full Redis refuses
 
 if with_ids or due > now then
   local width = with_ids and 3 or 1
@@ -15,8 +15,8 @@ if with_ids or due > now then
     if holder then holders[#holders + 1] = holder end
   end
 else
-  local payloads, ending = {}, close('', now)
+  local payloads, ending = {}, stamp('', now)
   for i = 6, #ARGV do payloads[i - 5] = ARGV[i] .. ending end
-  announce(call('RPUSH', prefix .. 'queue:' .. queue, unpack(payloads)), #payloads)
+  announce(call('RPUSH', queue_key(queue), unpack(payloads)), #payloads)
 end
 return holders

@@ -14,7 +14,7 @@ end
 
 if ARGV[2] == 'queue' then
   while has_budget() do
-    local job = read_item(prefix .. 'queue:' .. ARGV[3], -1 - ARGV[4] - looked)
+    local job = read_item(KEY.queue .. ARGV[3], -1 - ARGV[4] - looked)
     if not job then break end
     note(job)
   end
@@ -23,9 +23,9 @@ else
     if not has_budget() then break end
     local worker, ticket, job = ARGV[i], ARGV[i + 1], nil
     if ticket == '' then
-      job = call('GET', prefix .. 'worker:' .. worker) or ''
+      job = call('GET', KEY.worker .. worker) or ''
     else
-      job = call('HGET', own .. 'held:' .. worker, ticket) or ''
+      job = call('HGET', KEY.held .. worker, ticket) or ''
     end
     charge(#job)
     note(job)

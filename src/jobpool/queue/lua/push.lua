@@ -1,3 +1,43 @@
+-- Putting a job into its queue or among the delayed ones, and holding its unique id.
+
+-- Wake whoever waits on this list of ours.
+local function wake(key)
+  if call('LPUSH', key, 1) > 1 then call('LPOP', key) end
+end
+
+-- A queue is no longer empty: news for workers that have more queues than they can wait on.
+local function announce(length, added)
+  if length == added then wake(KEY.worker_wakeup) end
+end
+
+-- False if something that is no list has the queue's key.
+local function append(queue, payload)
+  redis.pcall('SADD', KEY.queues, queue)
+  local length = redis.pcall('RPUSH', queue_key(queue), payload)
+  announce(length, 1)
+  return type(length) == 'number'
+end
+
+local function schedule(queue, payload, due)
+  call('ZADD', KEY.delayed, whole(due), queue .. '\0' .. stamp(payload, due))
+  -- Housekeepers sleep until the first due time that they know of, or until woken. That time has
+  -- a key of its own, since the set would tell it only together with a job of any size.
+  local first = tonumber(call('GET', KEY.next_due))
+  if not first or first <= now or due < first then
+    call('SET', KEY.next_due, whole(due))
+    wake(KEY.scheduler_wakeup)
+  end
+end
+
+local function hold_id(id, run, queue, due)
+  call('HSET', KEY.unique, id, run .. '\0' .. queue .. '\0' .. whole(due))
+end
+
+local function holder_of(id)
+  local entry = call('HGET', KEY.unique, id)
+  return entry and string.match(entry, '^%Z*')
+end
+
 -- Add one job, unless another run holds its unique id. Returns that run.
 local function push(queue, payload, due, id, run)
   local holder = id ~= '' and holder_of(id)
@@ -5,7 +45,7 @@ local function push(queue, payload, due, id, run)
   if due > now then
     schedule(queue, payload, due)
   else
-    announce(call('RPUSH', prefix .. 'queue:' .. queue, close(payload, now)), 1)
+    announce(call('RPUSH', queue_key(queue), stamp(payload, now)), 1)
   end
   if id ~= '' then hold_id(id, run, queue, math.max(due, now)) end
   return false

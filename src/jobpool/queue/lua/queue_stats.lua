@@ -1,27 +1,17 @@
--- prefix, then queues. Returns the time, and for each queue {length, jobs ever claimed, the first
--- job's due time or 0, a digest of its end}. No payload leaves the server.
---
--- Once the first jobs read add up to the limit, the remaining queues get no due time or digest,
--- and are aged like those of other producers.
-local reply, bytes_left = {}, 4 * 1024 * 1024
+-- prefix, then queues. Returns the time, and for as many queues as the budget allows {length, jobs
+-- ever claimed, the first job's due time or 0}. No payload leaves the server.
+local reply = {}
 
 for i = 2, #ARGV do
-  local key = prefix .. 'queue:' .. ARGV[i]
-  local length = tonumber(redis.pcall('LLEN', key)) or 0 -- a broken key hides no other queue
-  local due, digest = 0, ''
-  if length > 0 and bytes_left > 0 then
-    local first = call('LINDEX', key, 0)
-    local ending = string.sub(first, -4096)
-    bytes_left = bytes_left - #first
-    digest = redis.sha1hex(ending)
-    if string.find(ending, '"jobpool":{', 1, true) then
-      due = tonumber(string.match(string.sub(ending, -32), '"at":(%d+)}}$')) or 0
-    end
-  end
-  reply[i - 1] = {length, 0, due, digest}
+  if not has_budget() then break end
+  local key = queue_key(ARGV[i])
+  local ending = string.sub(read_item(key, 0) or '', -4096)
+  local due = string.find(ending, '"jobpool":{', 1, true)
+    and string.match(string.sub(ending, -32), '"at":(%d+)}}$')
+  reply[i - 1] = {tonumber(redis.pcall('LLEN', key)) or 0, 0, tonumber(due) or 0}
 end
 
-for i, taken in ipairs(call('HMGET', own .. 'taken', unpack(ARGV, 2))) do
-  reply[i][2] = tonumber(taken) or 0
+for i, claimed in ipairs(call('HMGET', KEY.claimed, unpack(ARGV, 2, #reply + 1))) do
+  reply[i][2] = tonumber(claimed) or 0
 end
 return {now, reply}

@@ -4,8 +4,8 @@
 -- The letters end early if the budget does.
 --
 -- Others append and remove meanwhile, so a record is at its index or nearer the head.
-local failed, MARK = prefix .. 'failed', '\0'
-local fates, marked, slip, gone = {}, 0, 0, 0
+local failed, MARK = KEY.failed, '\0'
+local results, marked, slip, gone = {}, 0, 0, 0
 local first_mark, last_mark, searched = math.huge, 0, false
 
 local function find(record, index)
@@ -20,27 +20,27 @@ end
 
 local function enqueue(queue, job, open, id, run)
   if id ~= '' and holder_of(id) then return 'h' end
-  if not append(queue, open == '1' and close(job, now) or job) then return 'b' end
+  if not append(queue, open == '1' and stamp(job, now) or job) then return 'b' end
   if id ~= '' then hold_id(id, run, queue, now) end
-  if run ~= '' then call('DEL', own .. 'result:' .. run) end -- it would still tell of the failure
+  if run ~= '' then call('DEL', KEY.result .. run) end -- it would still tell of the failure
   return 'r'
 end
 
 pass_when_full()
 for i = 2, #ARGV, 7 do
   if not has_budget() then break end
-  local index, fate = find(ARGV[i + 1], math.max(ARGV[i] - gone, 0)), 'g'
-  if index then fate = ARGV[i + 2] == '' and 'r' or enqueue(unpack(ARGV, i + 2, i + 6)) end
-  if fate == 'r' then
+  local index, result = find(ARGV[i + 1], math.max(ARGV[i] - gone, 0)), 'g'
+  if index then result = ARGV[i + 2] == '' and 'r' or enqueue(unpack(ARGV, i + 2, i + 6)) end
+  if result == 'r' then
     call('LSET', failed, index, MARK) -- so that one pass over the list removes them all
     marked, first_mark, last_mark = marked + 1, math.min(first_mark, index), index
-  elseif fate == 'g' then
+  elseif result == 'g' then
     gone = gone + 1
   end
-  fates[#fates + 1] = fate
+  results[#results + 1] = result
 end
 if marked > 0 then
   local nearer_the_end = call('LLEN', failed) - first_mark < last_mark
   call('LREM', failed, nearer_the_end and -marked or marked, MARK)
 end
-return table.concat(fates)
+return table.concat(results)

@@ -1,3 +1,3 @@
 -- ARGV: prefix, worker. Returns whether its job still lacks an outcome.
-local entry = redis.call('HGET', held, ARGV[2])
+local entry = call('HGET', held, ARGV[2])
 return entry and lacks_outcome(cjson.decode(entry), ARGV[2])

@@ -1,0 +1,83 @@
+"""An idle worker's claims, which stand behind its peeks so that a job arrives in one trip.
+
+Redis runs the claim the moment that its peek ends, which is as quick as BLPOP. All these claims
+bear one ticket, so at most one takes a job, and the next plain claim voids the rest.
+
+Past sixteen queues, one more peek is at a list that our own enqueues push to, and a poll finds
+the jobs of other producers.
+"""
+
+import time
+from functools import partial
+
+from jobpool.engines.idle import MOST_PEEKS, POLL, Peek, Peeks
+from jobpool.engines.native.fetcher import GLOB_REFRESH, Fetcher
+from jobpool.queue.claims import Claim
+from jobpool.queue.errors import RedisUnavailable
+
+PAUSED_POLL = 0.25
+
+
+class StandingClaims:
+    """The waits of one worker."""
+
+    def __init__(self, fetcher: Fetcher) -> None:
+        self.fetcher, self.worker = fetcher, fetcher.worker
+        self._peeks = Peeks(fetcher.client.connection)
+
+    def wait_in_turn(self) -> list[Claim]:
+        """One worker of a group waits, and the rest queue behind it, or a job would wake all."""
+        with self.worker.idle_turn() as has_turn:
+            return self._wait(1) if has_turn else []
+
+    def wait_without_claiming(self, wakeup: int) -> None:
+        """Wait until a claim is worth trying, or `wakeup` is readable.
+
+        This is for a worker with async jobs, any of which may block it by the time a job comes.
+        """
+        self._wait(0, wakeup)
+
+    def _wait(self, want: int, *wakeups: int) -> list[Claim]:
+        """If a job is wanted and none comes, a plain claim must follow to void those that stand."""
+        try:
+            return self._wait_for_job(want, wakeups) or []
+        except RedisUnavailable:
+            self._peeks.watch([])
+            self.worker.wait(POLL, wakeups)
+            return []
+
+    def _wait_for_job(self, want: int, wakeups: tuple[int, ...]) -> list[Claim] | None:
+        fetcher, worker, peeks = self.fetcher, self.worker, self._peeks
+        queues = fetcher.queues()
+        many = [fetcher.client.keys.worker_wakeup] if len(queues) > MOST_PEEKS else []
+        peeks.watch(fetcher.queue_keys[:MOST_PEEKS] + many)
+        while worker.may_take() and fetcher.queues() is queues:
+            if not fetcher.all_paused:
+                peeks.start(fetcher.in_flight.next_ticket, partial(fetcher.standing_claim, want))
+            under_way = peeks.under_way()
+            polling = many or len(under_way) < len(queues) or fetcher.all_paused
+            pause = POLL if polling else GLOB_REFRESH if worker.queue_list.has_globs else 1
+            pause = PAUSED_POLL if fetcher.all_paused else pause
+            for descriptor in worker.wait(pause, [*under_way, *wakeups]):
+                if descriptor in wakeups:
+                    return None
+                if (claims := self._claims_of(peeks.finish(under_way[descriptor]), want)) != []:
+                    return claims
+            if polling and (fetcher.all_paused or fetcher.any_job()):
+                claims = fetcher.try_standing_claim() if want else None
+                if claims != []:
+                    return claims
+        return None
+
+    def _claims_of(self, peek: Peek, want: int) -> list[Claim] | None:
+        """None ends the wait without a job."""
+        claims: list[Claim] | None
+        if not want:  # and any claim behind this peek was voided before the wait
+            claims = [] if peek.item is None else None
+        elif peek.tag != self.fetcher.in_flight.next_ticket:
+            return []
+        else:
+            claims = self.fetcher.accept_standing(peek.follow_up)
+        if peek.item == b"1" and not claims:  # woken for others' queues, which may be very busy
+            peek.rests_until = time.monotonic() + POLL
+        return claims

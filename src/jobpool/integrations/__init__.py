@@ -1,0 +1,14 @@
+"""What the pool does for libraries that need care around a fork or a job, one file each.
+
+None is imported on the app's behalf: each function acts only if the app has loaded its library.
+"""
+
+from jobpool.integrations import django, numpy, sqlalchemy, sqlite
+from jobpool.pool import fork_safety
+
+
+def install() -> None:
+    """Call it in the manager, once the app is imported and before its objects are frozen."""
+    sqlite.note_connections()
+    fork_safety.BEFORE_FORK[:] = [django.close_connections]
+    fork_safety.AFTER_FORK[:] = [sqlite.refuse_inherited, sqlalchemy.disown_connections, numpy.seed]

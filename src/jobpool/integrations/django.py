@@ -1,0 +1,48 @@
+"""Django: forks open their own database connections, and each job gets what a request would."""
+
+import contextlib
+import sys
+from collections.abc import AsyncIterator, Iterator
+from importlib import import_module
+
+from jobpool.pool.engine import Attempt
+
+
+def close_connections() -> None:
+    """Before a fork: only the process that connected may close, and Django reconnects."""
+    if db := sys.modules.get("django.db"):
+        with contextlib.suppress(Exception):
+            for connection in db.connections.all(initialized_only=True):
+                connection.close()
+                if hasattr(connection, "close_pool"):
+                    connection.close_pool()
+
+
+def in_use() -> bool:
+    return "django.db" in sys.modules and sys.modules["django.conf"].settings.configured
+
+
+@contextlib.contextmanager
+def around_job(attempt: Attempt) -> Iterator[None]:
+    """For a plain job. An interrupt may leave a query half done, which Django would not notice."""
+    db = sys.modules["django.db"]
+    db.close_old_connections()
+    try:
+        yield
+    finally:
+        if attempt.interrupt:
+            db.connections.close_all()
+        else:
+            db.close_old_connections()
+
+
+@contextlib.asynccontextmanager
+async def around_async_job() -> AsyncIterator[None]:
+    """For an async job: a thread for its ORM calls. In the shared one, the end of one job would
+    close the connection under another's cursor."""
+    sync, db = import_module("asgiref.sync"), sys.modules["django.db"]
+    async with sync.ThreadSensitiveContext():
+        try:
+            yield
+        finally:
+            await sync.sync_to_async(db.connections.close_all)()

@@ -1,0 +1,258 @@
+"""The jobs that a worker is running: shown on the scoreboard, counted, and interrupted on time."""
+
+import contextlib
+import resource
+import signal
+import sys
+import time
+import zlib
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Iterator
+from subprocess import CalledProcessError
+
+import psutil
+
+from jobpool.pool.processes import STOP_SIGNALS, kill_all, subprocesses_of
+from jobpool.pool.worker_state import (
+    BUCKETS,
+    RECENT_WAITS,
+    Activity,
+    Ending,
+    Row,
+    State,
+    StopReason,
+)
+
+SIGNAL_LAG = 0.25  # processes are signalled one by one, and the worker may be the last
+# As Python reports a death by a stop signal, and as a shell does.
+STOPPED = frozenset(status for number in STOP_SIGNALS for status in (-number, 128 + number))
+IDLE, BUSY = int(State.IDLE), int(State.BUSY)
+
+# Not sooner: C code that restarts its wait on a signal (psycopg) would never get to our handler.
+ALARM_REPEAT = 0.5
+
+
+class Interrupt(BaseException):
+    """Raised inside a job to end it. Not an Exception, so that `except Exception` lets it by."""
+
+
+class JobTimeout(Interrupt):
+    """The job has run past its timeout."""
+
+
+class JobAborted(Interrupt):
+    """USR1 has aborted the job."""
+
+
+class Shutdown(Interrupt):
+    """The pool is stopping, and the job goes back to its queue."""
+
+
+def interrupt_for(stop_reason: StopReason, timeout: float = 0) -> Interrupt:
+    if stop_reason is StopReason.TIMEOUT:
+        return JobTimeout(f"the job ran past its timeout of {round(timeout, 3):g} s")
+    if stop_reason is StopReason.ABORT:
+        return JobAborted("the job was aborted by signal USR1")
+    return Shutdown("the pool is stopping, and the job goes back to its queue")
+
+
+def throw(interrupt: Interrupt) -> None:
+    raise interrupt
+
+
+class Attempt:
+    """One job in progress."""
+
+    __slots__ = ("deadline", "interrupt", "name", "on_interrupt", "queue", "started")
+
+    def __init__(self, name: str, queue: str, timeout: float | None) -> None:
+        self.name, self.queue = name, queue
+        self.started = time.monotonic()
+        self.deadline = self.started + timeout if timeout else 0.0
+        # The engine sets this while user code runs. It is called once, from a signal handler.
+        self.on_interrupt: Callable[[Interrupt], None] | None = None
+        self.interrupt: Interrupt | None = None
+
+    def raise_if_swallowed(self) -> None:
+        """A job that has caught its interruption and returned is no more done for that."""
+        if self.interrupt:
+            raise self.interrupt
+
+
+class RunningJobs:
+    """An engine tells it when each attempt begins and ends."""
+
+    def __init__(
+        self, row: Row, max_jobs: int | None, show: Callable[[str], None], wake: Callable[[], None]
+    ) -> None:
+        self._row, self._max_jobs, self._show = row, max_jobs or sys.maxsize, show
+        self._on_alarm = lambda _number, _frame: wake()
+        self._activity = Activity.of(row)
+        self._result_waits: dict[object, Hashable] = {}  # to its job, which may have several
+        self.stop_signal_at = 0.0  # the manager sends none: it writes orders
+        self._running: dict[Attempt, None] = {}  # oldest first
+        self._job: str | None = None  # as the row has it, if that is known
+        self._queue, self._queue_code, self._title_second = "", queue_code(""), 0
+        # Each lookup of an array in a row makes a new object, which is too slow for every job.
+        self._endings, self._recent = row.endings, row.recent_waits
+        self._run_counts, self._wait_counts = row.run_counts, row.wait_counts
+
+    def __bool__(self) -> bool:
+        return bool(self._running)
+
+    @property
+    def left(self) -> int:
+        """Until `max_jobs`."""
+        return int(self._max_jobs - self._row.jobs)
+
+    def may_go_on(self, until: float) -> bool:
+        """Cheaply, whether no order has come and the last job had ended by this time."""
+        row = self._row
+        return not (row.stop or row.paused or row.ended > until)
+
+    def begin(self, name: str, queue: str, timeout: float | None, waited: float | None) -> Attempt:
+        """`waited` is how long the job lay in its queue, if the engine can tell."""
+        attempt, row = Attempt(name, queue, timeout), self._row
+        self._running[attempt] = None
+        self._publish()
+        row.jobs += 1
+        if timeout:
+            self._set_alarm()
+        if waited is not None:
+            self._wait_counts[bisect_left(BUCKETS, waited)] += 1
+            row.wait_total += waited
+            seen = row.waits_seen
+            at = 3 * (seen % RECENT_WAITS)
+            code = self._queue_code if queue == self._queue else queue_code(queue)
+            self._recent[at : at + 3] = code, waited, attempt.started
+            row.waits_seen = seen + 1
+        return attempt
+
+    def end(self, attempt: Attempt, ending: Ending) -> None:
+        row = self._row
+        del self._running[attempt]
+        row.ended = now = time.monotonic()
+        self._publish()
+        if attempt.deadline:
+            self._set_alarm()
+        self._endings[ending] += 1
+        self._run_counts[bisect_left(BUCKETS, now - attempt.started)] += 1
+        row.run_total += now - attempt.started
+
+    def withdraw(self, attempt: Attempt) -> None:
+        """End an attempt whose job never began, so that nothing is counted for it."""
+        del self._running[attempt]
+        self._row.jobs -= 1
+        self._publish()
+        self._set_alarm()
+
+    def count(self, ending: Ending) -> None:
+        """Count a job that ended without being run."""
+        self._endings[ending] += 1
+
+    def excuse_if_stopped(self, attempt: Attempt, error: BaseException) -> bool:
+        """Take a job's error for a Shutdown if a stop signal to every process may be its cause.
+
+        The job's subprocesses die of that at once, though the job itself is given time. Any error
+        counts, for programs answer a signal with any status. Call it where the job ran.
+        """
+        if attempt.interrupt:
+            return False
+        behind = (error, error.__cause__, error.__context__)
+        if any(isinstance(e, CalledProcessError) and e.returncode in STOPPED for e in behind):
+            deadline = time.monotonic() + SIGNAL_LAG
+            while self.stop_signal_at < attempt.started and time.monotonic() < deadline:
+                time.sleep(0.005)
+        if self.stop_signal_at >= attempt.started and _has_had_subprocesses():
+            attempt.interrupt = interrupt_for(StopReason.SHUTDOWN)
+        return bool(attempt.interrupt)
+
+    def kill_subprocesses(self, attempt: Attempt) -> None:
+        """End what an interrupted job started."""
+        kill_all(subprocesses_of(self._row, attempt.started))
+
+    def is_ordered_to_end(self, attempt: Attempt) -> bool:
+        """Whether USR1 or TERM's deadline has come for it."""
+        return bool(self._row.due_stop_reason(time.monotonic(), attempt.started, 0))
+
+    def enforce_timeout(self, seconds: float) -> None:
+        """Have the housekeeper kill the job after a timeout that the engine raises. 0 lifts it."""
+        row = self._row
+        start = row.started + round(time.monotonic() - row.started)  # whole, for the message
+        row.deadline = start + seconds if seconds > 0 else 0
+
+    @contextlib.contextmanager
+    def awaiting_result(self, job: Hashable, queue: str) -> Iterator[None]:
+        """Show that `job` waits for the result of a job of `queue`, which may be a deadlock."""
+        activity, waits, wait = self._activity, self._result_waits, object()
+        try:
+            waits[wait] = job
+            activity.awaited_queue, activity.waiting = queue_code(queue), len({*waits.values()})
+            yield
+            activity.results += 1
+        finally:
+            waits.pop(wait, None)
+            activity.waiting = len({*waits.values()})
+
+    def rename(self, attempt: Attempt, name: str) -> None:
+        attempt.name = name
+        self._publish()
+
+    def interrupt_due(self) -> None:
+        now = time.monotonic()
+        for attempt in list(self._running):
+            reason = self._row.due_stop_reason(now, attempt.started, attempt.deadline)
+            if reason and attempt.on_interrupt and not attempt.interrupt:
+                attempt.interrupt = interrupt_for(reason, attempt.deadline - attempt.started)
+                if attempt.deadline:
+                    self._set_alarm()
+                attempt.on_interrupt(attempt.interrupt)
+
+    def forked(self, pid: int) -> None:
+        """The job has a process of its own, which may rename it."""
+        self._show(f"Forked {pid} at {int(time.time())}")
+        self._job = None
+
+    def title_was_changed(self) -> None:
+        self._title_second = 0
+
+    def alarm_in(self, seconds: float) -> None:
+        """It repeats, in case it rings before the job can be interrupted. 0 turns it off."""
+        if seconds:  # the handler anew, as an earlier job may have used the signal
+            signal.signal(signal.SIGALRM, self._on_alarm)
+        signal.setitimer(signal.ITIMER_REAL, seconds, ALARM_REPEAT)
+
+    def _set_alarm(self) -> None:
+        deadlines = [a.deadline for a in self._running if a.deadline and not a.interrupt]
+        self.alarm_in(max(min(deadlines) - time.monotonic(), 1e-4) if deadlines else 0)
+
+    def _publish(self) -> None:
+        row, running = self._row, self._running
+        row.running = count = len(running)
+        if not count:
+            row.state, row.deadline = IDLE, 0.0
+            return
+        oldest = next(iter(running))
+        row.started = oldest.started
+        if count == 1:
+            row.deadline = oldest.deadline
+        else:
+            row.deadline = min((a.deadline for a in running if a.deadline), default=0.0)
+        if oldest.name != self._job or oldest.queue != self._queue:
+            self._job, self._queue, self._title_second = oldest.name, oldest.queue, 0
+            self._queue_code = queue_code(oldest.queue)
+            row.set_text("job", oldest.name)
+            row.set_text("queue", oldest.queue)
+        if int(oldest.started) != self._title_second:
+            self._title_second = int(oldest.started)
+            since = int(time.time() - (time.monotonic() - oldest.started))
+            self._show(f"Processing {oldest.queue} since {since} [{oldest.name}]")
+        row.state = BUSY
+
+
+def queue_code(queue: str) -> int:
+    return zlib.crc32(queue.encode(errors="replace"))
+
+
+def _has_had_subprocesses() -> bool:
+    return bool(psutil.Process().children() or any(resource.getrusage(resource.RUSAGE_CHILDREN)))

@@ -1,0 +1,154 @@
+"""Loading the user's app once, in the manager, for all workers to share."""
+
+import gc
+import importlib.util
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+
+from jobpool import integrations
+from jobpool.config import Config, ConfigError, Settings, redact
+from jobpool.config.paths import absolute_url
+from jobpool.engines.custom import CustomEngine
+from jobpool.engines.native.engine import NativeEngine
+from jobpool.engines.native.event_loop import SpawnedWork
+from jobpool.pool.control import Refused
+from jobpool.pool.engine import Engine, Worker
+from jobpool.pool.generation import Application
+from jobpool.pool.log import log
+from jobpool.queue import handle
+from jobpool.queue.app import App
+
+MODULES = {"rq": "rq", "django-rq": "django_rq"}
+NOT_THE_APPS = (f"{Path(__file__).parent}/", "<frozen", str(importlib.__file__))
+
+
+def import_app(config: Config, given: App | None = None) -> App:
+    """The App that the `app` setting leads to. Where there is none, an empty one."""
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    if os.environ.get("DJANGO_SETTINGS_MODULE"):
+        importlib.import_module("django").setup()
+    targets = config.settings.app
+    if targets == Settings().app and (given or "native" not in engines_in_use(config)):
+        targets = () if given or not _exists(targets[0]) else targets
+    found = [app for target in targets for app in _apps_in(target)]
+    app = given or _the_only(found, targets)
+    _agree_on_redis(app, config.settings)
+    return app
+
+
+def preload(config: Config, given: App | None = None) -> tuple[App, Application]:
+    """Import the app and make its engines. Raises ConfigError or Refused."""
+    try:
+        app, application = _preload(config, given)
+    except ConfigError:
+        config.require_workers()  # the likelier cause, with no app to bring a loader
+        raise
+    except (Exception, SystemExit) as error:
+        raise Refused(f"the app did not load:\n{traceback_of(error)}") from None
+    if not app.loader:
+        config.require_workers()
+    return app, application
+
+
+def traceback_of(error: BaseException) -> str:
+    """Without the frames that lead into the app, if it got that far."""
+    frames = traceback.extract_tb(error.__traceback__)
+    the_apps = [frame for frame in frames if not frame.filename.startswith(NOT_THE_APPS)]
+    lines = [*traceback.format_list(the_apps or frames), *traceback.format_exception_only(error)]
+    return redact("".join(lines).rstrip())
+
+
+def _preload(config: Config, given: App | None) -> tuple[App, Application]:
+    # A collection writes to every object it looks at, which would copy the heap into each worker.
+    gc.disable()
+    try:
+        app = import_app(config, given)
+        engines = {name: _engine(name, app, config) for name in engines_in_use(config, app)}
+        app.hooks["after_fork"].insert(0, _show_result_waits)
+        application = Application(engines, app.hooks, app.loader)
+        application.run_hooks("before_fork")
+        integrations.install()
+        gc.freeze()
+    finally:
+        gc.enable()
+    if threads := [t.name for t in threading.enumerate() if t is not threading.current_thread()]:
+        advice = "they do not run in the workers; start them in an after_fork hook"
+        log.warning("the app started threads at import (%s): %s", ", ".join(threads), advice)
+    return app, application
+
+
+def engines_in_use(config: Config, app: App | None = None) -> list[str]:
+    """All that a reload could give a group, but for a native default with no job to run."""
+    groups = [*map(config.group, config.counts), *config.groups.values()]
+    if not groups or config.defaults.engine != "native" or (app and app.jobs):
+        groups.append(config.defaults)
+    return list(dict.fromkeys(group.engine for group in groups))
+
+
+def _show_result_waits(worker: Worker) -> None:
+    """Let the pool see a job's waits for results, in which all its workers might deadlock."""
+    # Async jobs share a worker, and are told apart by their SpawnedWork.
+    handle.around_wait = lambda queue: worker.jobs.awaiting_result(SpawnedWork.current(), queue)
+
+
+def _engine(name: str, app: App, config: Config) -> Engine:
+    if name == "native":
+        if not app.jobs:
+            modules = ", ".join(config.settings.app)
+            raise ConfigError(f"{modules} registers no job; use @app.job there, or set `app`")
+        return NativeEngine(app)
+    if name not in MODULES:
+        return CustomEngine(name)
+    if not _exists(MODULES[name]):
+        raise ConfigError(f"engine {name} is not installed; run: pip install {name}")
+    from jobpool.engines.rq.engine import RqEngine
+
+    return RqEngine(name, config, app.redis)
+
+
+def _exists(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
+
+
+def _apps_in(target: str) -> list[App]:
+    name, _, attribute = target.partition(":")
+    try:
+        module = importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        fix = "name your module with --app, or `app:` under `settings:`"
+        raise ConfigError(
+            f"no module named {name!r} in {os.getcwd()} or installed; {fix}"
+        ) from None
+    if not attribute:
+        # Not isinstance, which would wake lazy objects such as Django's settings.
+        return [value for value in vars(module).values() if issubclass(type(value), App)]
+    app = getattr(module, attribute, None)
+    if not isinstance(app, App):
+        raise ConfigError(f"{target} is not a jobpool.App")
+    return [app]
+
+
+def _the_only(found: Sequence[App], targets: Sequence[str]) -> App:
+    apps = list(dict.fromkeys(found))
+    with_jobs = [app for app in apps if app.jobs]
+    if len(with_jobs) > 1:
+        raise ConfigError(f"{', '.join(targets)} has several Apps; name one as module:attribute")
+    return (with_jobs or apps or [App()])[0]
+
+
+def _agree_on_redis(app: App, settings: Settings) -> None:
+    for name in ("redis", "namespace"):
+        own, stated = getattr(app, name), getattr(settings, name)
+        if own and stated and absolute_url(own) != absolute_url(stated):
+            raise ConfigError(
+                f"the app says App({name}={own!r}) but the pool is given {stated!r}, "
+                "so jobs would wait where no worker looks; remove one of the two"
+            )
+        setattr(app, name, own or stated)

@@ -1,0 +1,128 @@
+"""Claims: jobs that Redis holds in a worker's name, by ticket, until their outcome is settled.
+
+Nothing here knows a queue's key or looks into a job. That is the `Format`'s part.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from jobpool.queue.connection import Argument, Connection
+from jobpool.queue.format import Format
+
+PAGE_BYTES = 1024 * 1024  # of outcomes in one script
+WORKERS_PER_HEARTBEAT = 16  # in one script, which lists up to a thousand tickets for each
+
+WorkerFound = Literal["alive", "dead", "silent"]
+
+
+class Claim(msgspec.Struct, gc=False):
+    """A job that Redis holds in a worker's name."""
+
+    worker: str
+    ticket: int
+    queue: str
+    raw: bytes
+    format: Format
+
+
+class Outcome(NamedTuple):
+    """Where a claimed job goes. `settle` in claims.lua carries it out."""
+
+    ticket: int
+    to: Literal["done", "back", "later", "failed"]
+    counter: Literal["", "processed", "failed"] = ""  # which of the totals go up
+    data: bytes = b""  # the job as it goes on, if changed, or its failure record
+    delay: int = 0  # microseconds
+    id: str = ""
+    run: str = ""
+    result: bytes = b""
+    keep: int = 0  # milliseconds
+    held_bytes: int = 0  # the size of the claimed job; the only field that is not sent
+
+    @property
+    def size(self) -> int:
+        """The bytes that Redis handles to carry it out."""
+        return self.held_bytes + len(self.data) + len(self.result)
+
+    @property
+    def follows_from_success(self) -> bool:
+        """Whether anybody who knows that the job succeeded could write this outcome."""
+        return self.to == "done" and not self.result
+
+    @property
+    def in_words(self) -> str:
+        if self.to == "later":
+            return f"it will be tried again in {self.delay / 1e6:.1f} s"
+        return "see `jobpool failed list`" if self.to == "failed" else "it goes back to its queue"
+
+
+def pages(outcomes: list[Outcome]) -> list[list[Outcome]]:
+    """Split outcomes into what one script may take: PAGE_BYTES, or a single larger one.
+
+    Jobs go back last first, so that they lie in their old order.
+    """
+    found: list[list[Outcome]] = []
+    room = 0
+    for outcome in sorted(outcomes, key=lambda o: -o.ticket if o.to == "back" else o.ticket):
+        if outcome.size > room or not found:
+            found.append([])
+            room = PAGE_BYTES
+        found[-1].append(outcome)
+        room -= outcome.size
+    return found
+
+
+def flatten(page: list[Outcome]) -> list[Any]:
+    """A page as a script's arguments."""
+    return [field for outcome in page for field in outcome[:-1]]
+
+
+class Claims:
+    """Reads and settles workers' claims from outside, as the housekeeper does.
+
+    It works on several workers in each round trip: many prefetches may run long at one moment.
+    """
+
+    def __init__(self, connection: Connection, format: Format) -> None:
+        self.connection, self.format = connection, format
+
+    def heartbeat(self, workers: Sequence[str], lease: float) -> tuple[list[list[int]], list[str]]:
+        """Renew these workers' leases. Returns their tickets, and any pool's silent workers."""
+        self.connection.drop_if_stale()
+        held: list[list[int]] = []
+        for start in range(0, len(workers) or 1, WORKERS_PER_HEARTBEAT):
+            some = workers[start : start + WORKERS_PER_HEARTBEAT]
+            tickets, silent = self.connection.run(self.format.heartbeat, round(lease * 1e6), *some)
+            held += [list(map(int, each)) for each in tickets]
+        return held, [name.decode() for name in silent]
+
+    def tickets(self, workers: Iterable[str]) -> dict[str, list[int]]:
+        """The tickets that each worker holds."""
+        self.connection.drop_if_stale()
+        requests = {name: ("HKEYS", self.connection.keys.held + name) for name in workers}
+        replies = self.connection.call_each(list(requests.values()))
+        return {name: list(map(int, held)) for name, held in zip(requests, replies, strict=True)}
+
+    def settle(
+        self, found: WorkerFound, held: Mapping[str, list[int]], decide: Callable[[Claim], Outcome]
+    ) -> list[bool]:
+        """Carry out `decide` for these tickets. Returns whether each worker is now forgotten."""
+        run_each, format = self.connection.run_each, self.format
+        # The last first, so that jobs which go back lie in their old order.
+        left = {name: sorted(tickets, reverse=True) for name, tickets in held.items()}
+        while left := {name: tickets for name, tickets in left.items() if tickets}:
+            read = run_each(format.read_held, [(name, *tickets) for name, tickets in left.items()])
+            calls: list[Sequence[Argument]] = []
+            for (name, tickets), entries in zip(left.items(), read, strict=True):
+                page = zip(tickets, entries, strict=False)
+                settled = [decide(self._claim(name, *each)) for each in page if each[1]]
+                calls += [(name, found, *flatten(part)) for part in pages(settled)]
+                del tickets[: len(entries)]
+            run_each(format.settle, calls)
+        return list(map(bool, run_each(format.settle, [(name, found) for name in held])))
+
+    def _claim(self, worker: str, ticket: int, entry: bytes) -> Claim:
+        _, queue, raw = entry.split(b"\0", 2)
+        return Claim(worker, ticket, queue.decode(), raw, self.format)

@@ -1,0 +1,158 @@
+"""A job's failure: as it is made from an exception, and as anybody's record in the failed list."""
+
+import base64
+import contextlib
+import json
+import re
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import cache
+from hashlib import sha256
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+LONGEST_ERROR, LONGEST_BACKTRACE, MOST_CAUSES = 10_000, 200, 10
+
+# Ours and Ruby's in UTC, Ruby's in a zone without a name, and the start of JavaScript's.
+UTC_TIME = "%Y/%m/%d %H:%M:%S UTC"
+OTHER_TIMES = ("%Y/%m/%d %H:%M:%S %z", "%a %b %d %Y %H:%M:%S GMT%z")
+WESTMOST_ZONE = 12 * 3600
+
+_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_NULL = msgspec.Raw(b"null")
+
+
+class Failure(msgspec.Struct):
+    """What ended a job, as text."""
+
+    exception: str
+    error: str
+    backtrace: list[str] = []  # innermost first, as in Resque
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        """The backtrace goes on with those of the exceptions behind this one."""
+        message, lines = _message(error), _places(error)
+        for cause in islice(_causes(error), MOST_CAUSES):
+            lines += [f"caused by {_headline(cause)}", *_places(cause)]
+        if isinstance(error, BaseExceptionGroup):  # whose own message says only how many
+            message += f", first {_headline(error.exceptions[0])}"
+        return cls(type(error).__name__, message, lines[:LONGEST_BACKTRACE])
+
+    @property
+    def place(self) -> str | None:
+        """The innermost in the app's own code, if there is one outside the libraries."""
+        own = [
+            line for line in self.backtrace if not line.startswith((*_libraries(), "caused by "))
+        ]
+        return next(iter(own or self.backtrace), None)
+
+
+class FailureRecord(msgspec.Struct, gc=False):
+    """One entry of the failed list, whoever wrote it. Any field may be missing or odd."""
+
+    index: int  # when it was read
+    raw: bytes
+
+    @property
+    def id(self) -> str:
+        """Unlike the index, it stays the same when other records go."""
+        return sha256(self.raw).hexdigest()[:12]
+
+    def read(self) -> "Fields":
+        return Fields(self.raw)
+
+
+class Fields:
+    """Each is decoded only when asked for, so the payload keeps its exact bytes."""
+
+    def __init__(self, raw: bytes | msgspec.Raw) -> None:
+        try:
+            self._fields = _fields(raw)
+        except (ValueError, RecursionError):
+            self._fields = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._fields)
+
+    def value(self, name: str) -> Any:
+        try:
+            return json.loads(str(self._fields.get(name, _NULL), errors="replace"))
+        except (ValueError, RecursionError):
+            return None
+
+    def text(self, name: str) -> str:
+        value = self.value(name)
+        return "" if value is None else str(value)
+
+    @property
+    def name(self) -> str:
+        return Fields(self._fields.get("payload", _NULL)).text("class")
+
+    @property
+    def job(self) -> bytes | None:
+        """As it lay in its queue."""
+        if "raw_base64" in self._fields:
+            with contextlib.suppress(ValueError):
+                return base64.b64decode(self.text("raw_base64"))
+        payload = self._fields.get("payload", _NULL)
+        return None if payload == _NULL else bytes(payload)
+
+    @property
+    def failed_by(self) -> float | None:
+        """The latest moment that `failed_at` can mean: Ruby's zone names are ambiguous."""
+        text = self.text("failed_at").partition(" (")[0]
+        text = re.sub(r" ([-+]\d\d)$", r" \g<1>00", text)  # %z wants the minutes
+        with contextlib.suppress(ValueError):
+            return datetime.strptime(text, UTC_TIME).replace(tzinfo=UTC).timestamp() + 1
+        for pattern in OTHER_TIMES:
+            with contextlib.suppress(ValueError):
+                return datetime.strptime(text, pattern).timestamp() + 1
+        with contextlib.suppress(ValueError):
+            local = datetime.fromisoformat(text[:19].replace("/", "-"))
+            return local.replace(tzinfo=UTC).timestamp() + 1 + WESTMOST_ZONE
+        return None
+
+
+@cache
+def _libraries() -> tuple[str, str]:
+    return sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    """Nearest first. There is no end to them if they form a ring."""
+    errors = [error]
+    for each in errors:
+        cause = each.__cause__ if each.__suppress_context__ else each.__context__
+        members = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+        behind = members or ([] if cause is None else [cause])
+        errors += behind
+        yield from behind
+
+
+def _places(error: BaseException) -> list[str]:
+    """Our own frames are left out, so that even a timeout's backtrace begins in the job."""
+    return [
+        encodable(f"{frame.f_code.co_filename}:{line}:in {frame.f_code.co_name}")
+        for frame, line in reversed(list(traceback.walk_tb(error.__traceback__)))
+        if not str(frame.f_globals.get("__name__")).startswith("jobpool.")
+    ]
+
+
+def _headline(error: BaseException) -> str:
+    return f"{type(error).__name__}: {_message(error):.300}"
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return encodable(str(error)[:LONGEST_ERROR])
+    except Exception:
+        return "(the exception could not be printed)"
+
+
+def encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,43 @@
+"""The name of every key in Redis. docs/redis.md says what each holds."""
+
+
+class Keys:
+    """The keys of one namespace. A name that ends in a colon is the start of a family of keys.
+
+    Scripts write `KEY.delayed` for `keys.delayed`.
+    """
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        # Resque's
+        self.queues = f"{prefix}queues"
+        self.queue = f"{prefix}queue:"
+        self.failed = f"{prefix}failed"
+        self.workers = f"{prefix}workers"
+        self.worker = f"{prefix}worker:"
+        self.worker_dates = f"{prefix}workers:heartbeat"
+        self.stat = f"{prefix}stat:"
+        self.pause_all = f"{prefix}pause-all-workers"
+        # resque-scheduler's and node-resque's
+        self.foreign_seconds = f"{prefix}delayed_queue_schedule"
+        self.foreign_delayed = f"{prefix}delayed:"
+        self.foreign_timestamps = f"{prefix}timestamps:"
+
+        own = f"{prefix}jobpool:"
+        self.held = f"{own}held:"
+        self.tickets = f"{own}tickets"
+        self.leases = f"{own}beats"
+        self.steady = f"{own}steady"
+        self.claimed = f"{own}taken"
+        self.worker_wakeup = f"{own}bell"
+        self.delayed = f"{own}delayed"
+        self.next_due = f"{own}next_due"
+        self.scheduler_wakeup = f"{own}alarm"
+        self.postponed = f"{own}postponed"
+        self.misdirected = f"{own}misdirected"
+        self.unique = f"{own}unique"
+        self.result = f"{own}result:"
+        self.cron = f"{own}cron"
+        self.cron_pools = f"{own}cron_pools"
+        self.cron_retired = f"{own}cron_retired"
+        self.nothing = f"{own}nothing"  # never exists; for requests that are to change nothing

@@ -1,0 +1,129 @@
+"""What becomes of a claimed job: done, retried, postponed, given back or failed. Pure decisions."""
+
+import base64
+import random
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from jobpool.queue import payload as payloads
+from jobpool.queue.claims import Claim, Outcome
+from jobpool.queue.errors import BadPayload
+from jobpool.queue.failure import Failure, encodable
+from jobpool.queue.payload import Meta
+
+MAX_DELIVERIES = 3
+FIRST_RETRY, LONGEST_RETRY = 1.0, 600.0
+UNKNOWN_JOB_DELAYS = (2, 4, 8, 16, 30)
+
+
+def retry_delay(tries: int, chance: float) -> float:
+    """Doubling up to a cap, and spread over the upper half lest a crowd return as one."""
+    return min(FIRST_RETRY * 2.0 ** min(tries, 30), LONGEST_RETRY) * (1 + chance) / 2
+
+
+def max_deliveries(in_doubt: bool) -> int:
+    """How many workers may die under a job; more while other jobs die at the same moment."""
+    return MAX_DELIVERIES * (2 if in_doubt else 1)
+
+
+def given_back(claim: Claim) -> Outcome:
+    """To the head of its queue, as if it had never been claimed."""
+    return _outcome(claim, "back")
+
+
+def succeeded(claim: Claim, meta: Meta, value: Any = None) -> Outcome:
+    result = b""
+    if meta.keep:
+        payloads.check(value, "the job's result")
+        result = payloads.encode({"value": value}, "the job's result")
+    return _ending(_outcome(claim, "done", "processed"), meta, result)
+
+
+def raised(
+    claim: Claim, meta: Meta, failure: Failure, retries: int, delay: float | None
+) -> Outcome:
+    if meta.tries >= retries:
+        return failed(claim, meta, failure)
+    if delay is None:
+        delay = retry_delay(meta.tries, random.random())
+    return later(claim, replace(meta, tries=meta.tries + 1), delay)._replace(counter="failed")
+
+
+def unknown(claim: Claim, meta: Meta, name: str) -> Outcome:
+    """During a deploy a newer release may enqueue a job that this one does not have yet."""
+    if 0 <= meta.postponed < len(UNKNOWN_JOB_DELAYS):
+        delay = UNKNOWN_JOB_DELAYS[meta.postponed]
+        return later(claim, replace(meta, postponed=meta.postponed + 1), delay)
+    error = f"no job named {name[:200]!r} is registered; the pool's app must import its module"
+    return failed(claim, meta, Failure("UnknownJob", error))
+
+
+def died(claim: Claim, meta: Meta, how: str, *, alone: bool, in_doubt: bool = False) -> Outcome:
+    """Its process ended under it. From now on it is run alone in its worker.
+
+    The death is charged to it only if it was `alone` there. It is `in_doubt` if other workers died
+    with it, as when one job has the whole pool killed, and then it gets more deliveries.
+    """
+    meta = replace(meta, deaths=_charged(meta) + alone, alone=True)
+    if not alone or meta.deaths < max_deliveries(in_doubt):
+        return _outcome(claim, "back", "", claim.format.rewrite(claim.raw, meta))
+    error = f"its worker died in each of {meta.deaths} deliveries; the last {how}"
+    return failed(claim, meta, Failure("WorkerDied", error))._replace(counter="")
+
+
+def died_overlapping(claim: Claim, meta: Meta, how: str) -> Outcome:
+    """Its process ended under it and other async jobs.
+
+    Most deaths are no job's doing, and running all of them alone takes long. So the first is only
+    noted, as `deaths` without `alone`.
+    """
+    if meta.deaths or meta.alone:
+        return died(claim, meta, how, alone=False)
+    return _outcome(claim, "back", "", claim.format.rewrite(claim.raw, replace(meta, deaths=1)))
+
+
+def is_prime_suspect(meta: Meta) -> bool:
+    """Whether the next death of its worker may fail the job."""
+    return _charged(meta) >= MAX_DELIVERIES - 1
+
+
+def _charged(meta: Meta) -> int:
+    return meta.deaths if meta.alone else 0
+
+
+def failed(claim: Claim, meta: Meta, failure: Failure) -> Outcome:
+    record = _record(claim, msgspec.Raw(claim.raw), failure)
+    result = msgspec.json.encode({"failure": failure}) if meta.keep else b""
+    return _ending(_outcome(claim, "failed", "failed", record), meta, result)
+
+
+def unreadable(claim: Claim, error: BadPayload) -> Outcome:
+    """Dashboards need a job-shaped payload, so the real bytes are kept beside a placeholder."""
+    placeholder = {"class": "(unreadable)", "args": []}
+    failure = Failure("BadPayload", encodable(str(error)))
+    record = _record(claim, placeholder, failure, raw_base64=base64.b64encode(claim.raw).decode())
+    return _outcome(claim, "failed", "failed", record)
+
+
+def _outcome(claim: Claim, *fields: Any) -> Outcome:
+    return Outcome(claim.ticket, *fields)._replace(held_bytes=len(claim.raw))
+
+
+def later(claim: Claim, meta: Meta, delay: float) -> Outcome:
+    """To run after `delay` seconds."""
+    data = claim.format.rewrite_open(claim.raw, meta)
+    return _outcome(claim, "later", "", data, round(delay * 1e6), meta.id, meta.run)
+
+
+def _ending(outcome: Outcome, meta: Meta, result: bytes) -> Outcome:
+    keep = max(1, round(meta.keep * 1000))
+    return outcome._replace(id=meta.id, run=meta.run, result=result, keep=keep)
+
+
+def _record(claim: Claim, payload: object, failure: Failure, **more: str) -> bytes:
+    """Resque's failure record without its opening, where Redis puts `failed_at`."""
+    place = {"worker": claim.worker, "queue": claim.queue}
+    record = {"payload": payload, **msgspec.structs.asdict(failure), **place, **more}
+    return msgspec.json.encode(record)[1:]

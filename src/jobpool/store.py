@@ -1,0 +1,48 @@
+"""What the pool and the queue both say of a store of jobs: that it fails, and what it holds."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+
+class StoreUnavailable(ConnectionError):
+    """The store does not answer or refuses a request, but may do better later."""
+
+
+class StoreUnusable(StoreUnavailable):
+    """The store refuses in a way that waiting will not mend, such as for a wrong password."""
+
+
+@dataclass
+class QueueStats:
+    """The state of one queue."""
+
+    name: str
+    waiting: int
+    oldest: float | None = None  # seconds for which the first job has waited
+    lower_bound: bool = False  # it has no timestamp, so `oldest` counts from when it was first seen
+    waits: list[float] = field(default_factory=list)  # of jobs with no timestamp: lower bounds
+    claimed: int | None = None  # jobs that any pool has ever taken from it, if they are counted
+
+
+@dataclass(frozen=True)
+class Pause:
+    """A switch in the store that keeps workers from taking jobs."""
+
+    cause: str  # completes "jobs are paused by ..."
+    remedy: str  # completes "... lifts that"
+    queues: Collection[str] | None = None  # None is all of the engine's
+
+    def holds(self, queue: str) -> bool:
+        return self.queues is None or queue in self.queues
+
+
+@dataclass
+class Stats:
+    """The state of an engine's queues and of their store."""
+
+    queues: list[QueueStats] = field(default_factory=list)
+    delayed: int = 0
+    failed: int = 0
+    overdue: float = 0  # seconds for which a delayed job has been due, yet not in its queue
+    pauses: list[Pause] = field(default_factory=list)
+    full: str | None = None  # if the store is at or over its memory limit, a clause that says so
