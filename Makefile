@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: test test-full lint demo chaos bench
 
 test: $(VENV)/.dev
-	@scripts/ensure-programs server logrotate systemd-analyze unshare npm openssl
+	@scripts/ensure-programs server postgres logrotate systemd-analyze unshare npm openssl
 	@$(BIN)/python -m compileall -q src # once, even where PYTHONDONTWRITEBYTECODE is set
 	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 

@@ -1,6 +1,7 @@
 import pytest
 
 from support import RedisServer, Site
+from support.postgres import PostgresServer
 
 
 @pytest.fixture
@@ -40,3 +41,13 @@ def new_site(tmp_path, new_server):
 @pytest.fixture
 def site(new_site, server):
     return new_site(server)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A private PostgreSQL that tests share, one at a time: give your tables names of their own."""
+    server = PostgresServer()
+    try:
+        yield server.start()
+    finally:
+        server.stop()
