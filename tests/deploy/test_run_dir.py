@@ -118,6 +118,8 @@ def test_a_pool_that_loses_it_finishes_its_jobs_and_fails_with_the_cause(site, f
     with contextlib.closing(HTTPConnection("127.0.0.1", port)) as probe:
         probe.request("GET", "/health?live")
         assert probe.getresponse().status == 503
+    assert "already running" in site.run("--run-dir", "run", status=1).stderr
+    assert "Traceback" not in site.run("status", "--run-dir", "run", status=None).stderr
 
     site.open("gate")
     assert pool.wait() == 1

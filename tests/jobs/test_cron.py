@@ -200,14 +200,15 @@ def test_a_clock_that_is_put_back_a_little_repeats_no_tick(app, site):
     assert int(site.redis.hget(CRON, plan.key)) == fired
 
 
-def test_schedules_that_differ_only_in_their_queue_each_fire(site):
-    site.app("""
+@pytest.mark.parametrize("zone", ["UTC", "Europe/Berlin"])
+def test_a_jobs_schedules_for_different_queues_each_fire(site, zone):
+    site.app(f"""
         @app.around_job
         def recording(job):
             record("run", job.queue)
             yield
 
-        @app.cron("* * * * * *", queue="us")
+        @app.cron("* * * * * *", queue="us", tz="{zone}")
         @app.cron("* * * * * *", queue="eu")
         def report():
             pass

@@ -74,6 +74,7 @@ def test_tiny_jobs_that_no_survey_sees_running_are_no_stall():
         lambda _: Stats([QueueStats("default", 3)], pauses=[Pause("a", "b")]),
         lambda n: Stats(delayed=100 - n, overdue=60 + n),
         lambda n: Stats(delayed=100 + n, overdue=0.9),
+        lambda n: Stats(delayed=100 + n, overdue=3 + n / 4),  # they come faster than they move
     ],
 )
 def test_jobs_that_move_or_are_paused_are_no_stall(figures):

@@ -45,6 +45,7 @@ def test_of_the_jobs_that_die_with_a_whole_pool_only_the_hog_fails(site, restart
     start(3)
     until(lambda: len(site.events()) > 8)
     holds_for(0.5, lambda: len(site.events()) == 9)  # one of the four at a time
+    assert "died twice is running" in site.run("status").stdout
     site.open(*innocents)
     site.await_event("hog", count=3)
     until(lambda: len(held(site)) == 1)
@@ -53,6 +54,15 @@ def test_of_the_jobs_that_die_with_a_whole_pool_only_the_hog_fails(site, restart
     site.await_event("end", count=3)
     [failure] = await_failures(site)
     assert (failure["payload"]["class"], failure["exception"]) == ("jobs.hog", "WorkerDied")
+
+
+def test_a_long_suspect_holds_up_the_others_only_for_a_while(site):
+    site.config("default: 2")
+    site.app("import jobpool.pool.quarantine as quarantine; quarantine.PERIOD = 1")
+    push_all(site, [job("hold", gate, jobpool={"deaths": 2, "alone": True}) for gate in "ab"])
+    site.start()
+    first, second = site.await_event("start"), site.await_event("start", count=2)
+    assert second["at"] - first["at"] > 0.5
 
 
 def test_a_third_death_that_others_shared_fails_no_job(site):
@@ -152,6 +162,21 @@ def test_so_it_does_when_the_subprocess_answers_with_a_status_of_its_own(site):
     os.killpg(int(worker.split(":")[1]), signal.SIGTERM)
     until(lambda: worker not in worker_ids(site))
     assert (site.failures(), stat(site, "processed")) == ([], 0)
+
+
+def test_so_it_does_when_the_error_names_no_subprocess_and_the_worker_hears_last(site):
+    site.app("""
+        import subprocess
+
+        @app.job
+        def convert():
+            # It dies of TERM, and its parent gets that only when the job has failed.
+            stop = "(sleep 0.02; kill $PPID) & kill $$"
+            assert subprocess.run(["sh", "-c", stop]).returncode == 0
+    """)
+    site.push("convert")
+    site.start()
+    site.await_log("goes back to its queue")
 
 
 def test_a_custom_loop_sees_that_as_a_shutdown(site):

@@ -116,5 +116,6 @@ class Daemon:
             self._next_check = time.monotonic() + RUN_DIR_CHECK
             if path := manager.board.deleted_file(serving=manager.workers.current):
                 error = Refused(f"{path} was deleted from the run directory; start the pool again")
+                self.resources.takeover.bar_others()  # who could not count the running jobs
                 log.error("%s", error)
                 manager.fail(error)

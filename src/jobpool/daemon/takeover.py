@@ -75,6 +75,14 @@ class Takeover:
         self._locks.release(CURRENT)
         self._locks.release(STARTING)
 
+    def bar_others(self) -> None:
+        """Have no pool start here until this process ends, though the lock file may be deleted."""
+        with contextlib.suppress(OSError):
+            private_dir(self.run_dir.path)
+            self._locks = LockFile(self.run_dir.managers)
+            if self.current is None:
+                self._locks.take(STARTING)
+
     def stop_starting(self) -> None:
         """QUIT will do for TERM too: the current manager has its workers' rows in its charge."""
         if pid := self.starting:

@@ -40,6 +40,7 @@ class Suspect(NamedTuple):
     problem: str  # what to say if it lasts
     jobs: int  # fewer than before is progress
     progress: object = None  # and so is any change in this
+    due: float = 0  # when the first of them was; so is a first job that was due much later
 
 
 class Stalls:
@@ -57,10 +58,13 @@ class Stalls:
     ) -> dict[Hashable, str]:
         """The stalls as of this look. `engines` are by group, and `stats` by engine."""
         before, self._suspects = self._suspects, {}
-        for suspect in _suspects(engines, stats, rows):
+        for suspect in _suspects(engines, stats, rows, now):
             last, since = before.get(suspect.key, (suspect, now))
             moved = suspect.jobs < last.jobs or suspect.progress != last.progress
-            self._suspects[suspect.key] = suspect, now if moved else since
+            if moved or suspect.due > last.due + PROMOTED_WITHIN:
+                self._suspects[suspect.key] = suspect, now
+            else:
+                self._suspects[suspect.key] = suspect._replace(due=last.due), since
         return {
             key: suspect.problem
             for key, (suspect, since) in self._suspects.items()
@@ -69,12 +73,12 @@ class Stalls:
 
 
 def _suspects(
-    engines: Mapping[str, str], stats: Mapping[str, Stats], rows: Sequence[Row]
+    engines: Mapping[str, str], stats: Mapping[str, Stats], rows: Sequence[Row], now: float
 ) -> Iterator[Suspect]:
     for engine, each in stats.items():
         if each.overdue > PROMOTED_WITHIN:
             problem = f"delayed {engine} jobs are due but do not reach their queues; see the log"
-            yield Suspect(engine, problem, each.delayed)
+            yield Suspect(engine, problem, each.delayed, due=now - each.overdue)
 
     own = by_group(rows)
     active = [row for row in rows if row.used and row.state != State.STANDBY and row.ready_at]

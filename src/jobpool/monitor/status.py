@@ -10,6 +10,7 @@ from msgspec import Struct
 from jobpool.config import QueueList, redact
 from jobpool.monitor import health
 from jobpool.monitor.memory import MemoryTotals, Meter, totals
+from jobpool.pool import quarantine
 from jobpool.pool.control import Description, QueueSummary, StatsSummary, Waits
 from jobpool.pool.running_jobs import queue_code
 from jobpool.pool.scoreboard import JOB, WORKER, Scoreboard, by_group, living
@@ -93,7 +94,7 @@ def status_of(pool: Description, board: Scoreboard, meter: Meter) -> Status:
         *(pool.pid, pool.appname, pool.environment, pool.phase, pool.paused, pool.uptime),
         healthy=not problems,
         problems=problems,
-        notes=[*stats.pauses, *_notes(pool, queues, workers)],
+        notes=[*stats.pauses, *_notes(pool, queues, workers), *_quarantine(board)],
         paused_in_store=stats.all_paused,
         log_dropped=pool.log_dropped,
         groups=list(_groups(pool, workers, board.all_rows())),
@@ -197,6 +198,14 @@ def _recent_waits(rows: Iterable[Row], since: float) -> dict[int, list[float]]:
             if when >= since:
                 waits[int(code)].append(wait)
     return waits
+
+
+def _quarantine(board: Scoreboard) -> Iterator[str]:
+    if quarantine.is_in_use(board.run_dir):
+        yield (
+            "a job whose worker has died twice is running; other such jobs are postponed until it "
+            f"ends, for {2 * quarantine.PERIOD} s at most"
+        )
 
 
 def _notes(

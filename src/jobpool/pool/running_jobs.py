@@ -24,6 +24,7 @@ from jobpool.pool.worker_state import (
 )
 
 SIGNAL_LAG = 0.25  # processes are signalled one by one, and the worker may be the last
+SHORT_SIGNAL_LAG = 0.1  # if a subprocess has ended, and the job's error does not say how
 # As Python reports a death by a stop signal, and as a shell does.
 STOPPED = frozenset(status for number in STOP_SIGNALS for status in (-number, 128 + number))
 IDLE, BUSY = int(State.IDLE), int(State.BUSY)
@@ -90,6 +91,7 @@ class RunningJobs:
         self._activity = Activity.of(row)
         self._result_waits: dict[object, Hashable] = {}  # to its job, which may have several
         self.stop_signal_at = 0.0  # the manager sends none: it writes orders
+        self._children = resource.getrusage(resource.RUSAGE_CHILDREN)  # as of the last error
         self._running: dict[Attempt, None] = {}  # oldest first
         self._job: str | None = None  # as the row has it, if that is known
         self._queue, self._queue_code, self._title_second = "", queue_code(""), 0
@@ -159,10 +161,13 @@ class RunningJobs:
         if attempt.interrupt:
             return False
         behind = (error, error.__cause__, error.__context__)
+        before, self._children = self._children, resource.getrusage(resource.RUSAGE_CHILDREN)
+        lag = SHORT_SIGNAL_LAG if any(self._children) and self._children != before else 0
         if any(isinstance(e, CalledProcessError) and e.returncode in STOPPED for e in behind):
-            deadline = time.monotonic() + SIGNAL_LAG
-            while self.stop_signal_at < attempt.started and time.monotonic() < deadline:
-                time.sleep(0.005)
+            lag = SIGNAL_LAG
+        deadline = time.monotonic() + lag
+        while self.stop_signal_at < attempt.started and time.monotonic() < deadline:
+            time.sleep(0.005)
         if self.stop_signal_at >= attempt.started and _has_had_subprocesses():
             attempt.interrupt = interrupt_for(StopReason.SHUTDOWN)
         return bool(attempt.interrupt)

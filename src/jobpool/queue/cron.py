@@ -40,10 +40,12 @@ class Schedule:
         self.id = f"cron:{job.name}"
 
     def tell_apart_from(self, earlier: Sequence["Schedule"]) -> None:
-        """Give it a state and an id of its own, if an earlier one differs only in its queue."""
-        if any(other.key == self.key and other.job.queue != self.job.queue for other in earlier):
-            self.key += f" {self.job.queue}"
+        """Keep it from sharing an id or a state with its job's schedule for another queue."""
+        elsewhere = [other for other in earlier if other.job.queue != self.job.queue]
+        if any(other.id == self.id for other in elsewhere):
             self.id += f":{self.job.queue}"
+        if any(other.key == self.key for other in elsewhere):
+            self.key += f" {self.job.queue}"
 
     def next_tick(self, after: float) -> float:
         for minute in CronSim(self._minutes, datetime.fromtimestamp(after - 60, self.zone)):

@@ -12,10 +12,9 @@ from typing import TypeVar
 import psutil
 
 from jobpool.config import Config, QueueList
-from jobpool.pool import fork_safety
+from jobpool.pool import fork_safety, quarantine
 from jobpool.pool.engine import Attempt, Dismissed, WorkerRecord
 from jobpool.pool.generation import Generation
-from jobpool.pool.locks import LockFile
 from jobpool.pool.log import log, reopen_logs
 from jobpool.pool.processes import WAKE, handle_signals, leave, readable, set_title, wakeup_pipe
 from jobpool.pool.running_jobs import RunningJobs
@@ -225,15 +224,8 @@ class WorkerProcess:
     def wake_housekeeper(self) -> None:
         self.generation.to_housekeeper.post()
 
-    @contextlib.contextmanager
-    def quarantine(self) -> Iterator[bool]:
-        try:
-            locks = LockFile(self.generation.board.run_dir.quarantine)
-        except OSError:  # trouble with the run directory must not cost the job its last delivery
-            yield True
-        else:
-            with contextlib.closing(locks):
-                yield locks.take(0)
+    def quarantine(self) -> contextlib.AbstractContextManager[bool]:
+        return quarantine.admit(self.generation.board.run_dir)
 
     @contextlib.contextmanager
     def _in_turn(self, byte: int, timeout: float) -> Iterator[bool]:
