@@ -7,17 +7,21 @@ __version__ = "0.1.0"
 __all__ = [
     "App",
     "BadPayload",
+    "Fail",
     "Handle",
     "Interrupt",
     "Job",
     "JobAborted",
     "JobFailed",
     "JobTimeout",
+    "NewJob",
     "RedisUnavailable",
     "Retry",
     "RunningJob",
     "Shutdown",
+    "Snooze",
     "Worker",
+    "current_job",
     "run",
 ]
 
@@ -26,9 +30,11 @@ if TYPE_CHECKING:
     from jobpool.pool.engine import Worker
     from jobpool.pool.running_jobs import Interrupt, JobAborted, JobTimeout, Shutdown
     from jobpool.queue.app import App
-    from jobpool.queue.errors import BadPayload, JobFailed, RedisUnavailable, Retry
+    from jobpool.queue.enqueuer import NewJob
+    from jobpool.queue.errors import BadPayload, Fail, JobFailed, RedisUnavailable, Retry, Snooze
     from jobpool.queue.handle import Handle
-    from jobpool.queue.job import Job, RunningJob
+    from jobpool.queue.job import Job
+    from jobpool.queue.running_job import RunningJob, current_job
 else:
     # On first use, so that a web server loads no pool and `jobpool health` no queue.
     _HOMES = {
@@ -36,9 +42,11 @@ else:
         "pool.running_jobs": ("Interrupt", "JobAborted", "JobTimeout", "Shutdown"),
         "pool.engine": ("Worker",),
         "queue.app": ("App",),
-        "queue.errors": ("BadPayload", "JobFailed", "RedisUnavailable", "Retry"),
+        "queue.enqueuer": ("NewJob",),
+        "queue.errors": ("BadPayload", "Fail", "JobFailed", "RedisUnavailable", "Retry", "Snooze"),
         "queue.handle": ("Handle",),
-        "queue.job": ("Job", "RunningJob"),
+        "queue.job": ("Job",),
+        "queue.running_job": ("RunningJob", "current_job"),
     }
 
     def __getattr__(name: str) -> object:

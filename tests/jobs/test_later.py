@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 
-from jobpool.queue.retries import retry_delay
+from jobpool.queue.retry_policy import retry_delay
 from support import until
 
 FLAKY = """

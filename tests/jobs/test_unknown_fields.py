@@ -6,7 +6,7 @@ import pytest
 
 from support import until
 
-UNKNOWN = b'"headers":{"run":"other","n":[12345678901234567890123, 1.10]}'
+UNKNOWN = b'"future":{"run":"other","n":[12345678901234567890123, 1.10]}'
 
 
 @pytest.mark.parametrize(("job", "count"), [("raises", b'"tries":1'), ("dies", b'"deaths":2')])

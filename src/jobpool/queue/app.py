@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from jobpool.config import DEFAULT_NAMESPACE, default_redis, find_redis
+from jobpool.config.errors import closest
 from jobpool.queue.enqueuer import Enqueuer, checked_name, checked_queue
 from jobpool.queue.errors import Duration, seconds
 from jobpool.queue.handle import Handle
 from jobpool.queue.job import AnyJob, Job
+from jobpool.queue.retry_policy import Backoff, ExceptionType, RetryPolicy
 
 if TYPE_CHECKING:
     from jobpool.queue.client import Client
@@ -33,6 +35,8 @@ class JobOptions(TypedDict, total=False):
     name: str | None  # module.function
     queue: str  # "default"
     retries: int  # 0
+    retry_on: ExceptionType | tuple[ExceptionType, ...] | None  # any exception, and a timeout
+    backoff: Backoff | None  # doubling from 1 s
     timeout: Duration | None  # the group's
     keep_result: Duration | None  # not at all
 
@@ -80,6 +84,7 @@ class App:
     def job(self, /, **options: Unpack[JobOptions]) -> JobDecorator: ...
     def job(self, function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         """Register a function as a job. Only registered jobs ever run."""
+        _check_options("@app.job", options)
         if function is None:
             return lambda function: self._register(function, **options)
         return self._register(function, **options)
@@ -92,6 +97,7 @@ class App:
 
         if not isinstance(expression, str):
             raise TypeError('@app.cron needs a schedule, as in @app.cron("0 3 * * *")')
+        _check_options("@app.cron", options, "tz")
 
         def register(function: Callable[..., Any]) -> Any:
             if isinstance(function, Job) and options.keys() - {"queue"}:
@@ -114,7 +120,12 @@ class App:
         """The job of that name, registered here or not, for `options` and `enqueue_many`."""
         if name in self.jobs:
             return self.jobs[name].options()
-        return Enqueuer(checked_name(name, "a job's name"), "default", 0, self.client, _any_call)
+        name = checked_name(name, "a job's name")
+        return Enqueuer(name, "default", 0, self.client, _any_call, self.hooks["on_enqueue"])
+
+    def on_enqueue(self, hook: F) -> F:
+        """`hook(job)` runs in the producer before each job is sent, and may set `job.headers`."""
+        return self._hook("on_enqueue", hook)
 
     def before_fork(self, hook: F) -> F:
         """`hook()` runs once in the manager, after the import and before the first fork."""
@@ -167,7 +178,9 @@ class App:
         *,
         name: str | None = None,
         queue: str = "default",
-        retries: int = 0,
+        retries: int | None = None,
+        retry_on: ExceptionType | tuple[ExceptionType, ...] | None = None,
+        backoff: Backoff | None = None,
         timeout: Duration | None = None,
         keep_result: Duration | None = None,
     ) -> AnyJob:
@@ -180,18 +193,25 @@ class App:
             raise TypeError(f"{name} is a generator, so calling it would run none of its code")
         if name in self.jobs and not _is_same(self.jobs[name].function, function):
             raise ValueError(f"two jobs are named {name!r}; give one of them another name=")
-        if type(retries) is not int or retries < 0:
-            raise ValueError(f"retries must be a whole number from 0 up, not {retries!r}")
         self.jobs[name] = Job(
             function,
             self.client,
+            self.hooks["on_enqueue"],
             name=name,
             queue=checked_queue(queue),
-            retries=retries,
+            retry_policy=RetryPolicy.of(retries, retry_on, backoff),
             timeout=None if timeout is None else seconds(timeout, "timeout"),
             keep_result=seconds(keep_result or 0, "keep_result"),
         )
         return self.jobs[name]
+
+
+def _check_options(decorator: str, given: Mapping[str, object], *more: str) -> None:
+    valid = [*JobOptions.__annotations__, *more]
+    for option in given:
+        if option not in valid:
+            guess = f" (did you mean {meant}?)" if (meant := closest(option, valid, 0.6)) else ""
+            raise TypeError(f"{decorator} has no option {option}{guess}; it has {', '.join(valid)}")
 
 
 def _full_name(function: Callable[..., Any]) -> str:

@@ -1,9 +1,11 @@
 """Jobs on a calendar. Any number of housekeepers may ask; Redis lets one fire each tick."""
 
+import logging
 import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -57,7 +59,12 @@ class Schedule:
     def fire(self, client: Client, last: bytes) -> bool:
         """Enqueue a run, as one with a unique id. False if the last run has not ended."""
         id, run = self.id, payload.new_run()
-        job = self.job.write((), {}, run, id)
+        try:
+            job = self.job.write((), {}, run, id)
+        except Exception:  # there is no caller to tell, and the tick must not be lost
+            problem = "an on_enqueue hook failed, so %s is enqueued without headers"
+            logging.getLogger("jobpool").exception(problem, self.job.name)
+            job = replace(self.job, hooks=()).write((), {}, run, id)
         return client.run(scripts.CRON_FIRE, self.key, last, self.job.queue, job, id, run) is None
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
 from jobpool.queue import payload, scripts
@@ -39,6 +40,21 @@ def checked_queue(name: object) -> str:
     return queue
 
 
+@dataclass(frozen=True, slots=True)
+class NewJob:
+    """A job that is about to be sent, as `on_enqueue` hooks see it. They may change `headers`."""
+
+    name: str
+    queue: str
+    id: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    headers: dict[str, Any]
+
+
+EnqueueHook = Callable[[NewJob], object]
+
+
 @dataclass(frozen=True)
 class Enqueuer(Generic[P, R]):
     """A job's name with the options that its enqueues get."""
@@ -48,6 +64,9 @@ class Enqueuer(Generic[P, R]):
     keep_result: float
     client: Callable[[], Client] = field(repr=False)
     check_call: Callable[[Sequence[Any], Mapping[str, Any]], None] = field(repr=False)
+    hooks: Sequence[EnqueueHook] = field(default=(), repr=False)
+    headers: Mapping[str, Any] | None = None
+    using: str | None = None  # the Django database whose commit is awaited
     id: str = ""
     delay: int = 0  # microseconds
     at: int = 0
@@ -59,8 +78,10 @@ class Enqueuer(Generic[P, R]):
         id: str | None = None,
         delay: Duration | None = None,
         at: datetime | None = None,
+        headers: Mapping[str, Any] | None = None,
+        using: str | None = None,
     ) -> Self:
-        """The same job for another queue, with a unique id, or for later."""
+        """The same job for another queue, with a unique id or headers, or for later."""
         changes: dict[str, Any] = {}
         if queue is not None:
             changes["queue"] = checked_queue(queue)
@@ -74,16 +95,21 @@ class Enqueuer(Generic[P, R]):
             if not isinstance(at, datetime) or at.utcoffset() is None:
                 raise ValueError(f"at must be a datetime with a time zone (tzinfo), not {at!r}")
             changes.update(delay=0, at=round(at.timestamp() * 1e6))
+        if headers is not None:
+            changes["headers"] = {**(self.headers or {}), **headers}
+        if using is not None:
+            changes["using"] = checked_name(using, "using")
         return replace(self, **changes)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
-        run = payload.new_run()
-        job = self.write(args, kwargs, run, self.id)
-        holders = self._send([job, self.id, run] if self.id else [job], bool(self.id))
-        if holders:
-            run = holders[0].decode()
-        keeps = bool(self.keep_result)
-        return Handle(self.id or run, run, not holders, self.client(), keeps, self.queue)
+        return self._submit(*self._prepare(args, kwargs))
+
+    def enqueue_on_commit(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
+        """Check the call now, and send it when Django's transaction commits; outside one, now."""
+        job, handle = self._prepare(args, kwargs)
+        transaction = import_module("django.db.transaction")
+        transaction.on_commit(lambda: self._submit(job, handle), self.using)
+        return handle
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
         import asyncio  # slow to import, and the caller has done so already
@@ -134,7 +160,29 @@ class Enqueuer(Generic[P, R]):
 
     def write(self, args: Sequence[Any], kwargs: Mapping[str, Any], run: str, id: str) -> bytes:
         self.check_call(args, kwargs)
-        return payload.write(self.name, args, kwargs, payload.Meta(run, id, self.keep_result, at=0))
+        headers = self._headers(args, kwargs, id or run) if self.hooks or self.headers else None
+        meta = payload.Meta(run, id, self.keep_result, headers=headers, at=0)
+        return payload.write(self.name, args, kwargs, meta)
+
+    def _headers(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], id: str
+    ) -> dict[str, Any] | None:
+        job = NewJob(self.name, self.queue, id, [*args], {**kwargs}, {**(self.headers or {})})
+        for hook in self.hooks:
+            hook(job)
+        payload.check([job.headers], f"a header of {self.name}")  # they lie one level down
+        return job.headers or None
+
+    def _prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[bytes, Handle[R]]:
+        run = payload.new_run()
+        job, keeps = self.write(args, kwargs, run, self.id), bool(self.keep_result)
+        return job, Handle(self.id or run, run, True, self.client(), keeps, self.queue)
+
+    def _submit(self, job: bytes, handle: Handle[R]) -> Handle[R]:
+        """Send one job. If another holds its id, the handle becomes that job's."""
+        if holders := self._send([job, self.id, handle.run] if self.id else [job], bool(self.id)):
+            handle.run, handle.enqueued = holders[0].decode(), False
+        return handle
 
     def _send(self, jobs: list[Argument], with_ids: bool, before: int = 0) -> list[bytes]:
         """Returns the runs that hold the ids of those left out."""

@@ -41,6 +41,18 @@ class Retry(Exception):
         self.delay = None if delay is None else seconds(delay, "delay")
 
 
+class Fail(Exception):
+    """Raised by a job to fail for good, whatever retries are left."""
+
+
+class Snooze(Exception):
+    """Raised by a job to run again after `delay`, which uses none of its retries."""
+
+    def __init__(self, delay: Duration) -> None:
+        self.delay = seconds(delay, "delay")
+        super().__init__(self.delay)
+
+
 class JobFailed(Exception):
     """Raised by `handle.result()` with what ended the job."""
 

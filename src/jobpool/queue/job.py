@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
-from jobpool.queue.enqueuer import Enqueuer
+from jobpool.queue.enqueuer import EnqueueHook, Enqueuer
+from jobpool.queue.retry_policy import RetryPolicy
 
 if TYPE_CHECKING:
     from jobpool.queue.client import Client
@@ -27,25 +27,28 @@ class Job(Generic[P, C, R]):
         self,
         function: Callable[P, C],
         client: Callable[[], Client],
+        hooks: Sequence[EnqueueHook],
         *,
         name: str,
         queue: str,
-        retries: int,
+        retry_policy: RetryPolicy,
         timeout: float | None,
         keep_result: float,
     ) -> None:
         functools.update_wrapper(self, function)
         self.function, self.name, self.queue = function, name, queue
-        self.retries, self.timeout, self.keep_result = retries, timeout, keep_result
+        self.retry_policy, self.retries = retry_policy, retry_policy.retries
+        self.timeout, self.keep_result = timeout, keep_result
         self.is_async = inspect.iscoroutinefunction(function)
         # A decorator may supply arguments, so the signature is not that of the function within.
         self._signature = inspect.signature(function, follow_wrapped=False)
         self._fitting: set[tuple[object, ...]] = set()
 
-        enqueuer = Enqueuer[P, R](name, queue, keep_result, client, self._check_call)
+        enqueuer = Enqueuer[P, R](name, queue, keep_result, client, self._check_call, hooks)
         self.options = enqueuer.options
         self.enqueue = enqueuer.enqueue
         self.aenqueue = enqueuer.aenqueue
+        self.enqueue_on_commit = enqueuer.enqueue_on_commit
         self.enqueue_many = enqueuer.enqueue_many
         self.handle = enqueuer.handle
 
@@ -71,15 +74,3 @@ class Job(Generic[P, C, R]):
 
 
 AnyJob = Job[..., Any, Any]
-
-
-@dataclass(frozen=True, slots=True)
-class RunningJob:
-    """What an `around_job` hook is told."""
-
-    name: str
-    queue: str
-    id: str  # empty for a job from another producer
-    args: list[Any]
-    kwargs: dict[str, Any]
-    attempt: int  # 1 at first, and one more with each retry

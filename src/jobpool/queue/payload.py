@@ -31,6 +31,7 @@ class Meta(msgspec.Struct, omit_defaults=True, frozen=True, gc=False):
     deaths: int = 0  # deliveries that ended with their worker
     postponed: int = msgspec.field(default=0, name="put_off")  # for its name being unknown
     alone: bool = False  # suspected of killing a worker, so not to be run beside others
+    headers: dict[str, Any] | None = None
     at: int = -1  # microseconds on Redis's clock when it became due; must stay the last field
 
 

@@ -1,7 +1,6 @@
 """What becomes of a claimed job: done, retried, postponed, given back or failed. Pure decisions."""
 
 import base64
-import random
 from typing import Any
 
 import msgspec
@@ -14,13 +13,7 @@ from jobpool.queue.failure import Failure, encodable
 from jobpool.queue.payload import Meta
 
 MAX_DELIVERIES = 3
-FIRST_RETRY, LONGEST_RETRY = 1.0, 600.0
 UNKNOWN_JOB_DELAYS = (2, 4, 8, 16, 30)
-
-
-def retry_delay(tries: int, chance: float) -> float:
-    """Doubling up to a cap, and spread over the upper half lest a crowd return as one."""
-    return min(FIRST_RETRY * 2.0 ** min(tries, 30), LONGEST_RETRY) * (1 + chance) / 2
 
 
 def max_deliveries(in_doubt: bool) -> int:
@@ -41,13 +34,10 @@ def succeeded(claim: Claim, meta: Meta, value: Any = None) -> Outcome:
     return _ending(_outcome(claim, "done", "processed"), meta, result)
 
 
-def raised(
-    claim: Claim, meta: Meta, failure: Failure, retries: int, delay: float | None
-) -> Outcome:
-    if meta.tries >= retries:
-        return failed(claim, meta, failure)
+def raised(claim: Claim, meta: Meta, failure: Failure, delay: float | None) -> Outcome:
+    """To be retried after `delay`, which the job's `RetryPolicy` gives, or else failed."""
     if delay is None:
-        delay = retry_delay(meta.tries, random.random())
+        return failed(claim, meta, failure)
     return later(claim, replace(meta, tries=meta.tries + 1), delay)._replace(counter="failed")
 
 

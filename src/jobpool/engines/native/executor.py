@@ -1,6 +1,7 @@
 """One attempt at a job: from the claimed bytes to an outcome."""
 
 import contextlib
+import copy
 import os
 from collections.abc import Callable, Iterator
 from types import CoroutineType
@@ -26,8 +27,10 @@ from jobpool.queue.app import App
 from jobpool.queue.claims import Claim, Outcome
 from jobpool.queue.errors import BadPayload, Retry
 from jobpool.queue.failure import Failure
-from jobpool.queue.job import AnyJob, RunningJob
+from jobpool.queue.job import AnyJob
 from jobpool.queue.payload import Payload
+from jobpool.queue.retry_policy import snooze_in
+from jobpool.queue.running_job import RunningJob, current
 
 ENDINGS = {
     "done": Ending.SUCCEEDED,
@@ -43,6 +46,23 @@ class ClaimedJob(msgspec.Struct, gc=False):
     claim: Claim
     job: AnyJob
     payload: Payload
+    _running: RunningJob | None = None
+
+    def running(self) -> RunningJob:
+        """What the job and its hooks are told, made when first asked for."""
+        if self._running is None:
+            meta, (args, kwargs) = self.payload.meta, self.payload.arguments()
+            self._running = RunningJob(
+                name=self.job.name,
+                queue=self.claim.queue,
+                id=meta.id or meta.run,
+                args=args,
+                kwargs=kwargs,
+                attempt=meta.tries + 1,
+                last_attempt=meta.tries >= self.job.retries,
+                headers=copy.deepcopy(meta.headers or {}),  # a retry gets them as they were sent
+            )
+        return self._running
 
 
 Call = Callable[[ClaimedJob, Attempt], Outcome | None]
@@ -78,10 +98,12 @@ class Executor:
         job, at = claimed.job, claimed.payload.meta.at
         waited = max(self.fetcher.now - at, 0) / 1e6 if at > 0 else None
         timeout = self._timeout if job.timeout is None else job.timeout
+        current.set(claimed.running)
         return self.worker.jobs.begin(job.name, claimed.claim.queue, timeout, waited)
 
     def end(self, attempt: Attempt, outcome: Outcome | None) -> None:
-        self.worker.jobs.end(attempt, ENDINGS[outcome.to] if outcome else ENDINGS["done"])
+        current.set(None)
+        self.worker.jobs.end(attempt, _ending(outcome) if outcome else Ending.SUCCEEDED)
 
     def run_alone(self, claimed: ClaimedJob, call: Call) -> Outcome | None:
         """Run a job with no other beside it. With `fork_per_job` it may raise JobNotStarted."""
@@ -114,12 +136,9 @@ class Executor:
 
     @contextlib.contextmanager
     def around(self, claimed: ClaimedJob) -> Iterator[None]:
-        meta, (args, kwargs) = claimed.payload.meta, claimed.payload.arguments()
-        id, number = meta.id or meta.run, meta.tries + 1
-        job = RunningJob(claimed.job.name, claimed.claim.queue, id, args, kwargs, number)
         with contextlib.ExitStack() as stack:
             for hook in self.hooks:
-                stack.enter_context(hook(job))
+                stack.enter_context(hook(claimed.running()))
             yield
 
     def returned(self, claimed: ClaimedJob, attempt: Attempt, value: Any) -> Outcome | None:
@@ -131,11 +150,11 @@ class Executor:
         if type(value) is CoroutineType:
             value.close()
             problem = "the job returned a coroutine, which never ran; make its decorators async def"
-            return self._failed(claimed, Failure("TypeError", problem), retries=0)
+            return self._failed(claimed, Failure("TypeError", problem))
         try:
             return outcomes.succeeded(claimed.claim, meta, value) if meta.keep or meta.id else None
         except BadPayload as error:
-            return self._failed(claimed, Failure.of(error), retries=0)
+            return self._failed(claimed, Failure.of(error))
 
     def raised(self, claimed: ClaimedJob, attempt: Attempt, error: BaseException) -> Outcome:
         if self._is_a_fork:
@@ -144,18 +163,20 @@ class Executor:
         if isinstance(attempt.interrupt, Shutdown):  # whatever the job has made of it since
             log.warning("%s was interrupted, and goes back to its queue", claimed.job.name)
             return outcomes.given_back(claimed.claim)
-        retries = 0 if isinstance(attempt.interrupt, JobAborted) else claimed.job.retries
-        wish = error if isinstance(error, Retry) else None
-        return self._failed(claimed, Failure.of(error), retries, wish)
+        meta, delay = claimed.payload.meta, None
+        if not attempt.interrupt and (snooze := snooze_in(error)):
+            return outcomes.later(claimed.claim, meta, snooze.delay)
+        if not isinstance(attempt.interrupt, JobAborted):
+            delay = claimed.job.retry_policy.delay_after(meta.tries + 1, error, attempt.interrupt)
+        return self._failed(claimed, Failure.of(error), delay, asked=isinstance(error, Retry))
 
     def _failed(
-        self, claimed: ClaimedJob, why: Failure, retries: int, wish: Retry | None = None
+        self, claimed: ClaimedJob, why: Failure, delay: float | None = None, asked: bool = False
     ) -> Outcome:
-        delay = wish.delay if wish else None
-        outcome = outcomes.raised(claimed.claim, claimed.payload.meta, why, retries, delay)
+        outcome = outcomes.raised(claimed.claim, claimed.payload.meta, why, delay)
         where = f" at {why.place}" if why.place else ""
         what = f"{why.exception}: {why.error:.300}{where}"
-        say = log.info if wish and outcome.to == "later" else log.error
+        say = log.info if asked and outcome.to == "later" else log.error
         say("%s raised %s; %s", claimed.job.name, what, outcome.in_words)
         return outcome
 
@@ -179,8 +200,14 @@ class Executor:
             _logger(outcome)("the process of %s %s; %s", claimed.job.name, death, outcome.in_words)
             return outcome
         except JobNotStarted:
+            current.set(None)
             self.worker.jobs.withdraw(attempt)
             raise
+
+
+def _ending(outcome: Outcome) -> Ending:
+    snoozed = outcome.to == "later" and not outcome.counter  # it goes back at no cost
+    return Ending.INTERRUPTED if snoozed else ENDINGS[outcome.to]
 
 
 def _logger(outcome: Outcome) -> Callable[..., None]:

@@ -43,8 +43,10 @@ class Recovery:
             if killed:
                 failure = _killed(death)
                 how = f"was killed for its {failure.exception}"
-                allowed = job.retries if job and isinstance(death.killed_for, JobTimeout) else 0
-                outcome = retries.raised(claim, meta, failure, allowed, None)
+                delay = None
+                if job and isinstance(death.killed_for, JobTimeout):
+                    delay = job.retry_policy.delay_after(meta.tries + 1, death.killed_for)
+                outcome = retries.raised(claim, meta, failure, delay)
             elif len(running) == 1:
                 outcome = retries.died(claim, meta, how, alone=True, in_doubt=death.in_doubt)
             else:

@@ -1,0 +1,42 @@
+"""What a job, and the hooks around it, can know of the attempt that is running."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, overload
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class RunningJob:
+    """One attempt at a job, as `current_job()` and `around_job` hooks see it."""
+
+    name: str
+    queue: str
+    id: str  # empty for a job from another producer
+    args: list[Any]
+    kwargs: dict[str, Any]
+    attempt: int  # 1 at first, and one more with each retry
+    last_attempt: bool = True  # no retry is left
+    headers: dict[str, Any] = field(default_factory=dict)
+
+
+# Set by whatever runs jobs. It holds a function, so that a job that never asks pays for nothing.
+current: ContextVar[Callable[[], RunningJob] | None] = ContextVar("jobpool.job", default=None)
+
+
+@overload
+def current_job() -> RunningJob: ...
+@overload
+def current_job(default: T, /) -> RunningJob | T: ...
+def current_job(*default: object) -> object:
+    """The job that this code runs in. Outside one it returns `default`, or raises RuntimeError."""
+    if running := current.get():
+        return running()
+    if default:
+        return default[0]
+    raise RuntimeError(
+        "no job is running here: the function was called directly, or in a thread of its own. "
+        "Enqueue it, hand the job to the thread, or use current_job(None)"
+    )
