@@ -1,11 +1,12 @@
-"""docs/jobs.md: its code blocks, put into the files that their first lines name, do work."""
+"""The pages on jobs: their code blocks, put into the files that their first lines name, work."""
 
 import re
 import sys
 from collections import defaultdict
 from pathlib import Path
 
-MANUAL = (Path(__file__).parents[2] / "docs/jobs.md").read_text()
+PAGES = ["jobs", "arguments", "retries", "scheduling", "results", "async", "context"]
+MANUAL = "".join((Path(__file__).parents[2] / f"docs/{page}.md").read_text() for page in PAGES)
 SETTINGS = """
     INSTALLED_APPS = ["django.contrib.auth", "django.contrib.contenttypes"]
     DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}}
