@@ -7,6 +7,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from jobpool import integrations
@@ -15,6 +16,7 @@ from jobpool.config.paths import absolute_url
 from jobpool.engines.custom import CustomEngine
 from jobpool.engines.native.engine import NativeEngine
 from jobpool.engines.native.event_loop import SpawnedWork
+from jobpool.integrations import unforkable
 from jobpool.pool.control import Refused
 from jobpool.pool.engine import Engine, Worker
 from jobpool.pool.generation import Application
@@ -76,10 +78,29 @@ def _preload(config: Config, given: App | None) -> tuple[App, Application]:
         gc.freeze()
     finally:
         gc.enable()
+    if not _may_preload(config.settings, given):
+        return app, replace(application, preloaded=False)
     if threads := [t.name for t in threading.enumerate() if t is not threading.current_thread()]:
         advice = "they do not run in the workers; start them in an after_fork hook"
         log.warning("the app started threads at import (%s): %s", ", ".join(threads), advice)
     return app, application
+
+
+def _may_preload(settings: Settings, given: App | None) -> bool:
+    """As stated; or else unless the import has left a library at work that no fork can use."""
+    remedy = 'a worker cannot import an App that `run` was given; name it, as in run("jobs")'
+    if settings.preload is False and given:
+        raise ConfigError(f"`preload` is off, but {remedy}")
+    if settings.preload is not None:
+        return settings.preload
+    if not (libraries := " and ".join(unforkable.libraries_at_work())):
+        return True
+    cause = f"the import has started threads of {libraries}, which do not survive a fork"
+    if given:
+        log.warning("%s, and %s", cause, remedy)
+        return True
+    log.warning("%s, so each worker imports the app for itself, as with `preload: false`", cause)
+    return False
 
 
 def engines_in_use(config: Config, app: App | None = None) -> list[str]:

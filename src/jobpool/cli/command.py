@@ -103,6 +103,7 @@ class Root(click.Group):
     "-s", "--spawn-delay", type=click.IntRange(0), metavar="MS", help="Wait between forks."
 )
 @click.option("--burst", is_flag=True, help="Exit once the queues are empty.")
+@click.option("--dev", is_flag=True, help="Swap on each save, log each job, allow breakpoint().")
 @click.option(
     "--log-format", type=click.Choice(["text", "json"]), help="One line an event.  [default: text]"
 )

@@ -40,6 +40,11 @@ class Settings:
     app: tuple[str, ...] = _setting(
         values.modules, "jobs", "`module[:attribute]`, or a list of modules to preload."
     )
+    preload: bool | None = _unstated(
+        values.boolean,
+        "on, where it is safe",
+        "Off, each worker [imports the app for itself](fork-safety.md#without-preloading).",
+    )
     redis: str | None = _unstated(
         values.redis_url,
         "`REDIS_URL`, else localhost",

@@ -55,6 +55,7 @@ class Options(Selection):
     term: "TermMode" = "timed"
     spawn_delay: float = 0  # milliseconds
     burst: bool = False
+    dev: bool = False
     log_format: LogFormat = "text"
 
     def with_implied(self) -> Self:
@@ -66,6 +67,10 @@ class Options(Selection):
                 stdout=options.stdout or "log/jobpool.stdout.log",
                 stderr=options.stderr or "log/jobpool.stderr.log",
             )
+        if options.dev:  # only the terminal's foreground process group may read from it
+            options = replace(options, single_process_group=True)
+        if options.dev and options.term == "timed":
+            options = replace(options, term="immediate")
         if options.hot_swap:
             options = replace(options, kill_others=True, lock=options.lock or "tmp/jobpool.lock")
         return replace(options, pidfile=None) if options.no_pidfile else options

@@ -16,15 +16,15 @@ class Invocation:
     command: list[str]
     directory: str
     environment: dict[str, str]
+    keeps_terminal: bool  # whether a successor stays in this process group, for `breakpoint()`
 
     @classmethod
-    def of_this_process(cls) -> "Invocation":
+    def of_this_process(cls, *, keeps_terminal: bool = False) -> "Invocation":
         directory = typed_directory()
         program, *arguments = _typed_command()
         # An activated virtual environment puts its own release on PATH, not `current`.
-        return cls(
-            [rebased(program, os.getcwd(), directory), *arguments], directory, {**os.environ}
-        )
+        command = [rebased(program, os.getcwd(), directory), *arguments]
+        return cls(command, directory, {**os.environ}, keeps_terminal)
 
 
 def typed_directory() -> str:

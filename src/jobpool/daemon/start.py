@@ -17,6 +17,7 @@ from jobpool.daemon.options import Options
 from jobpool.daemon.pid_proxy_channel import ProxyChannel
 from jobpool.daemon.release import Invocation, pin_release, refuse_if_left_behind
 from jobpool.daemon.resources import Resources
+from jobpool.daemon.spawn import Interpreters, ProcessState
 from jobpool.daemon.successor import Inheritance
 from jobpool.daemon.swap import Swap
 from jobpool.daemon.systemd import Notifier
@@ -78,7 +79,8 @@ def _run(
     inheritance: Inheritance | None,
     caller: Caller | None,
 ) -> None:
-    invocation = Invocation.of_this_process()  # before anything changes the environment
+    # Before anything changes the environment.
+    invocation = Invocation.of_this_process(keeps_terminal=options.dev)
     watched, notifier = not options.daemon, Notifier()
     proxy = inheritance.proxy_channel() if inheritance else ProxyChannel.create(watched=watched)
     with contextlib.ExitStack() as on_exit:
@@ -110,7 +112,7 @@ def _load(
     options: Options, config: Config, swap: Swap, monitor: Services, given: App | None
 ) -> tuple[Generation, AppInfo]:
     """Import the app, and make all else that the workers will share."""
-    settings, resources = config.settings, swap.resources
+    settings, resources, began = config.settings, swap.resources, time.time()
 
     def use_redis(url: str) -> None:
         swap.refuse_to_leave_jobs_behind(url)
@@ -118,22 +120,29 @@ def _load(
 
     def services(generation: Generation, context: Context) -> Sequence[PeriodicTask]:
         own = [resources.embedded.restarting()] if resources.embedded else []
+        if options.dev:
+            from jobpool.daemon.watcher import Watcher  # slow to import
+
+            own.append(Watcher(context, resources.run_dir.control, began).task())
         return [*monitor(generation, context), *own]
 
     pin_release()
     options.export(config)
     if settings.redis:
         use_redis(settings.redis)  # first, since an app may enqueue as it is imported
+    before_import = ProcessState()
     app, application = preload(config, given)
     client = app.client()
     use_redis(client.url)
+    store = client.url, client.namespace
+    spawner = None if application.preloaded else Interpreters(options, config, before_import, store)
     http = (swap.borrow_port(settings.http) or _listen(settings.http)) if settings.http else None
 
     flags = options.single_process_group, options.spawn_delay / 1000, options.burst, options.daemon
-    behaviour, appname = Behaviour(options.term, *flags), resources.identity.appname
+    behaviour, appname = Behaviour(options.term, *flags, options.dev), resources.identity.appname
     jobs = {name: {"queue": j.queue, "keep_result": j.keep_result} for name, j in app.jobs.items()}
     return (
-        Generation(appname, behaviour, application, resources.board, services, http),
+        Generation(appname, behaviour, application, resources.board, services, http, spawner),
         AppInfo(absolute_url(client.url), client.namespace, jobs),
     )
 

@@ -137,7 +137,8 @@ class Successors:
                 env=invocation.environment | extra,
                 stderr=caller.crash_output.descriptor,
                 pass_fds=inheritance.descriptors(),
-                process_group=0,  # or a terminal's Ctrl-C would reach it twice
+                # In this group, a terminal's Ctrl-C would reach it twice.
+                process_group=None if invocation.keeps_terminal else 0,
             ).pid
 
     def _give_up(self, pid: int, what_happened: str) -> None:

@@ -3,12 +3,13 @@
 None is imported on the app's behalf: each function acts only if the app has loaded its library.
 """
 
-from jobpool.integrations import django, numpy, sqlalchemy, sqlite
+from jobpool.integrations import django, numpy, openmp, sqlalchemy, sqlite
 from jobpool.pool import fork_safety
 
 
 def install() -> None:
     """Call it in the manager, once the app is imported and before its objects are frozen."""
     sqlite.note_connections()
-    fork_safety.BEFORE_FORK[:] = [django.close_connections]
+    openmp.note_runtimes()
+    fork_safety.BEFORE_FORK[:] = [django.close_connections, openmp.end_threads]
     fork_safety.AFTER_FORK[:] = [sqlite.refuse_inherited, sqlalchemy.disown_connections, numpy.seed]

@@ -79,6 +79,7 @@ class Worker(Protocol):
     settings: GroupSettings
     recover_after: float
     burst: bool
+    may_fork: bool  # for a job; not where each process must import the app for itself
     record: WorkerRecord
     jobs: RunningJobs
     is_ready: bool

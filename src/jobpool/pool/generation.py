@@ -5,10 +5,11 @@ import os
 import pickle
 import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NoReturn, Protocol
 
 from jobpool.config import Count
+from jobpool.pool import fork_safety
 from jobpool.pool.control import StatsSummary
 from jobpool.pool.engine import Context, Engine, ManagerState, PeriodicTask
 from jobpool.pool.processes import private
@@ -70,6 +71,7 @@ class Behaviour:
     spawn_delay: float = 0
     burst: bool = False
     daemon: bool = False
+    dev: bool = False
 
     def term_allowance(self, shutdown_timeout: float) -> float | None:
         """How long TERM lets a job go on; None is as long as it takes."""
@@ -94,6 +96,7 @@ class Application:
     engines: Mapping[str, Engine]
     hooks: Mapping[str, Sequence[Callable[..., object]]]
     loader: tuple[Callable[[str | None], Any], float] | None  # with its period
+    preloaded: bool = True  # whether forks of the process that imported it may run jobs
 
     def run_hooks(self, name: str, *arguments: object) -> None:
         for hook in self.hooks.get(name, ()):
@@ -102,6 +105,17 @@ class Application:
 
 # Makes the housekeeper's periodic tasks that belong to no engine.
 Services = Callable[["Generation", Context], Sequence[PeriodicTask]]
+ChildMain = Callable[["Generation"], None]
+
+
+class Spawner(Protocol):
+    """Where the app is not preloaded, it makes a fresh interpreter of a fork that runs its code."""
+
+    def exec(self, generation: "Generation", main: ChildMain) -> NoReturn:
+        """Call `main`, which must be fit to pickle, in a new interpreter in this process."""
+
+    def import_app(self) -> Application:
+        """Import the app there."""
 
 
 @dataclass(frozen=True)
@@ -114,10 +128,24 @@ class Generation:
     board: Scoreboard
     services: Services
     http: socket.socket | None  # listening; only the housekeeper accepts
+    spawner: Spawner | None = None
     manager: int = field(default_factory=os.getpid)
     manager_pipe: ManagerPipe = field(default_factory=ManagerPipe)
     to_manager: Mailbox = field(default_factory=Mailbox)
     to_housekeeper: Mailbox = field(default_factory=Mailbox)
+
+    def run(self, main: ChildMain) -> None:
+        """Run a fork that is to call the app's code. `main` calls `with_app` before it does."""
+        if self.spawner:
+            self.spawner.exec(self, main)
+        main(self)
+
+    def with_app(self) -> "Generation":
+        """Make the app this process's own: the inherited one, or else one that it imports."""
+        if self.spawner:
+            return replace(self, application=self.spawner.import_app())
+        fork_safety.after_fork()
+        return self
 
     def close_http(self) -> None:
         """A process that kept the port would keep it from the next pool."""

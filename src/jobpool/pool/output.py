@@ -26,6 +26,7 @@ BACKLOG = 256 * 1024  # bytes, in each process
 STOPPED_AFTER = 2.0  # a reader that has taken nothing for so long is not waited for
 POLL = 0.05
 COUNTERS = 4096
+COUNTS_SIZE = 8 + 8 * COUNTERS
 
 
 class StandardStream:
@@ -33,11 +34,13 @@ class StandardStream:
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
-        self._stuck_since = memoryview(mmap.mmap(-1, 8)).cast("d")
-        # By process id, so that counting needs no lock.
-        self._dropped = memoryview(mmap.mmap(-1, 8 * COUNTERS)).cast("q")
+        self.count_in(memoryview(mmap.mmap(-1, COUNTS_SIZE)))
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
+
+    def count_in(self, shared: memoryview) -> None:
+        self._stuck_since = shared[:8].cast("d")
+        self._dropped = shared[8:].cast("q")  # by process id, so that counting needs no lock
 
     def _reset(self) -> None:
         self.may_wait = False  # for a slow reader; only workers do
@@ -159,6 +162,14 @@ class StandardStream:
                 if self.drain():
                     self._has_thread = False
                     return
+
+
+def share_counts(descriptor: int) -> None:
+    """Keep the streams' counts in this file, for processes that do not inherit memory."""
+    os.ftruncate(descriptor, 2 * COUNTS_SIZE)
+    shared = memoryview(mmap.mmap(descriptor, 0))
+    stdout.count_in(shared[:COUNTS_SIZE])
+    stderr.count_in(shared[COUNTS_SIZE:])
 
 
 def write_some(descriptor: int, data: bytes) -> int:

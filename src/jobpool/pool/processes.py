@@ -60,7 +60,7 @@ def fork(main: Callable[[], object], *, own_group: bool) -> int:
     with forking():
         pid = os.fork()
         if pid == 0:
-            _run_child(main, own_group)
+            run_child(main, own_group)
     return pid
 
 
@@ -82,7 +82,8 @@ def signals_blocked() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _run_child(main: Callable[[], object], own_group: bool) -> NoReturn:
+def run_child(main: Callable[[], object], own_group: bool) -> NoReturn:
+    """Be a new child of the pool's: call `main`, and exit."""
     status = 1
     try:
         output.stdout.may_use_thread = True

@@ -7,20 +7,19 @@ import time
 import traceback
 
 from jobpool.config import ConfigError, parse_counts
-from jobpool.pool import fork_safety
 from jobpool.pool.generation import Generation, LoadedCounts
 from jobpool.pool.log import reopen_logs
 from jobpool.pool.processes import handle_signals, leave, set_title
 
 
 def ask_loader(generation: Generation, environment: str | None, *, reset: bool) -> None:
-    assert generation.application.loader
-    loader, period = generation.application.loader
     set_title("jobpool-loader", generation.appname)
     handle_signals({signal.SIGHUP: reopen_logs})
     generation.close_http()
-    fork_safety.after_fork()
     threading.Thread(target=_leave_with_manager, args=(generation,), daemon=True).start()
+    application = generation.with_app().application
+    assert application.loader
+    loader, period = application.loader
     while True:
         try:
             if reset and hasattr(loader, "reset"):

@@ -109,7 +109,7 @@ class Manager:
         self.active = WorkerSet(self.workers, config, released=host.handover is None)
         self.housekeeper = HousekeeperProcess(generation, self._state, host.clean_up)
         loader = generation.application.loader
-        self.loader = LoaderProcess(generation, config.environment, loader[1]) if loader else None
+        self.loader = LoaderProcess(generation, config, loader[1]) if loader else None
         self.report: StatsReport | None = None  # the housekeeper's latest
         self.reported_at, self.reports_asked = time.monotonic(), 0
         self._reload, self._reaper = Reload(host.read_config), Reaper()
@@ -275,6 +275,8 @@ class Manager:
         log.info("a new manager has taken over; leaving once the running jobs have ended")
         self.workers.current = False
         self._leave(Phase.DRAINING)
+        if self.generation.behaviour.dev:
+            self._interrupt_jobs()
         if self.events.listener:
             self.events.listener.close()
             self.events.listener = None
@@ -297,12 +299,15 @@ class Manager:
             self._done = not self.host.outlives_workers
 
     def _interrupt(self) -> None:
-        if self.leaving:
-            log.info("interrupting the running jobs, which go back to their queues")
-            self.stop(lambda _: 0)
+        if self.leaving or self.generation.behaviour.dev:
+            self._interrupt_jobs()
         else:
             self.stop()
             self._done = not self.host.outlives_workers
+
+    def _interrupt_jobs(self) -> None:
+        log.info("interrupting the running jobs, which go back to their queues")
+        self.stop(lambda _: 0)
 
     def _go_dormant(self) -> None:
         if self.generation.behaviour.daemon:  # in a terminal, WINCH only says that it was resized

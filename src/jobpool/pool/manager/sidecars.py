@@ -5,7 +5,9 @@ import os
 import signal
 import time
 from collections.abc import Callable
+from functools import partial
 
+from jobpool.config import Config
 from jobpool.pool.engine import ManagerState
 from jobpool.pool.generation import Generation, LoadedCounts
 from jobpool.pool.housekeeper.config_loader import ask_loader
@@ -94,20 +96,23 @@ class HousekeeperProcess(Sidecar):
 class LoaderProcess(Sidecar):
     """The config loader, from the manager's side."""
 
-    def __init__(self, generation: Generation, environment: str | None, period: float) -> None:
-        super().__init__(
-            "config loader",
-            lambda: ask_loader(generation, environment, reset=self._reset),
-            generation,
-        )
+    def __init__(self, generation: Generation, config: Config, period: float) -> None:
+        def main() -> None:
+            generation.run(partial(ask_loader, environment=config.environment, reset=self._reset))
+
+        super().__init__("config loader", main, generation)
         self.outage = Outage("the config loader")
         self.answered = False  # with counts or with an error, since the start or the last reset
         self._timeout = period + LOADER_TIMEOUT
+        self._import_timeout = config.settings.boot_timeout if generation.spawner else 0
         self._heard_at = 0.0
         self._reset = False
 
     def keep_up(self) -> float:
-        if self.pid and time.monotonic() > max(self.started, self._heard_at) + self._timeout:
+        since = (
+            self._heard_at if self._heard_at > self.started else self.started + self._import_timeout
+        )
+        if self.pid and time.monotonic() > since + self._timeout:
             self.heard(
                 LoadedCounts(None, f"no answer in {LOADER_TIMEOUT:g} s; the last counts stay")
             )

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from jobpool.config import Config, QueueList
 from jobpool.pool.generation import Generation
@@ -55,8 +56,9 @@ class Workers:
             setattr(row, name, value)
         row.used = True
 
+        work = partial(main, row=row, token=token, config=config)
         try:
-            pid = fork(lambda: main(generation, row, token, config), own_group=own_group)
+            pid = fork(lambda: generation.run(work), own_group=own_group)
         except OSError:
             self._hand_to_housekeeper(row)
             raise

@@ -6,11 +6,11 @@ import signal
 import traceback
 
 from jobpool.config import Config
-from jobpool.pool import fork_safety, output
+from jobpool.pool import output
 from jobpool.pool.engine import Dismissed, Shutdown
 from jobpool.pool.generation import Generation
 from jobpool.pool.log import log
-from jobpool.pool.processes import DUMP_STACK, SIGNALS, WAKE, leave
+from jobpool.pool.processes import DUMP_STACK, SIGNALS, WAKE, end_manager, leave
 from jobpool.pool.scoreboard import WORKER
 from jobpool.pool.worker.worker import WorkerProcess
 from jobpool.pool.worker_state import Row, State, Trouble
@@ -31,7 +31,7 @@ def main(generation: Generation, row: Row, token: bytes, config: Config) -> None
 
     status = 0
     try:
-        fork_safety.after_fork()
+        worker.generation = generation = generation.with_app()
         os.nice(worker.settings.nice)
         worker.run_fork_hooks()
         signal.raise_signal(WAKE)  # for one that came before there was a handler
@@ -43,6 +43,8 @@ def main(generation: Generation, row: Row, token: bytes, config: Config) -> None
             worker.report(Trouble.FAILED, traceback.format_exc())
         status = 1
     _depart(worker)
+    if generation.spawner:  # then the app's `atexit` handlers are this process's own
+        end_manager(status)
     leave(status)
 
 

@@ -5,8 +5,10 @@ import math
 import os
 import resource
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import psutil
@@ -20,6 +22,7 @@ from jobpool.pool.processes import WAKE, handle_signals, leave, readable, set_ti
 from jobpool.pool.running_jobs import RunningJobs
 from jobpool.pool.scoreboard import JOB, WORKER
 from jobpool.pool.worker import job_process
+from jobpool.pool.worker.dev import DevJobs
 from jobpool.pool.worker.slots import IDLE_TURN, SLOT_SEARCH, Slots
 from jobpool.pool.worker_state import Activity, Row, State, Trouble
 from jobpool.store import StoreUnavailable, StoreUnusable
@@ -40,9 +43,15 @@ class WorkerProcess:
         self.queue_list = QueueList.parse(self.group)
         self.queues = list(self.queue_list.patterns)
         self.settings, self.recover_after = config.group(self.group), config.settings.recover_after
+        self.may_fork = generation.spawner is None
+        if self.settings.fork_per_job and not self.may_fork:  # a new worker for each job, then
+            self.settings = replace(self.settings, fork_per_job=None, max_jobs=1)
         self.burst, self.is_ready = generation.behaviour.burst, False
         self.slots = Slots(generation.board.run_dir.slots(self.group))
-        self.jobs = RunningJobs(row, self.settings.max_jobs, self.show, self._obey)
+        kind = DevJobs if generation.behaviour.dev else RunningJobs
+        self.jobs = kind(row, self.settings.max_jobs, self.show, self._obey)
+        if isinstance(self.jobs, DevJobs):
+            sys.breakpointhook = self.jobs.breakpoint
         self._wakeups, self._activity = wakeup_pipe(), Activity.of(row)
         self._title, self._blocked = "", False
         self._memory: MemoryLimit | None = None
