@@ -9,7 +9,7 @@ def with_setting(line):
 
 def test_defaults(loaded):
     config = loaded("a: 1")
-    assert config.settings == Settings(("jobs",), None, None, None, None, 30, 120, None)
+    assert config.settings == Settings(("jobs",), None, None, None, None, None, 30, 120, None)
     assert config.group("any") == GroupSettings(
         "native", {}, None, 25, None, None, None, 1, "strict", 0
     )

@@ -21,11 +21,8 @@ class Watcher:
 
     def __init__(self, context: Context, control_socket: Path, loaded_at: float) -> None:
         self._context, self._control_socket, self._seen_until = context, control_socket, loaded_at
-        config = context.state.config.path
-        self._config = os.path.realpath(config) if config else None
-        self._loaded = {loader.path for _, loader in own_modules()} | {
-            *filter(None, [self._config])
-        }
+        files = [context.state.config.path, *(loader.path for _, loader in own_modules())]
+        self._loaded = {os.path.realpath(file) for file in files if file}
         self._python_files = watchfiles.PythonFilter()
 
     def task(self) -> PeriodicTask:
