@@ -16,7 +16,8 @@ from jobpool.config.paths import absolute_url
 from jobpool.engines.custom import CustomEngine
 from jobpool.engines.native.engine import NativeEngine
 from jobpool.engines.native.event_loop import SpawnedWork
-from jobpool.integrations import unforkable
+from jobpool.integrations import prometheus, telemetry, unforkable
+from jobpool.pool import stack_dump
 from jobpool.pool.control import Refused
 from jobpool.pool.engine import Engine, Worker
 from jobpool.pool.generation import Application
@@ -69,9 +70,13 @@ def _preload(config: Config, given: App | None) -> tuple[App, Application]:
     # A collection writes to every object it looks at, which would copy the heap into each worker.
     gc.disable()
     try:
-        app = import_app(config, given)
+        if not given:
+            stack_dump.catch_crashes()
+        with prometheus.refusing_own_server():
+            app = import_app(config, given)
         engines = {name: _engine(name, app, config) for name in engines_in_use(config, app)}
         app.hooks["after_fork"].insert(0, _show_result_waits)
+        app.hooks["after_fork"].append(lambda _: telemetry.start())
         application = Application(engines, app.hooks, app.loader)
         application.run_hooks("before_fork")
         integrations.install()

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 
 from jobpool.config import redact
 from jobpool.daemon.options import Options
+from jobpool.integrations.observed_job import JOB_FIELDS, REPORTED
 from jobpool.pool import output
 from jobpool.pool.log import log, redirect
 from jobpool.pool.processes import printable
@@ -26,8 +27,11 @@ class Lines(logging.Formatter):
         message = redact(super().format(record)).strip()
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         level, pid = record.levelname.lower(), os.getpid()
+        job = {name: str(vars(record)[name]) for name in JOB_FIELDS if name in vars(record)}
         if self._as_json:
-            return json.dumps({"time": time, "level": level, "pid": pid, "message": message})
+            return json.dumps({"time": time, "level": level, "pid": pid, "message": message, **job})
+        if "job" in job and not hasattr(record, REPORTED):  # whose message names the job
+            message = f"{job['job']}[{job.get('job_id', '')}] {message}"
         return f"{time} jobpool[{pid}] {level}: {printable(message)}"
 
 

@@ -21,6 +21,7 @@ from jobpool.daemon.spawn import Interpreters, ProcessState
 from jobpool.daemon.successor import Inheritance
 from jobpool.daemon.swap import Swap
 from jobpool.daemon.systemd import Notifier
+from jobpool.integrations import prometheus
 from jobpool.pool.control import AppInfo, Description, Refused
 from jobpool.pool.engine import Context, PeriodicTask
 from jobpool.pool.generation import Behaviour, Generation, Services
@@ -127,6 +128,7 @@ def _load(
         return [*monitor(generation, context), *own]
 
     pin_release()
+    prometheus.run_dir = resources.run_dir if settings.http else None
     options.export(config)
     if settings.redis:
         use_redis(settings.redis)  # first, since an app may enqueue as it is imported

@@ -5,9 +5,11 @@ import contextlib
 import inspect
 import pkgutil
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from jobpool.config import ConfigError
+from jobpool.integrations import telemetry
+from jobpool.integrations.observed_job import ObservedJob
 from jobpool.pool import engine as pool
 from jobpool.pool.engine import Ending, Engine, Interrupt, JobAborted, JobTimeout, Shutdown, throw
 
@@ -47,15 +49,29 @@ class Worker:
 
     @contextlib.contextmanager
     def busy(
-        self, job: str, queue: str = "", *, interrupt: Callable[[Interrupt], None] = throw
+        self,
+        job: str,
+        queue: str = "",
+        *,
+        interrupt: Callable[[Interrupt], None] = throw,
+        id: str = "",
+        headers: Mapping[str, str] | None = None,
     ) -> Iterator[None]:
         """Mark a job as running. A timeout, USR1 or TERM's deadline raises an Interrupt in it.
 
         Where jobs overlap, pass an `interrupt` that ends this one. A signal handler calls it.
+        `id` names the job in logs, events and spans; `headers` may hold its producer's trace.
         """
         self.ready()  # no job runs without a slot
+        observed = ObservedJob(job, queue or self.group, id, headers or {})
+        with telemetry.observing(observed), self._attempt(observed, interrupt):
+            yield
+
+    @contextlib.contextmanager
+    def _attempt(self, job: ObservedJob, interrupt: Callable[[Interrupt], None]) -> Iterator[None]:
+        failure: BaseException | None = None
         jobs, ending = self._worker.jobs, Ending.FAILED
-        attempt = jobs.begin(job, queue or self.group, self.settings.timeout, None)
+        attempt = jobs.begin(job.name, job.queue, self.settings.timeout, None)
         try:
             attempt.on_interrupt = interrupt
             yield
@@ -70,9 +86,16 @@ class Worker:
             if interrupt is throw and jobs.excuse_if_stopped(attempt, error):
                 ending = Ending.INTERRUPTED
                 attempt.raise_if_swallowed()
+            failure = error
+            raise
+        except BaseException as error:
+            failure = attempt.interrupt or (error if isinstance(error, Interrupt) else None)
             raise
         finally:
             attempt.on_interrupt = None
+            if failure and not isinstance(attempt.interrupt, Shutdown):
+                line = telemetry.failure_line(job, failure)
+                telemetry.report_failure(job, failure, line, final=True)
             jobs.end(attempt, ending)
             self.wait(0)
 
@@ -83,6 +106,17 @@ class Worker:
     def on_stop(self, callback: Callable[[], object]) -> None:
         """Have `callback` called once, from a signal handler, when this worker is asked to stop."""
         self._worker.on_stop(callback)
+
+
+class DeathReports(pool.Housekeeping):
+    """Tells telemetry of a job whose worker died. What becomes of it is the loop's affair."""
+
+    def recover(self, worker: pool.WorkerRecord, death: pool.Death) -> Sequence[Ending]:
+        if worker.running and not death.blameless:
+            job, error = ObservedJob(*worker.running), death.as_error()
+            line = f"{job.name} lost its worker: {error}"
+            telemetry.report_from_housekeeper(job, error, line, final=True)
+        return ()
 
 
 class CustomEngine(Engine):
@@ -100,6 +134,9 @@ class CustomEngine(Engine):
             inspect.signature(self.function).bind("worker")
         except TypeError:
             raise ConfigError(f"engine {target} must be a function of one worker") from None
+
+    def housekeeping(self, context: pool.Context) -> pool.Housekeeping:
+        return DeathReports()
 
     def work(self, worker: pool.Worker) -> None:
         if inspect.iscoroutine(loop := self.function(Worker(worker))):

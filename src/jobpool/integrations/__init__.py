@@ -3,8 +3,17 @@
 None is imported on the app's behalf: each function acts only if the app has loaded its library.
 """
 
-from jobpool.integrations import django, numpy, openmp, sqlalchemy, sqlite
-from jobpool.pool import fork_safety
+from jobpool.integrations import (
+    django,
+    numpy,
+    openmp,
+    prometheus,
+    sentry,
+    sqlalchemy,
+    sqlite,
+    telemetry,
+)
+from jobpool.pool import fork_safety, processes
 
 
 def install() -> None:
@@ -13,3 +22,6 @@ def install() -> None:
     openmp.note_runtimes()
     fork_safety.BEFORE_FORK[:] = [django.close_connections, openmp.end_threads]
     fork_safety.AFTER_FORK[:] = [sqlite.refuse_inherited, sqlalchemy.disown_connections, numpy.seed]
+    fork_safety.AFTER_FORK.append(sentry.empty_inherited_queue)
+    processes.BEFORE_EXIT[:] = [telemetry.flush]
+    prometheus.share_metrics()

@@ -14,7 +14,9 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from jobpool.integrations import prometheus
 from jobpool.monitor.status import Status
+from jobpool.pool.log import Outage
 from jobpool.pool.processes import printable
 from jobpool.pool.scoreboard import by_group
 from jobpool.pool.worker_state import BUCKETS, Ending, Row, State
@@ -23,10 +25,24 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 Samples = Mapping[Any, float | None]  # by a tuple of label values
 
+_app_outage = Outage("reading the app's metrics")
+
 
 def render(status: Status, rows: Sequence[Row]) -> bytes:
     registry = CollectorRegistry()
     registry.register(_Snapshot([*_of_pool(status), *_of_groups(status), *_of_jobs(rows)]))
+    return generate_latest(registry) + _of_app()
+
+
+def _of_app() -> bytes:
+    """A file that cannot be read must not cost the pool its own metrics."""
+    registry = CollectorRegistry()
+    try:
+        registry.register(_Snapshot(prometheus.collect()))
+    except Exception as error:
+        _app_outage.began(error)
+    else:
+        _app_outage.ended()
     return generate_latest(registry)
 
 

@@ -21,10 +21,20 @@ from jobpool.pool.running_jobs import (
     Shutdown,
     throw,
 )
+from jobpool.pool.stack_dump import with_backtrace
 from jobpool.pool.worker_state import Ending, Row
 from jobpool.store import Stats
 
-__all__ = ["Attempt", "Ending", "Interrupt", "JobAborted", "JobTimeout", "Shutdown", "throw"]
+__all__ = [
+    "Attempt",
+    "Ending",
+    "Interrupt",
+    "JobAborted",
+    "JobTimeout",
+    "Shutdown",
+    "throw",
+    "with_backtrace",
+]
 
 T = TypeVar("T")
 
@@ -35,6 +45,10 @@ class Dismissed(BaseException):
 
 class JobProcessDied(Exception):
     """A job's own process died. The message completes "the process ..."."""
+
+
+class WorkerDied(Exception):
+    """Stands for a worker's death where telemetry needs an exception."""
 
 
 class JobNotStarted(Exception):
@@ -53,6 +67,11 @@ class WorkerRecord:
     def pid(self) -> int:
         return int(self._row.pid)
 
+    @property
+    def running(self) -> tuple[str, str] | None:
+        """The name and queue of its oldest running job."""
+        return (self._row.text("job"), self._row.text("queue")) if self._row.running else None
+
 
 @dataclass(frozen=True)
 class Death:
@@ -62,11 +81,16 @@ class Death:
     blameless: bool  # it left in good order, or was killed because the pool was stopping
     in_doubt: bool  # other workers died with jobs at the same moment
     killed_for: Interrupt | None  # a timeout or abort that a job did not obey
-    stack: str  # where that job was, as faulthandler writes it
+    backtrace: list[str]  # where it was when it crashed or was killed so, innermost first
 
     @property
     def why_killed(self) -> str:
         return f"{self.killed_for}, did not end, and was killed"
+
+    def as_error(self) -> BaseException:
+        if self.killed_for:
+            return with_backtrace(type(self.killed_for)(self.why_killed), self.backtrace)
+        return with_backtrace(WorkerDied(f"the worker {self.how}"), self.backtrace)
 
 
 class Worker(Protocol):
@@ -146,6 +170,9 @@ class Worker(Protocol):
 
     def run_forked(self, attempt: Attempt, job: Callable[[], T]) -> T:
         """Call `job` in a process of its own. Raises JobNotStarted or JobProcessDied."""
+
+    def crash_backtrace(self) -> list[str]:
+        """Where the job's process was, if it has just crashed."""
 
     def enter_job_process(self) -> None:
         """Call this first in a job's process that the engine has forked itself."""

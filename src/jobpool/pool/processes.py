@@ -30,6 +30,9 @@ SIGNALS = (
 WAKE = signal.SIGURG  # "read your row"
 DUMP_STACK = signal.SIGWINCH
 
+# What integrations do as a fork ends, in place of their libraries' `atexit` handlers.
+BEFORE_EXIT: list[Callable[[], None]] = []
+
 
 class Closeable(Protocol):
     """A file or a socket."""
@@ -105,6 +108,8 @@ def run_child(main: Callable[[], object], own_group: bool) -> NoReturn:
 def leave(status: int) -> NoReturn:
     """End a forked process without running the `atexit` handlers that belong to its parent."""
     try:
+        for finish in BEFORE_EXIT:
+            finish()
         flush_output()
     finally:
         os._exit(status)
@@ -114,6 +119,7 @@ def end_manager(status: int) -> NoReturn:
     """Run the app's `atexit` handlers, but wait for none of the threads that it started."""
     flush_output()  # or logging's own handler would, and wait
     atexit._run_exitfuncs()
+    BEFORE_EXIT.clear()
     leave(status)
 
 

@@ -41,6 +41,10 @@ class RunDir:
     def stack(self, row: int) -> Path:
         return self.path / f"stack-{row}"
 
+    @property
+    def metrics_lock(self) -> Path:
+        return self.path / "metrics.lock"
+
     def files(self) -> list[Path]:
         """All that the pool put here. The directory may be shared with other things."""
         numbered = [*self.path.glob("slots-" + "[0-9a-f]" * 12), *self.path.glob("stack-[0-9]*")]
@@ -50,5 +54,7 @@ class RunDir:
             self.scoreboard,
             self.quarantine,
             *numbered,
+            *self.path.glob("*_pool-[0-9]*.db"),  # the app's metrics
+            self.metrics_lock,
             self.managers,
         ]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
-from jobpool.queue import payload, scripts
+from jobpool.queue import payload, scripts, tracing
 from jobpool.queue.errors import Duration, RedisUnavailable, seconds
 from jobpool.queue.handle import Handle
 
@@ -160,14 +161,16 @@ class Enqueuer(Generic[P, R]):
 
     def write(self, args: Sequence[Any], kwargs: Mapping[str, Any], run: str, id: str) -> bytes:
         self.check_call(args, kwargs)
-        headers = self._headers(args, kwargs, id or run) if self.hooks or self.headers else None
+        may_have_headers = self.hooks or self.headers or tracing.API in sys.modules
+        headers = self._headers(args, kwargs, id or run) if may_have_headers else None
         meta = payload.Meta(run, id, self.keep_result, headers=headers, at=0)
         return payload.write(self.name, args, kwargs, meta)
 
     def _headers(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], id: str
     ) -> dict[str, Any] | None:
-        job = NewJob(self.name, self.queue, id, [*args], {**kwargs}, {**(self.headers or {})})
+        headers = {**tracing.trace_headers(), **(self.headers or {})}
+        job = NewJob(self.name, self.queue, id, [*args], {**kwargs}, headers)
         for hook in self.hooks:
             hook(job)
         payload.check([job.headers], f"a header of {self.name}")  # they lie one level down

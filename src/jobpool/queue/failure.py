@@ -44,6 +44,11 @@ class Failure(msgspec.Struct):
         return cls(type(error).__name__, message, lines[:LONGEST_BACKTRACE])
 
     @property
+    def summary(self) -> str:
+        """For a line of the log."""
+        return f"{self.exception}: {self.error:.300}" + (f" at {self.place}" if self.place else "")
+
+    @property
     def place(self) -> str | None:
         """The innermost in the app's own code, if there is one outside the libraries."""
         own = [

@@ -20,13 +20,14 @@ from jobpool.engines.native.event_loop import EventLoop, SpawnedWork
 from jobpool.engines.native.executor import ClaimedJob, Executor
 from jobpool.engines.native.in_flight import DONE, INTERRUPTED, WAITING
 from jobpool.engines.native.standing_claims import StandingClaims
-from jobpool.integrations import django
+from jobpool.integrations import django, telemetry
 from jobpool.pool.engine import Attempt, Dismissed, Interrupt
 from jobpool.queue.claims import Claim, Outcome
 
 ORDERS_CHECK = 1.0  # how long a worker without room goes without looking whether it has some
 STALL_GRACE = 0.015  # added to a prefetch's time, since a healthy loop is often a little late
 RENEW_EVERY = 0.005
+UNOBSERVED = contextlib.nullcontext()
 
 
 def can_share(claimed: ClaimedJob) -> bool:
@@ -97,7 +98,8 @@ class AsyncExecutor:
                 return claimed
             job.set_name(claimed.job.name)
             attempt = self.executor.begin(claimed)
-            outcome = await self._execute(claimed, attempt, alone=False)
+            with telemetry.observing(claimed.observed()) if telemetry.active else UNOBSERVED:
+                outcome = await self._execute(claimed, attempt, alone=False)
             self.executor.end(attempt, outcome)
             if outcome is None or outcome.follows_from_success:
                 self.fetcher.in_flight.mark(claim.ticket, DONE)  # the next job may kill the worker

@@ -10,7 +10,8 @@ from typing import Any
 import msgspec
 
 from jobpool.engines.native.fetcher import Fetcher
-from jobpool.integrations import django
+from jobpool.integrations import django, telemetry
+from jobpool.integrations.observed_job import ObservedJob
 from jobpool.pool.engine import (
     Attempt,
     Ending,
@@ -18,7 +19,9 @@ from jobpool.pool.engine import (
     JobNotStarted,
     JobProcessDied,
     Shutdown,
+    WorkerDied,
     throw,
+    with_backtrace,
 )
 from jobpool.pool.log import log
 from jobpool.pool.processes import leave
@@ -64,6 +67,9 @@ class ClaimedJob(msgspec.Struct, gc=False):
             )
         return self._running
 
+    def observed(self) -> ObservedJob:
+        return as_observed(self.claim, self.payload)
+
 
 Call = Callable[[ClaimedJob, Attempt], Outcome | None]
 
@@ -83,7 +89,10 @@ class Executor:
         try:
             payload = claim.format.read(claim.raw)
         except BadPayload as error:
-            log.error("a job in %s went to the failed list unread: %s", claim.queue, error)
+            line = f"a job in {claim.queue} went to the failed list unread: {error}"
+            telemetry.report_failure(
+                ObservedJob("unreadable", claim.queue), error, line, final=True
+            )
             self.worker.jobs.count(Ending.FAILED)
             return outcomes.unreadable(claim, error)
         if job := self.jobs.get(payload.name):
@@ -91,7 +100,8 @@ class Executor:
         outcome = outcomes.unknown(claim, payload.meta, payload.name)
         if outcome.to == "failed":
             self.worker.jobs.count(Ending.FAILED)
-        _logger(outcome)("no job is named %.200s; %s", payload.name, outcome.in_words)
+        unknown = LookupError(f"no job is named {payload.name:.200}")
+        _report_if_failed(as_observed(claim, payload), unknown, outcome)
         return outcome
 
     def begin(self, claimed: ClaimedJob) -> Attempt:
@@ -108,6 +118,8 @@ class Executor:
     def run_alone(self, claimed: ClaimedJob, call: Call) -> Outcome | None:
         """Run a job with no other beside it. With `fork_per_job` it may raise JobNotStarted."""
         attempt = self.begin(claimed)
+        if telemetry.active:
+            call = _observing(call)
         outcome = (
             self._in_own_process(claimed, attempt, call) if self._forks else call(claimed, attempt)
         )
@@ -150,11 +162,11 @@ class Executor:
         if type(value) is CoroutineType:
             value.close()
             problem = "the job returned a coroutine, which never ran; make its decorators async def"
-            return self._failed(claimed, Failure("TypeError", problem))
+            return self._failed(claimed, TypeError(problem))
         try:
             return outcomes.succeeded(claimed.claim, meta, value) if meta.keep or meta.id else None
         except BadPayload as error:
-            return self._failed(claimed, Failure.of(error))
+            return self._failed(claimed, error)
 
     def raised(self, claimed: ClaimedJob, attempt: Attempt, error: BaseException) -> Outcome:
         if self._is_a_fork:
@@ -168,16 +180,19 @@ class Executor:
             return outcomes.later(claimed.claim, meta, snooze.delay)
         if not isinstance(attempt.interrupt, JobAborted):
             delay = claimed.job.retry_policy.delay_after(meta.tries + 1, error, attempt.interrupt)
-        return self._failed(claimed, Failure.of(error), delay, asked=isinstance(error, Retry))
+        return self._failed(claimed, error, delay)
 
     def _failed(
-        self, claimed: ClaimedJob, why: Failure, delay: float | None = None, asked: bool = False
+        self, claimed: ClaimedJob, error: BaseException, delay: float | None = None
     ) -> Outcome:
+        why = Failure.of(error)
         outcome = outcomes.raised(claimed.claim, claimed.payload.meta, why, delay)
-        where = f" at {why.place}" if why.place else ""
-        what = f"{why.exception}: {why.error:.300}{where}"
-        say = log.info if asked and outcome.to == "later" else log.error
-        say("%s raised %s; %s", claimed.job.name, what, outcome.in_words)
+        line = f"{claimed.job.name} raised {why.summary}; {outcome.in_words}"
+        final = outcome.to == "failed"
+        if isinstance(error, Retry) and not final:
+            log.info("%s", line)
+        else:
+            telemetry.report_failure(claimed.observed(), error, line, final=final)
         return outcome
 
     def _connections(self, attempt: Attempt) -> contextlib.AbstractContextManager[None]:
@@ -194,10 +209,12 @@ class Executor:
         try:
             return self.worker.run_forked(attempt, job)
         except JobProcessDied as death:
+            backtrace = self.worker.crash_backtrace()
             if attempt.interrupt:
                 return self.raised(claimed, attempt, attempt.interrupt)
             outcome = outcomes.died(claimed.claim, claimed.payload.meta, str(death), alone=True)
-            _logger(outcome)("the process of %s %s; %s", claimed.job.name, death, outcome.in_words)
+            died = WorkerDied(f"the process of {claimed.job.name} {death}")
+            _report_if_failed(claimed.observed(), with_backtrace(died, backtrace), outcome)
             return outcome
         except JobNotStarted:
             current.set(None)
@@ -210,8 +227,25 @@ def _ending(outcome: Outcome) -> Ending:
     return Ending.INTERRUPTED if snoozed else ENDINGS[outcome.to]
 
 
-def _logger(outcome: Outcome) -> Callable[..., None]:
-    return log.error if outcome.to == "failed" else log.warning
+def as_observed(claim: Claim, payload: Payload) -> ObservedJob:
+    meta = payload.meta
+    return ObservedJob(payload.name[:200], claim.queue, meta.id or meta.run, meta.headers or {})
+
+
+def _observing(call: Call) -> Call:
+    def observed_call(claimed: ClaimedJob, attempt: Attempt) -> Outcome | None:
+        with telemetry.observing(claimed.observed()):
+            return call(claimed, attempt)
+
+    return observed_call
+
+
+def _report_if_failed(job: ObservedJob, error: Exception, outcome: Outcome) -> None:
+    line = f"{error}; {outcome.in_words}"
+    if outcome.to == "failed":
+        telemetry.report_failure(job, error, line, final=True)
+    else:
+        log.warning("%s", line)
 
 
 def _exit_status(error: BaseException) -> int:

@@ -1,15 +1,13 @@
 """Recovery: settling the jobs of a worker that has died, here or with another host."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import takewhile
-from pathlib import Path
 
 from jobpool.engines.native import executor, in_flight
 from jobpool.engines.native.in_flight import DONE, INTERRUPTED, NEXT_TICKET, UNDER_WAY
-from jobpool.pool.engine import Death, Ending, JobTimeout, WorkerRecord
+from jobpool.integrations import telemetry
+from jobpool.pool.engine import Death, Ending, JobTimeout, WorkerDied, WorkerRecord
 from jobpool.pool.log import log
 from jobpool.queue import retries
 from jobpool.queue.claims import Claim, Claims, Outcome
@@ -18,7 +16,6 @@ from jobpool.queue.failure import Failure
 from jobpool.queue.job import AnyJob
 from jobpool.queue.payload import Payload
 
-OUR_CODE = f"{Path(__file__).parents[2]}/"
 SILENT = "went silent with its host"
 
 
@@ -28,7 +25,7 @@ class Recovery:
     def __init__(self, claims: Claims, jobs: Mapping[str, AnyJob]) -> None:
         self._claims, self._jobs = claims, jobs
         # By worker and ticket, since an outage may have a page repeated.
-        self._ended = defaultdict[str, dict[int, tuple[Ending, str]]](dict)
+        self._ended = defaultdict[str, dict[int, tuple[Ending, Callable[[], None]]]](dict)
 
     def after_death(self, worker: WorkerRecord, death: Death) -> Sequence[Ending]:
         """The worker died on this host, so its marks say which jobs it was running."""
@@ -41,7 +38,9 @@ class Recovery:
         def blame(claim: Claim, payload: Payload) -> Outcome:
             meta, how, job = payload.meta, death.how, self._jobs.get(payload.name)
             if killed:
-                failure = _killed(death)
+                failure = Failure(
+                    type(death.killed_for).__name__, death.why_killed, death.backtrace
+                )
                 how = f"was killed for its {failure.exception}"
                 delay = None
                 if job and isinstance(death.killed_for, JobTimeout):
@@ -51,7 +50,7 @@ class Recovery:
                 outcome = retries.died(claim, meta, how, alone=True, in_doubt=death.in_doubt)
             else:
                 outcome = retries.died_overlapping(claim, meta, how)
-            return self._note(claim, payload, how, outcome)
+            return self._note(claim, payload, how, death.as_error(), outcome)
 
         def decide(claim: Claim) -> Outcome:
             if claim.ticket in blamed:
@@ -78,9 +77,9 @@ class Recovery:
                 return retries.died_overlapping(claim, payload.meta, SILENT)
             in_doubt = busy[in_flight.host_of(claim.worker)] > 1
             outcome = retries.died(claim, payload.meta, SILENT, alone=alone, in_doubt=in_doubt)
-            return (
-                self._note(claim, payload, SILENT, outcome) if outcome.to == "failed" else outcome
-            )
+            if outcome.to == "failed":
+                self._note(claim, payload, SILENT, WorkerDied(f"the worker {SILENT}"), outcome)
+            return outcome
 
         for name, tickets in held.items():
             (forgotten,) = self._claims.settle(
@@ -93,15 +92,25 @@ class Recovery:
                 self._report(name)
             self._ended.pop(name, None)
 
-    def _note(self, claim: Claim, payload: Payload, how: str, outcome: Outcome) -> Outcome:
+    def _note(
+        self, claim: Claim, payload: Payload, how: str, error: BaseException, outcome: Outcome
+    ) -> Outcome:
         line = f"{payload.name:.200} lost its worker, which {how}; {outcome.in_words}"
-        self._ended[claim.worker][claim.ticket] = executor.ENDINGS[outcome.to], line
+        ending, job = executor.ENDINGS[outcome.to], executor.as_observed(claim, payload)
+
+        def report() -> None:
+            if ending is Ending.INTERRUPTED:
+                log.warning("%s", line)
+            else:
+                telemetry.report_from_housekeeper(job, error, line, final=ending is Ending.FAILED)
+
+        self._ended[claim.worker][claim.ticket] = ending, report
         return outcome
 
     def _report(self, worker: str) -> list[Ending]:
         ended = self._ended.pop(worker, {}).values()
-        for ending, line in ended:
-            (log.warning if ending is Ending.INTERRUPTED else log.error)("%s", line)
+        for _, report in ended:
+            report()
         return [ending for ending, _ in ended]
 
 
@@ -117,14 +126,3 @@ def _if_readable(decide: Callable[[Claim, Payload], Outcome], claim: Claim) -> O
         return decide(claim, claim.format.read(claim.raw))
     except BadPayload as error:
         return retries.unreadable(claim, error)
-
-
-def _killed(death: Death) -> Failure:
-    main_thread = death.stack.strip().rpartition("\n\n")[2]  # faulthandler lists it last
-    places = re.findall(r'File "(.*)", line (\d+) in (.*)', main_thread)
-    backtrace = [
-        f"{file}:{line}:in {function}"
-        for file, line, function in takewhile(lambda place: place[0] != executor.__file__, places)
-        if not file.startswith(OUR_CODE)
-    ]
-    return Failure(type(death.killed_for).__name__, death.why_killed, backtrace)

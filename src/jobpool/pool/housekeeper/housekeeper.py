@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from jobpool.config.paths import digest
-from jobpool.pool import fork_safety
+from jobpool.pool import fork_safety, stack_dump
 from jobpool.pool.engine import (
     Context,
     Death,
@@ -194,8 +194,9 @@ class EngineThread:
         killed_for, stack = None, board.run_dir.stack(row.index)
         if reason and not blameless:
             killed_for = interrupt_for(reason, row.deadline - row.started)
-        text = stack.read_text(errors="replace") if killed_for and stack.exists() else ""
-        return Death(row.how_it_died, blameless, row.token in self._died_together, killed_for, text)
+        backtrace = stack_dump.take_backtrace(stack, crashed=not killed_for) if row.running else []
+        in_doubt = row.token in self._died_together
+        return Death(row.how_it_died, blameless, in_doubt, killed_for, backtrace)
 
 
 def repeat(

@@ -6,7 +6,7 @@ import signal
 import traceback
 
 from jobpool.config import Config
-from jobpool.pool import output
+from jobpool.pool import output, stack_dump
 from jobpool.pool.engine import Dismissed, Shutdown
 from jobpool.pool.generation import Generation
 from jobpool.pool.log import log
@@ -60,6 +60,7 @@ def _record_stacks(worker: WorkerProcess) -> None:
     dump = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
     signal.signal(DUMP_STACK, signal.SIG_DFL)
     faulthandler.register(DUMP_STACK, dump, all_threads=True)
+    stack_dump.write_crashes_to(dump)
 
 
 def _depart(worker: WorkerProcess) -> None:

@@ -14,7 +14,7 @@ from typing import TypeVar
 import psutil
 
 from jobpool.config import Config, QueueList
-from jobpool.pool import fork_safety, quarantine
+from jobpool.pool import fork_safety, quarantine, stack_dump
 from jobpool.pool.engine import Attempt, Dismissed, WorkerRecord
 from jobpool.pool.generation import Generation
 from jobpool.pool.log import log, reopen_logs
@@ -280,6 +280,10 @@ class WorkerProcess:
             self.jobs.alarm_in(attempt.deadline and max(attempt.deadline - time.monotonic(), 1e-4))
 
         return job_process.run(self.jobs, attempt, enter, self.run_fork_hooks, job)
+
+    def crash_backtrace(self) -> list[str]:
+        path = self.generation.board.run_dir.stack(self.row.index)
+        return stack_dump.take_backtrace(path, crashed=True)
 
     def enter_job_process(self) -> None:
         self.generation.board.take(self.row, JOB)  # it holds the row and the slot until it ends

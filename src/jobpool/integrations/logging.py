@@ -1,0 +1,97 @@
+"""`logging`: failures reach the app's handlers, and lines that find none join the pool's log."""
+
+import contextlib
+import logging
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+from jobpool.integrations import observed_job
+from jobpool.integrations.observed_job import REPORTED, ObservedJob
+from jobpool.pool.log import log
+
+LONGEST_TRACEBACK = 10_000
+
+
+class ToPoolLog(logging.Handler):
+    """Passes a record to the pool's log, with the job that it comes from."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if job := observed_job.current():
+            vars(record).update(job.fields | vars(record))
+        for handler in log.handlers:
+            handler.handle(record)
+
+
+def adopt_unhandled_lines() -> None:
+    """As logging's last resort and not as a root handler, so that a later set-up still works."""
+    root, configure = logging.root, logging.basicConfig
+    if root.handlers or isinstance(logging.lastResort, ToPoolLog):
+        return
+    logging.lastResort = ToPoolLog()
+    if lowered := root.level == logging.WARNING:
+        root.setLevel(logging.INFO)
+
+    def basic_config(**options: Any) -> None:
+        """`logging.info()` calls this without options, to give the root a handler of its own."""
+        if options:
+            if lowered and not root.handlers and root.level == logging.INFO:
+                root.setLevel(logging.WARNING)
+            configure(**options)
+
+    logging.basicConfig = basic_config
+
+
+def to_pool(job: ObservedJob, error: BaseException, line: str, *, final: bool) -> None:
+    """Log a failure, unless the app's handlers will write it to the same streams."""
+    if not any(map(_is_on_standard_stream, _apps_handlers())):
+        if not final:  # a final one has its traceback in the failed list
+            line += "\n" + "".join(traceback.format_exception(error))[-LONGEST_TRACEBACK:]
+        log.error("%s", line, extra=_extra(job))
+
+
+def to_app(job: ObservedJob, error: BaseException, line: str) -> None:
+    if any(_apps_handlers()):
+        logging.getLogger("jobpool").error("%s", line, exc_info=error, extra=_extra(job))
+
+
+@contextlib.contextmanager
+def amending(
+    logger: logging.Logger, job: ObservedJob, error: BaseException, line: str
+) -> Iterator[None]:
+    """Make the error that an engine's own library logs in this block our report of the failure."""
+
+    def amend(record: logging.LogRecord) -> bool:
+        if record.levelno == logging.ERROR:
+            logger.removeFilter(amend)
+            record.msg, record.args = "%s", (line,)
+            record.exc_info = type(error), error, error.__traceback__
+            vars(record).update(_extra(job))
+        return True
+
+    logger.addFilter(amend)
+    try:
+        yield
+    finally:
+        logger.removeFilter(amend)
+
+
+def _extra(job: ObservedJob) -> dict[str, object]:
+    return {**job.fields, REPORTED: True}
+
+
+def _apps_handlers() -> Iterator[logging.Handler]:
+    """Those that an error of the logger `jobpool` would reach."""
+    logger: logging.Logger | None = logging.getLogger("jobpool")
+    if logger and logger.isEnabledFor(logging.ERROR):
+        while logger:
+            yield from (handler for handler in logger.handlers if handler.level <= logging.ERROR)
+            logger = logger.parent if logger.propagate else None
+
+
+def _is_on_standard_stream(handler: logging.Handler) -> bool:
+    """One with a filter, such as Django's for DEBUG, may write nothing."""
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        if isinstance(handler, logging.StreamHandler) and not handler.filters:
+            return handler.stream.fileno() in (1, 2)
+    return False
