@@ -55,6 +55,9 @@ def test_every_spelling_gives_the_clean_result(loaded, content):
         ("x: &x {a: 1}\ny: &y {a: 2, b: 2}\n<<: [*x, *y]", None, {"a": "1", "b": "2"}),
         ("x-settings: &s {nice: 1}\nsettings: *s\na: 1", None, {"a": "1"}),
         ("a: 1\nproduction: {a: 2}\nprod: {}", "prod", {"a": "1"}),
+        ("a: 1\nproduction_eu: {a: 2}", "production_us", {"a": "1"}),
+        ("a: 1\nstaging1: {a: 2}", "staging2", {"a": "1"}),
+        ("a: 1\nstaging: <%= counts.to_json %>", "production", {"a": "1"}),
     ],
 )
 def test_counts(loaded, text, environment, expected):

@@ -67,6 +67,12 @@ def test_a_daemon_with_a_wrong_password_fails_without_showing_it(new_site, new_s
     until(lambda: not site.processes())
 
 
+def test_of_pidfile_and_no_pidfile_the_later_wins(site):
+    site.run("-d", "-a", "one", "--no-pidfile", "--pidfile", "one.pid")
+    site.run("-d", "-a", "two", "--pidfile", "two.pid", "--no-pidfile")
+    assert [path.name for path in site.path.rglob("*.pid")] == ["one.pid"]
+
+
 def test_output_is_appended_to_the_named_files_and_no_pidfile_is_written(site):
     site.app(NOISY)
     out, errors = site.write("out/put.txt", "earlier\n"), site.path / "new/errors.txt"

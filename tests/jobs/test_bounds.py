@@ -5,7 +5,7 @@ from itertools import groupby
 
 import pytest
 
-from jobpool.queue import scripts
+from jobpool.queue import delayed
 from jobpool.queue.admin import Admin
 from jobpool.queue.cleanup import Cleanup
 from jobpool.queue.failed import FailedList
@@ -33,8 +33,9 @@ def most_in_a_script(server):
 
 
 def promote_all(store):
-    while store.run(scripts.PROMOTE) == 0:
+    while delayed.promote(store)[0] == 0:
         pass
+    delayed.promote_foreign(store, lambda _: True)
 
 
 def test_promotion(app, site, most_in_a_script):
@@ -47,7 +48,7 @@ def test_promotion_of_other_clients_items(app, site, most_in_a_script):
     items = [json.dumps({"class": "Job", "args": [text], "queue": "default"}) for text in SIZES]
     site.redis.rpush("resque:delayed:100", *items)
     site.redis.zadd("resque:delayed_queue_schedule", {"100": 100})
-    assert 0 < most_in_a_script(lambda: promote_all(app.client()), "LPOP", "delayed:100") <= 9
+    assert 0 < most_in_a_script(lambda: promote_all(app.client()), "LREM", "delayed:100") <= 9
     assert [job["args"][0] for job in site.waiting()] == SIZES
 
 

@@ -110,6 +110,23 @@ def test_resque_schedulers_items_are_run_or_else_recorded(site):
     assert site.redis.lrange("resque:queue:spare", 0, -1) == [b"\xff", lost]
 
 
+@pytest.mark.parametrize("burst", [[], ["--burst"]])
+def test_resque_schedulers_items_for_other_queues_are_left_to_it(site, burst):
+    def item(queue, number):
+        return json.dumps({"class": "jobs.note", "args": [number], "queue": queue}).encode()
+
+    rubys = [item("mail_ruby", number) for number in range(300)]
+    site.redis.rpush("resque:delayed:100", *rubys[:200], item("mail_eu", "a"), *rubys[200:])
+    site.redis.rpush("resque:delayed:101", item("mail_us", "b"))
+    site.redis.zadd("resque:delayed_queue_schedule", {"100": 100, "101": 101})
+    site.config("'mail_eu,mail_us,mail_*,!mail_ruby': 1")
+    site.spawn(*burst)
+    site.await_event("note", count=2)
+    assert site.redis.lrange("resque:delayed:100", 0, -1) == rubys
+    until(lambda: site.redis.zrange("resque:delayed_queue_schedule", 0, -1) == [b"100"])
+    assert site.values("note") == ["a", "b"]
+
+
 @pytest.mark.full
 def test_a_million_delayed_jobs_cost_other_jobs_no_commands(site, define):
     note = define().note

@@ -79,6 +79,13 @@ class Root(click.Group):
         end_manager(status)
 
 
+def _drop_pidfile(context: click.Context, _option: click.Parameter, given: bool) -> bool:
+    """Options are read in the order given, so a later --pidfile wins, as in resque-pool."""
+    if given:
+        context.params.pop("pidfile", None)
+    return given
+
+
 @click.group(
     cls=Root,
     invoke_without_command=True,
@@ -90,7 +97,9 @@ class Root(click.Group):
 @click.option("-o", "--stdout", type=FILE, help="Append the log and standard output here.")
 @click.option("-e", "--stderr", type=FILE, help="Append standard error here.")
 @click.option("--nosync", is_flag=True, help="Do not flush jobs' output at each line.")
-@click.option("--no-pidfile", is_flag=True, help="Write no pidfile, even as a daemon.")
+@click.option(
+    "--no-pidfile", is_flag=True, callback=_drop_pidfile, help="Write no pidfile, even as a daemon."
+)
 @click.option("-k", "--kill-others", is_flag=True, help="Once ready, replace the running pool.")
 @click.option("-H", "--hot-swap", is_flag=True, help="As -k, with --lock tmp/jobpool.lock.")
 @click.option("--single-process-group", is_flag=True, help="Keep workers in the manager's group.")

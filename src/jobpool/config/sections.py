@@ -1,5 +1,6 @@
 """The layout of a pool file: counts, environments and `settings` blocks."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -90,6 +91,8 @@ class PoolFile:
                 )
 
     def _is_section(self, key: Node, value: Node) -> bool:
+        if key.raw in _CUSTOMARY - {self.environment} and "<%" in (value.raw or ""):
+            return True  # another environment's ERB is never read
         return value.is_mapping or (
             value.blank and key.raw in {*_CUSTOMARY, "settings", self.environment}
         )
@@ -143,5 +146,13 @@ def _count(name: str, key: Node, value: Node) -> Count:
 
 def _similar_environment(wanted: str, names: Collection[str]) -> str | None:
     """A misspelling, or an abbreviation such as prod."""
+    names = [name for name in names if not _are_siblings(wanted, name)]
     longer = (name for name in names if len(wanted) >= 3 and name.startswith(wanted))
     return closest(wanted, names) or next(longer, None)
+
+
+def _are_siblings(one: str, other: str) -> bool:
+    """Whether they differ by a whole word, as production_us and production_eu do."""
+    ones, others = (set(re.findall(r"[^\W\d_]+|\d+", name.lower())) for name in (one, other))
+    misspelt = any(closest(word, others - ones) for word in ones - others)
+    return bool(ones & others and ones - others) and not misspelt

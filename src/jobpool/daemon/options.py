@@ -63,7 +63,7 @@ class Options(Selection):
         if options.daemon:
             options = replace(
                 options,
-                pidfile=options.pidfile or DAEMON_PIDFILE,
+                pidfile=options.pidfile or (None if options.no_pidfile else DAEMON_PIDFILE),
                 stdout=options.stdout or "log/jobpool.stdout.log",
                 stderr=options.stderr or "log/jobpool.stderr.log",
             )
@@ -73,4 +73,4 @@ class Options(Selection):
             options = replace(options, term="immediate")
         if options.hot_swap:
             options = replace(options, kill_others=True, lock=options.lock or "tmp/jobpool.lock")
-        return replace(options, pidfile=None) if options.no_pidfile else options
+        return options

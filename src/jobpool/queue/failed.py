@@ -81,14 +81,14 @@ class FailedList:
         return False
 
     def admit_misdirected(self) -> None:
-        """Record the items of resque-scheduler's that promote.lua found no queue for."""
-        failed_at = time.strftime(UTC_TIME, time.gmtime(self.client.now()))
+        """Record the items of resque-scheduler's for which no queue was found."""
         why = BadPayload("a delayed item of resque-scheduler's names no queue that can take it")
-        for item in self.client.run(scripts.READ_PAGE, self.client.keys.misdirected, 0, 1):
-            rest = outcomes.unreadable(Claim("housekeeper:0:-", 0, "", item, RESQUE), why).data
-            self.client.run(
-                scripts.MISDIRECTED, item, f'{{"failed_at":"{failed_at}",'.encode() + rest
-            )
+        while page := self.client.run(scripts.READ_PAGE, self.client.keys.misdirected, 0, 1):
+            failed_at = time.strftime(UTC_TIME, time.gmtime(self.client.now()))
+            for item in page:
+                rest = outcomes.unreadable(Claim("housekeeper:0:-", 0, "", item, RESQUE), why).data
+                record = f'{{"failed_at":"{failed_at}",'.encode() + rest
+                self.client.run(scripts.MISDIRECTED, item, record)
 
     def _page(self, start: int, direction: int) -> list[FailureRecord]:
         page = self.client.run(scripts.READ_PAGE, self.key, start, direction)

@@ -12,7 +12,7 @@ from jobpool.engines.native.prefetch import PREFETCH_WORK, next_prefetch_size
 from jobpool.engines.native.standing_claims import StandingClaims
 from jobpool.pool.engine import JobNotStarted, Worker
 from jobpool.pool.log import Outage
-from jobpool.queue import retries, scripts
+from jobpool.queue import delayed, retries
 from jobpool.queue.app import App
 from jobpool.queue.claims import Claim, Outcome
 from jobpool.queue.errors import RedisUnavailable
@@ -141,7 +141,8 @@ class Loop:
             return claims
         asked_at = time.monotonic()
         try:  # what is due already belongs to this burst
-            self.fetcher.connection.run(scripts.PROMOTE)
+            if delayed.promote(self.fetcher.client)[1]:
+                delayed.promote_foreign(self.fetcher.client, self.worker.queue_list.serves)
         except RedisUnavailable:
             return []
         if claims := self.fetcher.claim(want):

@@ -1,5 +1,6 @@
 """What the housekeeper does because time has passed: delayed jobs, cron, and cleaning up."""
 
+import threading
 import time
 from collections.abc import Iterable
 
@@ -8,14 +9,13 @@ from jobpool.engines.idle import POLL, Peeks
 from jobpool.pool.engine import Context, PeriodicTask
 from jobpool.pool.log import log
 from jobpool.pool.processes import readable
-from jobpool.queue import scripts
+from jobpool.queue import delayed
 from jobpool.queue.admin import Admin
 from jobpool.queue.app import App
 from jobpool.queue.cleanup import Cleanup
 from jobpool.queue.cron import Cron
 from jobpool.queue.errors import RedisUnavailable
 
-MISDIRECTED = -1  # from promote.lua
 SEARCH_SHARE, LONGEST_REST = 0.02, 300.0
 FIRST_SCAN, SCAN_EVERY = 0.2, 2.0
 
@@ -28,10 +28,12 @@ class Scheduler:
         self._admin, self._cleanup = admin, Cleanup(self.client)
         self._cron = Cron(self.client, app.schedules, context.pool_id)
         self._wakeup, self._scan_for = Peeks(self.client.connection), FIRST_SCAN
+        self._foreign_due = threading.Event()
 
     def tasks(self) -> list[PeriodicTask]:
         return [
             PeriodicTask("releasing delayed jobs", self._release_delayed_jobs),
+            PeriodicTask("releasing other clients' delayed jobs", self._release_foreign_jobs),
             PeriodicTask("firing cron jobs", self._fire_cron_jobs),  # or retiring the last
             PeriodicTask("dropping old failures", self._drop_old_failures),
             PeriodicTask("finding queues for globs", self._find_queues),
@@ -39,11 +41,20 @@ class Scheduler:
         ]
 
     def _release_delayed_jobs(self) -> None:
-        wait = self.client.run(scripts.PROMOTE)
-        if wait == MISDIRECTED:
-            self._admin.failed.admit_misdirected()
-        elif wait != 0:
-            self._sleep(1.0 if wait is None else min(wait / 1e6, 1.0))
+        wait, foreign_due = delayed.promote(self.client)
+        if foreign_due:
+            self._foreign_due.set()
+        if wait != 0:
+            self._sleep(1.0 if wait is None else min(wait, 1.0))
+
+    def _release_foreign_jobs(self) -> None:
+        self._foreign_due.wait()
+        self._foreign_due.clear()
+        began, groups = time.monotonic(), self.context.state.groups("native")
+        lists = list(map(QueueList.parse, groups))
+        delayed.promote_foreign(self.client, lambda queue: any(q.serves(queue) for q in lists))
+        # Items that stay, because their scheduler is down, must not keep Redis busy.
+        time.sleep(min(10 * (time.monotonic() - began), 5))
 
     def _sleep(self, seconds: float) -> None:
         """Until an earlier job is delayed. Redis would time it only to a tenth of a second."""

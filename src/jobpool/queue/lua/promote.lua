@@ -1,33 +1,10 @@
--- Move due jobs to their queues. Returns the microseconds until the next is due, or nil;
--- or -1 if items that no queue takes wait for the caller to write their failure records.
+-- Move due jobs to their queues. Returns {the microseconds until the next is due or nil, whether
+-- other clients' delayed items need a look}.
 local delayed = KEY.delayed
 items_left = 50 -- a change to that set may make Redis rehash another job, of any size
 
--- resque-scheduler and node-resque keep a list for each second, of jobs that name their queue.
-local function promote_resques()
-  local seconds = KEY.foreign_seconds
-  local second = redis.pcall('ZRANGEBYSCORE', seconds, '-inf', time[1], 'LIMIT', 0, 1)[1]
-  if not second then return false end
-  local bucket = KEY.foreign_delayed .. second
-  while has_budget() do
-    local item = read_item(bucket, 0)
-    if not item then
-      call('ZREM', seconds, second)
-      break
-    end
-    local readable, job = pcall(cjson.decode, item)
-    if not (readable and type(job) == 'table' and type(job.queue) == 'string'
-        and append(job.queue, item)) then
-      call('RPUSH', KEY.misdirected, item)
-    end
-    call('LPOP', bucket)
-    call('SREM', KEY.foreign_timestamps .. item, string.sub(bucket, #prefix + 1))
-  end
-  return true
-end
-
 -- Returns the microseconds until there is more to do, or false.
-local function promote_ours()
+local function promote()
   while has_budget() do
     local entry, due = unpack(call('ZRANGE', delayed, 0, 0, 'WITHSCORES'))
     if not entry then
@@ -51,7 +28,5 @@ end
 
 call('DEL', KEY.scheduler_wakeup) -- also the first write, which a full Redis lets pass
 
-local more = promote_resques()
-local wait = promote_ours()
-if call('EXISTS', KEY.misdirected) == 1 then return -1 end
-return more and 0 or wait
+local foreign = redis.pcall('ZRANGEBYSCORE', KEY.foreign_seconds, '-inf', time[1], 'LIMIT', 0, 1)[1]
+return {promote(), foreign and 1 or call('EXISTS', KEY.misdirected)}
