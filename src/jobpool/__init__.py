@@ -50,6 +50,8 @@ else:
     }
 
     def __getattr__(name: str) -> object:
+        if name == "testing":
+            return import_module("jobpool.testing")
         for home, names in _HOMES.items():
             if name in names:
                 return getattr(import_module(f"jobpool.{home}"), name)

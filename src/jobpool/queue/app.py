@@ -8,7 +8,17 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    ParamSpec,
+    Protocol,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
 from jobpool.config import DEFAULT_NAMESPACE, default_redis, find_redis
 from jobpool.config.errors import closest
@@ -55,6 +65,9 @@ class JobDecorator(Protocol):
 class App:
     """Finds Redis as the `jobpool` command does, unless told here, and connects on first use."""
 
+    # Set by `jobpool.testing`, for all Apps, so that none can reach its own Redis.
+    redirect: ClassVar[Callable[[App], Client] | None] = None
+
     def __init__(self, redis: str | None = None, namespace: str | None = None) -> None:
         self.redis, self.namespace = redis, namespace
         self.jobs: dict[str, AnyJob] = {}
@@ -64,6 +77,8 @@ class App:
         self._client: Client | None = None
 
     def client(self) -> Client:
+        if App.redirect:
+            return App.redirect(self)
         if self._client is None:
             from jobpool.queue.client import Client  # redis-py is slow to import
 
