@@ -18,6 +18,7 @@ from jobpool.config import Config, ConfigError
 from jobpool.daemon.app_code import AppCode
 from jobpool.daemon.logs import set_up_output
 from jobpool.daemon.options import Options
+from jobpool.integrations import prometheus
 from jobpool.pool import output
 from jobpool.pool.generation import Application, ChildMain, Generation, ManagerPipe
 from jobpool.pool.processes import run_child
@@ -87,6 +88,7 @@ def main() -> NoReturn:
     output.share_counts(interpreters.log_counts)
     os.close(interpreters.log_counts)
     set_up_output(interpreters.options)
+    prometheus.run_dir = generation.board.run_dir if interpreters.config.settings.http else None
     run_child(lambda: child_main(generation), own_group=False)  # it has its group from the fork
 
 

@@ -108,11 +108,16 @@ def run_child(main: Callable[[], object], own_group: bool) -> NoReturn:
 def leave(status: int) -> NoReturn:
     """End a forked process without running the `atexit` handlers that belong to its parent."""
     try:
-        for finish in BEFORE_EXIT:
-            finish()
-        flush_output()
+        prepare_exit()
     finally:
         os._exit(status)
+
+
+def prepare_exit() -> None:
+    """Send and write what `os._exit` would lose."""
+    for finish in BEFORE_EXIT:
+        finish()
+    flush_output()
 
 
 def end_manager(status: int) -> NoReturn:
