@@ -5,7 +5,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-PAGES = ["jobs", "arguments", "retries", "scheduling", "results", "async", "context"]
+PAGES = ["jobs", "arguments", "retries", "scheduling", "results", "async", "context", "testing"]
 MANUAL = "".join((Path(__file__).parents[2] / f"docs/{page}.md").read_text() for page in PAGES)
 SETTINGS = """
     INSTALLED_APPS = ["django.contrib.auth", "django.contrib.contenttypes"]
