@@ -15,11 +15,10 @@ from jobpool.config import Config, ConfigError, Settings, redact
 from jobpool.config.paths import absolute_url
 from jobpool.engines.custom import CustomEngine
 from jobpool.engines.native.engine import NativeEngine
-from jobpool.engines.native.event_loop import SpawnedWork
-from jobpool.integrations import prometheus, telemetry, unforkable
-from jobpool.pool import stack_dump
+from jobpool.integrations import django, prometheus, telemetry, unforkable
+from jobpool.pool import process_state, stack_dump
 from jobpool.pool.control import Refused
-from jobpool.pool.engine import Engine, Worker
+from jobpool.pool.engine import Engine, SpawnedWork, Worker
 from jobpool.pool.generation import Application
 from jobpool.pool.log import log
 from jobpool.queue import handle
@@ -72,8 +71,10 @@ def _preload(config: Config, given: App | None) -> tuple[App, Application]:
     try:
         if not given:
             stack_dump.catch_crashes()
+        process_state.watch()
         with prometheus.refusing_own_server():
             app = import_app(config, given)
+            django.run_checks()
         engines = {name: _engine(name, app, config) for name in engines_in_use(config, app)}
         app.hooks["after_fork"].insert(0, _show_result_waits)
         app.hooks["after_fork"].append(lambda _: telemetry.start())

@@ -93,6 +93,8 @@ class Worker:
             raise
         finally:
             attempt.on_interrupt = None
+            if attempt.interrupt and interrupt is throw:
+                jobs.kill_subprocesses(attempt)
             if failure and not isinstance(attempt.interrupt, Shutdown):
                 line = telemetry.failure_line(job, failure)
                 telemetry.report_failure(job, failure, line, final=True)

@@ -7,6 +7,7 @@ from jobpool.integrations import (
     django,
     numpy,
     openmp,
+    postgres,
     prometheus,
     sentry,
     sqlalchemy,
@@ -19,6 +20,7 @@ from jobpool.pool import fork_safety, processes
 def install() -> None:
     """Call it in the manager, once the app is imported and before its objects are frozen."""
     sqlite.note_connections()
+    postgres.install()
     openmp.note_runtimes()
     fork_safety.BEFORE_FORK[:] = [django.close_connections, openmp.end_threads]
     fork_safety.AFTER_FORK[:] = [sqlite.refuse_inherited, sqlalchemy.disown_connections, numpy.seed]

@@ -5,7 +5,23 @@ import sys
 from collections.abc import AsyncIterator, Iterator
 from importlib import import_module
 
+from jobpool.config import ConfigError
 from jobpool.pool.engine import Attempt
+from jobpool.pool.log import log
+
+
+def run_checks() -> None:
+    """Run the system checks, as Django's commands do. They import the URLconf and so most of a
+    project, which workers then share. None of them asks a database."""
+    if "django.apps" not in sys.modules or not sys.modules["django.apps"].apps.ready:
+        return
+    found = import_module("django.core.checks").run_checks(databases=[])
+    messages = [message for message in found if not message.is_silenced()]
+    if errors := [str(message) for message in messages if message.is_serious()]:
+        remedy = "Django's system checks fail; mend them, or list them in SILENCED_SYSTEM_CHECKS:"
+        raise ConfigError("\n".join([remedy, *errors]))
+    for message in messages:
+        log.warning("Django's system checks say: %s", " ".join(str(message).split()))
 
 
 def close_connections() -> None:

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from jobpool.config import QueueList, redact
-from jobpool.monitor import health
+from jobpool.monitor import advice, health
 from jobpool.monitor.memory import MemoryTotals, Meter, totals
 from jobpool.pool import quarantine
 from jobpool.pool.control import Description, QueueSummary, StatsSummary, Waits
+from jobpool.pool.notes import Notes
 from jobpool.pool.running_jobs import queue_code
 from jobpool.pool.scoreboard import JOB, WORKER, Scoreboard, by_group, living
 from jobpool.pool.worker_state import RECENT_WAITS, Ending, Row, State
@@ -94,7 +95,12 @@ def status_of(pool: Description, board: Scoreboard, meter: Meter) -> Status:
         *(pool.pid, pool.appname, pool.environment, pool.phase, pool.paused, pool.uptime),
         healthy=not problems,
         problems=problems,
-        notes=[*stats.pauses, *_notes(pool, queues, workers), *_quarantine(board)],
+        notes=[
+            *stats.pauses,
+            *_notes(pool, queues, workers),
+            *_advice(pool, board),
+            *_quarantine(board),
+        ],
         paused_in_store=stats.all_paused,
         log_dropped=pool.log_dropped,
         groups=list(_groups(pool, workers, board.all_rows())),
@@ -206,6 +212,13 @@ def _quarantine(board: Scoreboard) -> Iterator[str]:
             "a job whose worker has died twice is running; other such jobs are postponed until it "
             f"ends, for {2 * quarantine.PERIOD} s at most"
         )
+
+
+def _advice(pool: Description, board: Scoreboard) -> Iterator[str]:
+    if pool.generation:
+        notes = Notes(board, pool.generation)
+        yield from advice.on_memory(notes, WINDOW)
+        yield from advice.on_late_imports(notes)
 
 
 def _notes(

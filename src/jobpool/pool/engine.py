@@ -21,6 +21,7 @@ from jobpool.pool.running_jobs import (
     Shutdown,
     throw,
 )
+from jobpool.pool.spawned_work import SpawnedWork
 from jobpool.pool.stack_dump import with_backtrace
 from jobpool.pool.worker_state import Ending, Row
 from jobpool.store import Stats
@@ -32,6 +33,7 @@ __all__ = [
     "JobAborted",
     "JobTimeout",
     "Shutdown",
+    "SpawnedWork",
     "throw",
     "with_backtrace",
 ]
@@ -176,6 +178,12 @@ class Worker(Protocol):
 
     def enter_job_process(self) -> None:
         """Call this first in a job's process that the engine has forked itself."""
+
+    def end_process_pools(self) -> None:
+        """Call this there after the job, as nothing could use them any more."""
+
+    def adopt_group(self, group: int) -> None:
+        """Have what is left in the process group of a job's process end with this worker."""
 
     def run_fork_hooks(self) -> None:
         """Call this there before the job: what the hooks opened in the worker looks closed."""

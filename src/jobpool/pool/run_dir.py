@@ -45,6 +45,12 @@ class RunDir:
     def metrics_lock(self) -> Path:
         return self.path / "metrics.lock"
 
+    def note(self, generation: int, kind: str, topic: str) -> Path:
+        return self.path / f"note-{generation}-{kind}-{digest(topic)}"
+
+    def notes(self, generation: int | str = "[0-9]*", kind: str = "*") -> list[Path]:
+        return list(self.path.glob(f"note-{generation}-{kind}-" + "[0-9a-f]" * 12))
+
     def files(self) -> list[Path]:
         """All that the pool put here. The directory may be shared with other things."""
         numbered = [*self.path.glob("slots-" + "[0-9a-f]" * 12), *self.path.glob("stack-[0-9]*")]
@@ -54,6 +60,7 @@ class RunDir:
             self.scoreboard,
             self.quarantine,
             *numbered,
+            *self.notes(),
             *self.path.glob("*_pool-[0-9]*.db"),  # the app's metrics
             self.metrics_lock,
             self.managers,

@@ -8,11 +8,15 @@ import time
 import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from subprocess import CalledProcessError
 
 import psutil
 
+from jobpool.pool import process_state
+from jobpool.pool.log import log
 from jobpool.pool.processes import STOP_SIGNALS, kill_all, subprocesses_of
+from jobpool.pool.spawned_work import SpawnedWork
 from jobpool.pool.worker_state import (
     BUCKETS,
     RECENT_WAITS,
@@ -31,6 +35,8 @@ IDLE, BUSY = int(State.IDLE), int(State.BUSY)
 
 # Not sooner: C code that restarts its wait on a signal (psycopg) would never get to our handler.
 ALARM_REPEAT = 0.5
+THREADS_GRACE = 0.5  # for those of an interrupted job, before their worker is replaced
+SHARED_GRACE = 0.05  # the same while other jobs wait for the event loop
 
 
 class Interrupt(BaseException):
@@ -64,7 +70,7 @@ def throw(interrupt: Interrupt) -> None:
 class Attempt:
     """One job in progress."""
 
-    __slots__ = ("deadline", "interrupt", "name", "on_interrupt", "queue", "started")
+    __slots__ = ("deadline", "interrupt", "name", "on_interrupt", "queue", "started", "work")
 
     def __init__(self, name: str, queue: str, timeout: float | None) -> None:
         self.name, self.queue = name, queue
@@ -73,6 +79,7 @@ class Attempt:
         # The engine sets this while user code runs. It is called once, from a signal handler.
         self.on_interrupt: Callable[[Interrupt], None] | None = None
         self.interrupt: Interrupt | None = None
+        self.work: SpawnedWork | None = None  # made when first needed
 
     def raise_if_swallowed(self) -> None:
         """A job that has caught its interruption and returned is no more done for that."""
@@ -132,7 +139,11 @@ class RunningJobs:
 
     def end(self, attempt: Attempt, ending: Ending) -> None:
         row = self._row
+        if attempt.work and attempt.work.cancelled:
+            self._end_work(attempt, attempt.work)
         del self._running[attempt]
+        if process_state.changes and not self._running:
+            process_state.restore()
         row.ended = now = time.monotonic()
         self._publish()
         if attempt.deadline:
@@ -174,7 +185,18 @@ class RunningJobs:
 
     def kill_subprocesses(self, attempt: Attempt) -> None:
         """End what an interrupted job started."""
+        if attempt.work:
+            attempt.work.cancel()
         kill_all(subprocesses_of(self._row, attempt.started))
+
+    def work_of(self, attempt: Attempt) -> SpawnedWork:
+        attempt.work = attempt.work or SpawnedWork(partial(self._is_due, attempt))
+        return attempt.work
+
+    def work_of_plain_job(self) -> SpawnedWork | None:
+        """That of the job which has the main thread to itself, if one has."""
+        attempt = next(iter(self._running), None)
+        return self.work_of(attempt) if attempt and attempt.on_interrupt is throw else None
 
     def is_ordered_to_end(self, attempt: Attempt) -> bool:
         """Whether USR1 or TERM's deadline has come for it."""
@@ -211,6 +233,8 @@ class RunningJobs:
                 attempt.interrupt = interrupt_for(reason, attempt.deadline - attempt.started)
                 if attempt.deadline:
                     self._set_alarm()
+                if attempt.work:  # first, or the job would wait for it all in an executor's `with`
+                    attempt.work.cancel()
                 attempt.on_interrupt(attempt.interrupt)
 
     def forked(self, pid: int) -> None:
@@ -226,6 +250,20 @@ class RunningJobs:
         if seconds:  # the handler anew, as an earlier job may have used the signal
             signal.signal(signal.SIGALRM, self._on_alarm)
         signal.setitimer(signal.ITIMER_REAL, seconds, ALARM_REPEAT)
+
+    def _is_due(self, attempt: Attempt, moment: float) -> bool:
+        row = self._row
+        deadline = row.deadline if row.running == 1 else attempt.deadline  # see enforce_timeout
+        return attempt in self._running and bool(
+            row.due_stop_reason(moment, attempt.started, deadline)
+        )
+
+    def _end_work(self, attempt: Attempt, work: SpawnedWork) -> None:
+        """No thread can be killed, but by the end of its process."""
+        if not work.ends_within(THREADS_GRACE if len(self._running) == 1 else SHARED_GRACE):
+            log.warning("%s has left threads or a process pool, so making way", attempt.name)
+            self._row.dismiss()
+            work.cancel()  # what they have begun meanwhile
 
     def _set_alarm(self) -> None:
         deadlines = [a.deadline for a in self._running if a.deadline and not a.interrupt]

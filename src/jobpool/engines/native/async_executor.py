@@ -16,7 +16,7 @@ from functools import cached_property
 from typing import Any
 
 from jobpool.engines.idle import POLL
-from jobpool.engines.native.event_loop import EventLoop, SpawnedWork
+from jobpool.engines.native.event_loop import complete, end_work, new_event_loop
 from jobpool.engines.native.executor import ClaimedJob, Executor
 from jobpool.engines.native.in_flight import DONE, INTERRUPTED, WAITING
 from jobpool.engines.native.standing_claims import StandingClaims
@@ -48,19 +48,19 @@ class AsyncExecutor:
         )
 
     @cached_property
-    def _loop(self) -> EventLoop:
-        return EventLoop()
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return new_event_loop()
 
     @cached_property
     def _thread(self) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(1, "jobpool-fetcher")
 
     def call(self, claimed: ClaimedJob, attempt: Attempt) -> Outcome | None:
-        return self._loop.complete(self._execute(claimed, attempt, alone=True))
+        return complete(self._loop, self._execute(claimed, attempt, alone=True))
 
     def overlap(self, first: ClaimedJob, claims: list[Claim]) -> None:
         """Run these, and take more as there is room, until a moment when none is running."""
-        self._loop.complete(self._overlap(first, claims))
+        complete(self._loop, self._overlap(first, claims))
         self.fetcher.in_flight.close_prefetch()
 
     async def _overlap(self, first: ClaimedJob, claims: list[Claim]) -> None:
@@ -165,7 +165,8 @@ class AsyncExecutor:
     async def _execute(
         self, claimed: ClaimedJob, attempt: Attempt, *, alone: bool
     ) -> Outcome | None:
-        executor, spawned = self.executor, SpawnedWork.of_this_task()
+        executor, spawned = self.executor, self.worker.jobs.work_of(attempt)
+        spawned.own_this_task()
         value = None  # if a hook swallows the job's exception
         try:
             async with self._connections():
@@ -176,7 +177,7 @@ class AsyncExecutor:
                         if attempt.interrupt:
                             if alone:  # also those that its threads started, and wait for
                                 self.worker.jobs.kill_subprocesses(attempt)
-                            await spawned.end()
+                            await end_work(spawned)
         except BaseException as error:
             return executor.raised(claimed, attempt, error)
         return executor.returned(claimed, attempt, value)

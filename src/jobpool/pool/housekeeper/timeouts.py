@@ -50,14 +50,14 @@ def _kill(board: Scoreboard, row: Row, stop_reason: StopReason, started: float) 
 
 
 def kill_leftovers(board: Scoreboard, row: Row) -> bool:
-    """Kill what a dead worker's job left running. True once nothing of it is left."""
+    """Kill what a dead worker's jobs left running. True once nothing of it is left."""
     if (pid := board.holder(row, JOB)) is not None:
         if pid:
             kill_group(pid)  # it may lead a group of its own, as RQ's work horse does
             board.signal(row, signal.SIGKILL, JOB)
         return False
     row.found_dead_at = row.found_dead_at or time.monotonic()
-    if row.running and row.leads_group and _has_leftovers(row):
+    if row.ready_at and row.leads_group and _has_leftovers(row):
         kill_group(row.pid)
         return bool(time.monotonic() > row.found_dead_at + GRACE)  # stuck in the kernel, then
     return True

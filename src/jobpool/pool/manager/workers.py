@@ -75,7 +75,7 @@ class Workers:
     def reap(self, pid: int, status: int) -> Row:
         """Returns a copy of the row, which may be another worker's a moment later."""
         row = self.rows.pop(pid)
-        if row.running and row.leads_group:
+        if row.leads_group:
             kill_group(pid)  # before its job is put back, and before its slot has a new worker
         row.status = status
         copy = Row.from_buffer_copy(row)

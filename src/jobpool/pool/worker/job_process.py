@@ -10,6 +10,7 @@ from typing import TypeVar
 from jobpool.pool.engine import Attempt, JobNotStarted, JobProcessDied
 from jobpool.pool.processes import fork, readable
 from jobpool.pool.running_jobs import RunningJobs
+from jobpool.pool.worker import subprocesses
 from jobpool.pool.worker_state import describe_exit
 
 T = TypeVar("T")
@@ -34,6 +35,7 @@ def run(jobs: RunningJobs, attempt: Attempt, enter: Step, hooks: Step, job: Call
             else:
                 os.write(writer, STARTED)
                 pickle.dump(job(), answer)
+                subprocesses.end_process_pools()
 
     try:
         pid = fork(main, own_group=False)

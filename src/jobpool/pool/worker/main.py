@@ -12,6 +12,7 @@ from jobpool.pool.generation import Generation
 from jobpool.pool.log import log
 from jobpool.pool.processes import DUMP_STACK, SIGNALS, WAKE, end_manager, leave
 from jobpool.pool.scoreboard import WORKER
+from jobpool.pool.worker import leftovers, subprocesses
 from jobpool.pool.worker.worker import WorkerProcess
 from jobpool.pool.worker_state import Row, State, Trouble
 
@@ -33,6 +34,7 @@ def main(generation: Generation, row: Row, token: bytes, config: Config) -> None
     try:
         worker.generation = generation = generation.with_app()
         os.nice(worker.settings.nice)
+        leftovers.watch(worker.jobs, worker.notes, config.settings.app)
         worker.run_fork_hooks()
         signal.raise_signal(WAKE)  # for one that came before there was a handler
         generation.application.engines[worker.settings.engine].work(worker)
@@ -74,3 +76,4 @@ def _depart(worker: WorkerProcess) -> None:
         worker.generation.application.run_hooks("before_exit", worker)
     except Exception:
         log.exception("a before_exit hook failed")
+    subprocesses.end_all(worker.adopted)  # after the hooks, which may end them in good order

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import resource
 import signal
 import sys
 import time
@@ -18,11 +17,21 @@ from jobpool.pool import fork_safety, quarantine, stack_dump
 from jobpool.pool.engine import Attempt, Dismissed, WorkerRecord
 from jobpool.pool.generation import Generation
 from jobpool.pool.log import log, reopen_logs
-from jobpool.pool.processes import WAKE, handle_signals, leave, readable, set_title, wakeup_pipe
+from jobpool.pool.notes import Notes
+from jobpool.pool.processes import (
+    WAKE,
+    group_members,
+    handle_signals,
+    leave,
+    readable,
+    set_title,
+    wakeup_pipe,
+)
 from jobpool.pool.running_jobs import RunningJobs
 from jobpool.pool.scoreboard import JOB, WORKER
-from jobpool.pool.worker import job_process
+from jobpool.pool.worker import job_process, subprocesses
 from jobpool.pool.worker.dev import DevJobs
+from jobpool.pool.worker.memory_limit import MemoryLimit, remove_outdated_note
 from jobpool.pool.worker.slots import IDLE_TURN, SLOT_SEARCH, Slots
 from jobpool.pool.worker_state import Activity, Row, State, Trouble
 from jobpool.store import StoreUnavailable, StoreUnusable
@@ -54,6 +63,8 @@ class WorkerProcess:
             sys.breakpointhook = self.jobs.breakpoint
         self._wakeups, self._activity = wakeup_pipe(), Activity.of(row)
         self._title, self._blocked = "", False
+        self.notes = Notes(generation.board, row.generation)
+        self.adopted: list[psutil.Process] = []
         self._memory: MemoryLimit | None = None
         self._on_stop: list[Callable[[], object]] = []
 
@@ -93,6 +104,7 @@ class WorkerProcess:
             row.dismiss()
         elif self._memory and row.jobs and not row.stop and self._memory.exceeded():
             log.info("over max_memory with %d MiB, so making way", self._memory.used >> 20)
+            self._memory.note_retirement(row.jobs)
             row.dismiss()
         return not (row.paused or self.stopping)
 
@@ -191,8 +203,9 @@ class WorkerProcess:
 
     def ready(self) -> None:
         row = self.row
+        remove_outdated_note(self.settings.max_memory, self.group, self.notes)
         if self.settings.max_memory:
-            self._memory = MemoryLimit(self.settings.max_memory)
+            self._memory = MemoryLimit(self.settings.max_memory, self.group, self.notes)
             row.over_memory = self._memory.unreachable
         row.state, row.ready_at, self.is_ready = State.STANDBY, time.monotonic(), True
         self.report(Trouble.NONE, "")
@@ -293,25 +306,14 @@ class WorkerProcess:
         self.take_signals()
         fork_safety.after_fork()
 
+    def end_process_pools(self) -> None:
+        subprocesses.end_process_pools()
+
+    def adopt_group(self, group: int) -> None:
+        with contextlib.suppress(OSError):
+            os.killpg(group, 0)  # it is mostly empty, and a search is slow
+            self.adopted = [*filter(psutil.Process.is_running, self.adopted), *group_members(group)]
+
     def run_fork_hooks(self) -> None:
         self.generation.application.run_hooks("after_fork", self)
         self.take_signals()  # again, whatever the hooks have done to them
-
-
-class MemoryLimit:
-    """Tells when a worker is over `max_memory`. Measuring is slow, so it waits for growth."""
-
-    def __init__(self, limit: int) -> None:
-        self._process = psutil.Process()
-        self._growth = (0, 0)
-        self.used = self._process.memory_full_info().uss
-        # No fork could meet such a limit, so this worker may at least grow by that much.
-        self.unreachable = self.used > limit
-        self._limit = limit + self.used if self.unreachable else limit
-
-    def exceeded(self) -> bool:
-        usage = resource.getrusage(resource.RUSAGE_SELF)
-        growth = (usage.ru_minflt // 64, usage.ru_maxrss // 1024)
-        if growth != self._growth:
-            self._growth, self.used = growth, self._process.memory_full_info().uss
-        return self.used > self._limit

@@ -1,0 +1,57 @@
+"""`status` says where jobs waste memory and time, and the remedy that it gives works."""
+
+import re
+
+import pytest
+
+from support import until
+
+LATE = """
+@app.job
+def report():
+    import heavy
+    record("reported")
+"""
+
+
+def test_status_names_a_late_import_with_its_cost_and_the_line_that_preloads_it(engine, site):
+    site.write("heavy.py", "import time, part; time.sleep(0.1)")
+    site.write("part.py", "DATA = b'x' * (20 << 20)")
+    engine.start(LATE)
+    engine.push("report")
+    site.await_event("reported")
+    [note] = engine.notes()
+    milliseconds, memory = re.search(r"heavy \(([\d,]+)ms, ([\d.]+)MiB\)", note).groups()
+    assert int(milliseconds.replace(",", "")) >= 100
+    assert 19 < float(memory) < 25
+    assert "part" not in note
+    assert "`app: [jobs, heavy" in note
+
+    config, line = site.path / "pool.yml", re.search("`(.*?)`", note)[1]
+    config.write_text(config.read_text().replace("settings: {", f"settings: {{{line}, "))
+    site.run("swap")
+    engine.push("report")
+    site.await_event("reported", count=2)
+    assert not [note for note in engine.notes() if "heavy" in note]
+
+
+@pytest.mark.parametrize("engine", ["native", "rq without forks"], indirect=True)
+def test_status_says_that_reading_preloaded_data_costs_each_worker(engine, site):
+    code = """
+ROWS = [str(number).rjust(500) for number in range(110_000)]
+
+@app.job
+def read():
+    record("read", sum(map(len, ROWS)))
+"""
+    engine.start(code, "max_memory: 30MB")
+    engine.push("read")
+    [note] = until(engine.notes)
+    assert "of default after only 1 job(s)" in note
+    assert "preloaded data" in note
+    assert "raise max_memory" in note
+
+    config = site.path / "pool.yml"
+    config.write_text(config.read_text().replace("30MB", "300MB"))
+    site.run("reload")
+    assert engine.notes() == []

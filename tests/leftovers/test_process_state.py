@@ -1,0 +1,58 @@
+"""What a job changes for its whole process does not reach the next job."""
+
+import pytest
+
+STATE = """
+import decimal, locale, pickle, socket, sys
+from os import chdir
+
+os.environ["KEPT"] = os.environ["CHANGED"] = "at import"
+
+@app.job
+def look():
+    os.umask(mask := os.umask(0))
+    record("state", [
+        os.getcwd(), mask, dict(os.environ), time.tzname, locale.setlocale(locale.LC_ALL),
+        socket.getdefaulttimeout(), sys.getrecursionlimit(), decimal.getcontext().prec,
+    ])
+
+@app.job
+def change():
+    pickle.loads(pickle.dumps(chdir))("state")
+    chdir("..")
+    chdir("state")
+    os.umask(0o777 - 0o700)
+    os.environ.update(CHANGED="by a job", ADDED="too", TZ="XYZ-9")
+    del os.environ["KEPT"]
+    time.tzset()
+    locale.setlocale(locale.LC_ALL, "C")
+    socket.setdefaulttimeout(77)
+    sys.setrecursionlimit(7777)
+    decimal.getcontext().prec = 2
+    look()
+
+@app.job
+def import_late():
+    import late
+"""
+
+
+@pytest.mark.parametrize("engine", ["native", "rq without forks", "custom"], indirect=True)
+def test_the_next_job_finds_the_process_as_it_was(engine, site):
+    site.env["LC_ALL"] = "C.UTF-8"
+    engine.start(STATE)
+    for job in ["look", *["change", "look"] * 20]:
+        engine.push(job)
+    site.await_event("state", count=41)
+    first, *rest = site.values("state")
+    assert all(before != changed for before, changed in zip(first, rest[0], strict=True))
+    assert rest[1::2] == [first] * 20
+
+
+@pytest.mark.parametrize("engine", ["native"], indirect=True)
+def test_what_an_import_sets_up_stays(engine, site):
+    site.write("late.py", "import os; os.environ['LATE'] = 'set'")
+    engine.start(STATE)
+    engine.push("import_late")
+    engine.push("look")
+    assert site.await_event("state")["value"][2]["LATE"] == "set"
