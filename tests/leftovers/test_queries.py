@@ -1,0 +1,103 @@
+"""An interrupted job's query does not run on in PostgreSQL."""
+
+import pytest
+
+from support import until
+from support.postgres import PostgresServer
+
+DJANGO = """
+import sys
+if DRIVER == "psycopg2":
+    sys.modules["psycopg"] = None  # Django prefers that one
+import django
+from django.conf import settings
+settings.configure(DATABASES={{"default": {server.django!r}}})
+django.setup()
+from django.db import connection, transaction
+
+def query(sql):
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute(sql)
+"""
+
+SQLALCHEMY = """
+import functools
+
+@functools.cache
+def database():
+    import sqlalchemy
+    return sqlalchemy.create_engine({server.url!r}.replace(":", f"+{{DRIVER}}:", 1))
+
+def query(sql):
+    with database().begin() as connection:
+        connection.exec_driver_sql(sql)
+"""
+
+JOBS = """
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+@app.job
+def slow():
+    try:
+        query("select pg_sleep(600)")
+    finally:
+        query("select pg_sleep(0.6)")
+        record("cleaned up")
+
+@app.job
+def slow_in_thread():
+    ThreadPoolExecutor().submit(query, "select pg_sleep(600)").result()
+
+@app.job
+async def slow_async():
+    await asyncio.to_thread(query, "select pg_sleep(600)")
+
+@app.job
+def quick():
+    query("select 1")
+    record("quick")
+"""
+
+LIBRARIES = {"django": DJANGO, "sqlalchemy": SQLALCHEMY}
+OTHER_ENGINES = ("fork_per_job", "rq", "rq without forks", "custom")
+CASES = [
+    ("native", "slow"),
+    *(
+        pytest.param("native", job, marks=pytest.mark.full)
+        for job in ("slow_in_thread", "slow_async")
+    ),
+    *(pytest.param(engine, "slow", marks=pytest.mark.full) for engine in OTHER_ENGINES),
+]
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    server = PostgresServer()
+    try:
+        yield server.start()
+    finally:
+        server.stop()
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize(("engine", "job"), CASES, indirect=["engine"])
+def test_a_timeout_cancels_the_query_and_spares_the_worker(
+    engine, job, library, driver, site, postgres
+):
+    def cancellations():
+        return postgres.log().count("canceling statement due to user request")
+
+    before, setup = cancellations(), LIBRARIES[library].format(server=postgres)
+    pool = engine.start(f"DRIVER = {driver!r}\n{setup}{JOBS}", "timeout: 3")
+    workers = pool.workers()
+    engine.push(job)
+    engine.push("quick")
+    site.await_event("quick")
+    until(lambda: not postgres.query("select 1 from pg_stat_activity where wait_event = 'PgSleep'"))
+    assert cancellations() == before + 1
+    assert len(site.events("cleaned up")) == (job == "slow")
+    assert pool.workers() == workers
+    if engine.name in ("native", "fork_per_job"):
+        assert [failure["exception"] for failure in site.failures()] == ["JobTimeout"]
