@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from jobpool.queue import payload, scripts
+from jobpool.queue import payload
 from jobpool.queue.app import App
 from jobpool.queue.client import Client
+from jobpool.queue.delayed import promote
 from jobpool.testing.clock import SkippingClient
 from jobpool.testing.server import server_url
 from jobpool.testing.worker import InlineWorker
@@ -68,13 +69,13 @@ class Queue:
 
     def _run_next(self, only: tuple[str, ...], delayed: bool) -> bool:
         while True:
-            while (wait := self._client.run(scripts.PROMOTE)) == 0:
+            while (wait := promote(self._client)[0]) == 0:
                 pass
             if (queues := self._oldest_first(only)) and self._worker.run_next(queues):
                 return True
             if not (delayed and wait and self._has_delayed(only)):
                 return False
-            self._client.skip(wait)
+            self._client.skip(round(wait * 1e6))
 
     def _oldest_first(self, only: tuple[str, ...]) -> list[str]:
         """The queues that have a job, by how long it has been due."""

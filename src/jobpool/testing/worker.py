@@ -126,6 +126,9 @@ class _NoPool:
         self.record, self.queue_list, self.jobs = WorkerRecord(row), QueueList.parse("*"), self
         self.settings, self.recover_after = GroupSettings(), Settings().recover_after
 
+    def may_take(self) -> bool:
+        return True
+
     def until_stop_deadline(self) -> Iterator[None]:
         raise RedisUnavailable("the Redis server of jobpool.testing has gone")
 
