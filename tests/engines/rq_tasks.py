@@ -58,7 +58,7 @@ def fail(message):
 
 def kill_worker():
     record("start", "killer")
-    os.kill(int(rq.get_current_job().worker_name.split(".")[-2]), signal.SIGKILL)
+    os.kill(int(rq.get_current_job().worker_name[16:24], 16), signal.SIGKILL)
     time.sleep(60)
 
 

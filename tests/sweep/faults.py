@@ -10,7 +10,8 @@ import hiredis
 
 from support.proxy import Proxy, Trap
 
-WAYS = ("request lost", "reply lost", "connection refused", "out of memory", "read-only")
+LATE = "delivered late"  # its sender is cut off at once, and Redis gets it during a later job
+WAYS = ("request lost", "reply lost", "connection refused", "out of memory", "read-only", LATE)
 OUTAGE = 0.1  # long enough to fail what a client tries next, too
 
 
@@ -31,6 +32,7 @@ class FaultyProxy(Proxy):
         self.seen = Counter()  # by side and name
         self.fault = None  # until it has struck
         self._outage = None
+        self._late = None  # a connection to Redis, and what is yet to be sent on it
         self._mine = threading.local()  # each connection has a thread
         self._silent_master = socket.create_server(("127.0.0.1", 0))
 
@@ -45,6 +47,25 @@ class FaultyProxy(Proxy):
         if outage:
             outage.join()
 
+    @contextlib.contextmanager
+    def sparing(self):
+        """Have no fault begin or last meanwhile. Requests through the proxy wait."""
+        with self._lock:
+            if self._outage:
+                self._outage.join()
+            yield
+
+    def deliver_late_request(self):
+        far, data = self._late
+        with far, contextlib.suppress(TimeoutError):  # a blocking command has no reply yet
+            far.sendall(data)
+            far.settimeout(OUTAGE)
+            far.recv(1 << 16)
+
+    def _relay(self, near, far):
+        self._mine.far = far
+        super()._relay(near, far)
+
     def _spring(self, kind, data):
         if not (name := self._name(kind, data)):
             return None
@@ -56,6 +77,8 @@ class FaultyProxy(Proxy):
             if fault.skip:
                 fault.skip -= 1
                 return None
+            if fault.way == LATE:
+                self._late = self._mine.far.dup(), data
             self.fault = None
             return self._strike(fault.way)
 

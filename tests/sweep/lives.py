@@ -20,11 +20,13 @@ JOBS = """
         with (SITE / f"runs-{name}").open("a") as runs:
             act = acts[min(runs.tell(), len(acts) - 1)]
             runs.write(".")
+        while (SITE / "linger").exists():
+            time.sleep(0.005)
         if act == "retry":
             raise jobpool.Retry(delay=0.01)
         if act == "die":
             rq_job = __import__("rq").get_current_job()
-            worker = int(rq_job.worker_name.split(".")[-2]) if rq_job else os.getpid()
+            worker = int(rq_job.worker_name[16:24], 16) if rq_job else os.getpid()
             os.kill(worker, signal.SIGKILL)
             time.sleep(60)
         if act == "raise":
@@ -48,6 +50,7 @@ class Expected(NamedTuple):
 
 class Native:
     settings = "concurrency: 2"
+    spares_enqueues = False
 
     def __init__(self, site):
         self.site, self.app = site, jobpool.App(site.server.url, "resque")
@@ -105,10 +108,11 @@ class Native:
 
 class Rq:
     settings = "engine: rq, rq: {logging_level: critical}"
+    spares_enqueues = True  # they are RQ's own
 
     def __init__(self, site):
         self.site = site
-        self.queue = rq.Queue(connection=site.redis)  # the enqueue is RQ's own, so it is spared
+        self.queue = rq.Queue(connection=site.redis)
 
     def plain(self, name):
         return self._enqueue(name, ["return"], Expected(1, ["finished"]))

@@ -1,15 +1,20 @@
 """Whichever request fails, in whichever way, a job runs no extra time and ends in one place."""
 
+import contextlib
 import functools
 import itertools
 import operator
+import os
 import signal
+import subprocess
+import sys
 import time
 
 import pytest
+from engines.conftest import PINNED
 
 from support import until
-from sweep.faults import WAYS, Fault, FaultyProxy
+from sweep.faults import LATE, WAYS, Fault, FaultyProxy
 from sweep.lives import JOBS, Expected, Native, Rq, RqSimple
 
 QUICK = {(Native, "result_and_id"), (Native, "retried_and_failed"), (Rq, "plain")}
@@ -45,19 +50,32 @@ class Sweep:
             assert time.monotonic() < deadline, f"no request came for {fault}"
             self.live(story)
         self.proxy.await_end_of_outage()
+        if fault.way == LATE:
+            self.live(story, while_it_runs=self.proxy.deliver_late_request)
 
-    def live(self, story="no fault"):
+    def live(self, story="no fault", while_it_runs=None):
         """Returns the requests that one life took."""
         self.proxy.seen.clear()
-        jobs = self.life(f"job{next(self._numbers)}")
+        linger = self.engine.site.path / "linger"
+        if while_it_runs:
+            linger.touch()
+        with self.proxy.sparing() if self.engine.spares_enqueues else contextlib.nullcontext():
+            jobs = self.life(f"job{next(self._numbers)}")
+        if while_it_runs:
+            until(lambda: any(self._found(name)[0] for name in jobs))
+            while_it_runs()
+            linger.unlink()
         self.jobs |= jobs
         self.story |= dict.fromkeys(jobs, story)
-        try:
-            until(lambda: not self.wrong(jobs))
-        except AssertionError:
-            raise AssertionError(self.wrong(jobs)) from None
+        self.await_proper_ends(jobs)
         time.sleep(0.02)  # for what a worker sends on its way back to idle
         return self.proxy.seen.copy()
+
+    def await_proper_ends(self, names):
+        try:
+            until(lambda: not self.wrong(names))
+        except AssertionError:
+            raise AssertionError(self.wrong(names)) from None
 
     def wrong(self, names):
         found = {name: self._found(name) for name in names}
@@ -94,11 +112,23 @@ def test_each_request_fails_in_each_way(new_site, proxy, engine, life):
             if (fault := Fault(way, request, skip)).side == side:
                 sweep.try_(fault)
 
-    until(lambda: not sweep.wrong(sweep.jobs))
+    sweep.await_proper_ends(sweep.jobs)
     pool.signal(signal.SIGQUIT)
     assert pool.wait() == 0
     assert sweep.wrong(sweep.jobs) == []  # nothing has come back since
     print(f"{len(sweep.jobs)} jobs through {len(set(sweep.story.values())) - 1} faults")
+
+
+@pytest.mark.full
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("version", PINNED)
+def test_the_same_with_an_older_rq(tmp_path, version):
+    """In a run of its own, so that the producer has that RQ too."""
+    install = ["pip", "install", "--quiet", "--no-deps", "--target", tmp_path, *PINNED[version]]
+    subprocess.run([sys.executable, "-m", *install], check=True)
+    lives = [f"{__file__}::test_each_request_fails_in_each_way", "-m", "", "-k", "not Native"]
+    env = os.environ | {"PYTHONPATH": str(tmp_path)}
+    assert subprocess.run([sys.executable, "-m", "pytest", *lives], env=env).returncode == 0
 
 
 def test_a_job_in_two_places_or_in_none_is_seen(site):

@@ -1,5 +1,6 @@
 """What the pool itself reads and writes on RQ's server."""
 
+import hashlib
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -15,8 +16,11 @@ from jobpool.queue.retries import max_deliveries
 from jobpool.queue.scripts import Script, script
 
 # Words of a worker's scratch.
-ENROLLED = 0  # the worker may have left something on the server
+ENROLLED = 0  # the worker may have left something on the server; says how it is named
 ENDING = 1  # how its job ended, written by whichever process saw that
+
+HEX_NAMED = 2  # in ENROLLED, where a worker of 0.1.0 has 1
+HOST_DIGITS = 16
 
 SETTLED = {
     b"back": "is back in its queue",
@@ -30,7 +34,7 @@ CLAIM, SETTLE, UNRECORDED, QUEUE_STATS = (
 )
 HEARTBEAT = script(LUA / "rq", "leases", LUA / "heartbeat")
 
-Why = Literal["done", "unsure", "dead", "silent"]  # see settle.lua
+Why = Literal["done", "unsure", "postponed", "dead", "silent"]  # see settle.lua
 
 
 class Suspended(Exception):
@@ -43,6 +47,7 @@ class Claim(NamedTuple):
     queue_key: str
     job_id: str
     failure: str  # "ErrorName: message", if the job is to fail without running
+    deaths: int  # of workers, under this job
 
 
 class QueueCounts(NamedTuple):
@@ -61,8 +66,24 @@ class QueueCounts(NamedTuple):
 
 
 def worker_name(worker: WorkerRecord) -> str:
-    """New for each fork, since RQ refuses the name of a killed worker for minutes."""
-    return f"{worker.host}.{worker.pid}.{worker.token}"
+    """32 hex digits, as RQ's own names are: for the host, the process id and the fork.
+
+    It is new for each fork, since RQ refuses the name of a killed worker for minutes.
+    """
+    if worker.scratch[ENROLLED] != HEX_NAMED:
+        return f"{worker.host}.{worker.pid}.{worker.token}"
+    host = hashlib.sha256(worker.host.encode()).hexdigest()[:HOST_DIGITS]
+    return f"{host}{worker.pid:08x}{worker.token}"
+
+
+def host_of(name: str) -> str:
+    """What the names of one host's workers have in common."""
+    return name[:HOST_DIGITS]
+
+
+def _sent_at() -> int:
+    """The time by which a claim's fence goes. A worker and its horse share this clock."""
+    return time.monotonic_ns() // 1000
 
 
 def age(moment: datetime) -> float:
@@ -90,20 +111,41 @@ class Claims:
         return Connection(connection, self.address, Keys(self._prefix))
 
     def claim(self, worker: str, lease: float, queue_keys: Sequence[str]) -> Claim | None:
-        reply = self._run(CLAIM, worker, lease, self._job_prefix, *queue_keys)
+        reply = self._run(CLAIM, worker, _sent_at(), lease, self._job_prefix, *queue_keys)
         if reply == 0:
             raise Suspended
-        return Claim(*(part.decode() for part in reply)) if reply else None
+        return Claim._make([*(part.decode() for part in reply[:3]), reply[3]]) if reply else None
 
-    def lacks_outcome(self, worker: str) -> bool:
-        """Whether the job that this worker has begun still waits for RQ to record its end."""
-        return bool(self._run(UNRECORDED, worker))
+    def still_held(self, worker: str) -> tuple[Argument, ...]:
+        """For a Fence: that the worker has its claim, and has not given up on this request."""
+        ours = f"{self._prefix}jobpool"
+        return f"{ours}:fence:{worker}", f"{ours}:held", worker, _sent_at()
 
-    def settle(self, worker: str, why: Why, death: str = "", failure: str = "") -> None:
-        if reply := self._run(SETTLE, worker, why, death, failure, max_deliveries(False)):
+    def lacks_outcome(self, worker: str) -> bool | None:
+        """Whether this worker's job still waits for RQ to record its end; None if it has no job.
+
+        The answer stays true, for nothing that the worker has sent so far can arrive after it.
+        """
+        reply = self._run(UNRECORDED, worker, _sent_at())
+        return None if reply is None else bool(reply)
+
+    def settle(
+        self,
+        worker: str,
+        why: Why,
+        death: str = "",
+        failure: str = "",
+        *,
+        in_doubt: bool = False,
+        quietly: bool = False,
+    ) -> None:
+        """End a worker's claim. settle.lua describes the arguments."""
+        reply = self._run(SETTLE, worker, why, death, failure, max_deliveries(in_doubt), _sent_at())
+        if reply and not quietly:
             cause = f"lost its worker, which {death}" if death else "was interrupted"
             job = reply[0].decode(errors="replace")
-            log.warning("RQ job %.200r %s; it %s", job, cause, SETTLED[reply[1]])
+            say = log.warning if reply[1] == b"back" else log.error
+            say("RQ job %.200r %s; it %s", job, cause, SETTLED[reply[1]])
 
     def heartbeat(self, workers: Sequence[str], lease: float) -> list[str]:
         """Returns the workers of any pool whose leases have expired."""

@@ -9,13 +9,16 @@ from rq.version import VERSION
 
 from jobpool.config import ConfigError
 
+RELEASE = tuple(map(int, re.findall(r"\d+", VERSION)[:2]))
 OLDEST = (1, 13)
+PERFORM_PERSISTS = RELEASE < (3, 1)  # `Job.perform` begins with a request of its own
 WORKER_SEAMS = (
     *("work", "dequeue_job_and_maintain_ttl", "execute_job", "perform_job", "main_work_horse"),
     *("setup_work_horse_signals", "_install_signal_handlers", "_start_scheduler", "kill_horse"),
     *("handle_job_failure", "handle_exception", "handle_payload", "check_for_suspension"),
     *("reorder_queues", "run_maintenance_tasks", "subscribe", "unsubscribe", "register_death"),
     *("prepare_job_execution", "handle_job_success", "get_heartbeat_ttl"),
+    "handle_work_horse_killed",
 )
 HANDING_OFF = {"spawn", "spawn_n", "submit", "apply_async", "Thread", "Greenlet"}
 OVERLAPS = "hands jobs to threads or greenlets; use rq.Worker or rq.SimpleWorker and a higher count"
@@ -29,7 +32,7 @@ def unhookable(reason: str) -> ConfigError:
 
 
 def require_hookable(worker_class: Any, queue_class: Any) -> None:
-    if tuple(map(int, re.findall(r"\d+", VERSION)[:2])) < OLDEST:
+    if RELEASE < OLDEST:
         raise unhookable("that version is too old")
     for owner, seams in ((worker_class, WORKER_SEAMS), (queue_class, ("dequeue_any", "lpop"))):
         if not inspect.isclass(owner):

@@ -14,11 +14,14 @@ from rq import Queue, Retry
 from rq.exceptions import DeserializationError
 from rq.timeouts import JobTimeoutException
 
+from jobpool.engines.rq import app_code
 from jobpool.engines.rq.claims import ENDING, age
+from jobpool.engines.rq.client import Fenced, NoRetry
 from jobpool.engines.rq.fetcher import Fetcher
-from jobpool.engines.rq.server import AWAY, RETRY, NoRetry, unless_away
+from jobpool.engines.rq.server import AWAY, RETRY, backoff, unless_away
+from jobpool.integrations import django
 from jobpool.pool.engine import Ending, JobAborted, JobTimeout, Shutdown, throw
-from jobpool.pool.log import Outage
+from jobpool.pool.log import Outage, log
 from jobpool.pool.processes import kill_group
 
 T = TypeVar("T")
@@ -54,23 +57,26 @@ class Executor:
 
     def supervise(self, execute: Callable[[], object]) -> None:
         """Around RQ's `execute_job`, in the worker."""
-        perform = self.job.perform
+        fetcher, perform = self.fetcher, self.job.perform
         self.job.perform = lambda: self._perform(perform)
         self.job.heartbeat = partial(unless_away, self.job.heartbeat)  # RQ would fail the job
         try:
-            execute()
+            with fetcher.server.fence.requiring(partial(fetcher.claims.still_held, fetcher.name)):
+                execute()
         except Shutdown:
             pass  # the horse gave the job back, and then died of the outage
         except AWAY as error:
             self.record(Ending.INTERRUPTED)
             self.worker.cause = str(error)
-            self.fetcher.server.reconnect()
-            self.fetcher.rq_worker.execution = None
+            fetcher.server.reconnect()
         except BaseException:
             self.record(Ending.FAILED)
             raise
         finally:
             del self.job.perform, self.job.heartbeat
+            # RQ forgets an execution only along with an outcome, which a job that goes back lacks.
+            getattr(fetcher.rq_worker, "executions", {}).clear()
+            fetcher.rq_worker.execution = None
             if self.horse and self.ending and self.worker.jobs.is_ordered_to_end(self.attempt):
                 kill_group(self.horse)
             self.worker.jobs.end(self.attempt, self.ending)
@@ -98,24 +104,49 @@ class Executor:
         job, fetcher = self.job, self.fetcher
         before = [(owner, dict(vars(owner))) for owner in (job, fetcher.rq_worker)]
         outage = Outage(f"recording RQ job {job.id!r}")
-        for _ in range(MOST_STORES):  # then Redis refuses this very outcome, and the job goes back
+        refusals, wait = 0, 0.0
+        for _ in self.worker.until_stop_deadline():
             NoRetry.last_error = None
             unless_away(store)
-            if not NoRetry.last_error:
+            if not (error := NoRetry.last_error):
                 break
-            outage.began(NoRetry.last_error)
-            if not self._through_outage(partial(fetcher.claims.lacks_outcome, fetcher.name)):
+            outage.began(error)
+            lacking = self._through_outage(partial(fetcher.claims.lacks_outcome, fetcher.name))
+            if lacking is None:
+                log.warning("RQ job %.200r was taken back, so its outcome is dropped", job.id)
+                return
+            if not lacking:
                 self._through_outage(self._enqueue_dependents)
                 break
+            if "maxmemory" in str(error):  # Redis may be full again just after each probe
+                time.sleep(wait := backoff(wait))
+            elif (refusals := refusals + 1) == MOST_STORES:
+                return  # Redis refuses this very outcome, and the job goes back
             for owner, attributes in before:  # such as the retries left
                 vars(owner).update(attributes)
         else:
-            return
+            self.give_back()
         outage.ended()
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether RQ's stop command has come for this job."""
+        return bool(self.fetcher.rq_worker._stopped_job_id == self.job.id)
+
+    def run_stopped_callback(self) -> None:
+        """RQ does that only when it has killed a work horse."""
+        job, limit = self.job, self.fetcher.rq_worker.death_penalty_class
+        try:
+            if callback := getattr(job, "stopped_callback", None):  # RQ 1.13 has none
+                with limit(job.stopped_callback_timeout, JobTimeoutException, job_id=job.id):
+                    callback(job, job.connection)
+        except Exception:
+            log.exception("the on_stopped callback of RQ job %r failed", job.id)
 
     def _perform(self, perform: Callable[[], object]) -> object:
         """Around the job's function, in whichever process runs it."""
         job, attempt, jobs = self.job, self.attempt, self.worker.jobs
+        client = self.fetcher.server.apps_client
         self._show_name()
         jobs.enforce_timeout(job.timeout or Queue.DEFAULT_TIMEOUT)
         try:
@@ -126,8 +157,8 @@ class Executor:
             self.worker.cause = ""
             if self._failure:
                 self._raise_pending_failure()
-            job.connection = self.fetcher.server.apps_client
-            result = perform()
+            with django.around_job(attempt) if django.in_use() else contextlib.nullcontext():
+                result = app_code.perform(client, job, perform)
             attempt.raise_if_swallowed()
         except BaseException as error:
             attempt.on_interrupt = None
@@ -138,13 +169,15 @@ class Executor:
             self.escape_if_shut_down()
             if attempt.interrupt:
                 job.retries_left = 0
+            if self.is_stopped:
+                job._failure_callback = None
             raise
         finally:
             attempt.on_interrupt = None
             jobs.enforce_timeout(0)
-            job.connection = self.fetcher.rq_worker.connection
             signal.alarm(0)  # RQ's timeout, which is for the job and not for the wait
             if self.ending is not Ending.INTERRUPTED and _has_callbacks(job):
+                app_code.wrap_callbacks(client, job, "success", "failure")
                 self._await_redis()
         if isinstance(result, Retry):
             self.record(Ending.RETRIED)
@@ -159,7 +192,7 @@ class Executor:
             self.give_back()
 
     def _await_redis(self) -> None:
-        """Callbacks run once and are given RQ's connection, so they wait out an outage."""
+        """Callbacks run once and may use Redis, so they wait out an outage."""
         outage = Outage(f"recording RQ job {self.job.id!r}")
         try:
             self._probe()
@@ -175,10 +208,13 @@ class Executor:
         """Call `step` once Redis takes writes. A stop allows that `shutdown_timeout` at most."""
         for _ in self.worker.until_stop_deadline():
             self.fetcher.server.reconnect()
-            with contextlib.suppress(*AWAY):
+            try:
                 self._probe()
                 return step()
-            time.sleep(RETRY)
+            except Fenced:
+                break
+            except AWAY:
+                time.sleep(RETRY)
         return self.give_back()
 
     def _enqueue_dependents(self) -> None:

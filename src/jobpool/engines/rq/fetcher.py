@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, NoReturn
 
@@ -9,17 +10,30 @@ from rq import worker_registration
 from rq.exceptions import DequeueTimeout
 
 from jobpool.engines.idle import MOST_PEEKS, PEEK, POLL, Peeks
-from jobpool.engines.rq.claims import ENDING, ENROLLED, Claim, Suspended, Why, worker_name
+from jobpool.engines.rq.claims import (
+    ENDING,
+    ENROLLED,
+    HEX_NAMED,
+    Claim,
+    Suspended,
+    Why,
+    worker_name,
+)
 from jobpool.engines.rq.compat import unhookable
-from jobpool.engines.rq.server import AWAY, RETRY, Server
+from jobpool.engines.rq.server import AWAY, RETRY, Server, backoff
 from jobpool.pool.engine import Dismissed, Ending, Worker
 from jobpool.pool.log import Outage
 from jobpool.queue.errors import RedisUnavailable
+from jobpool.queue.retries import MAX_DELIVERIES
 
 GLOB_REFRESH = 1.0
 OWN_HEARTBEAT = 10.0  # RQ's worker sends its own, so it may not queue for longer
 
 Dequeued = tuple[Any, Any] | None  # a job and its queue
+
+
+class Postponed(Exception):
+    """The claimed job has to wait for its turn in quarantine."""
 
 
 class Fetcher:
@@ -28,6 +42,7 @@ class Fetcher:
     def __init__(self, worker: Worker, server: Server) -> None:
         self.worker, self.server = worker, server
         self.rq_worker, self.claims = server.rq_worker, server.claims
+        worker.record.scratch[ENROLLED] = HEX_NAMED
         self.name = worker_name(worker.record)
         self.claim: Claim | None = None
         self.in_backlog = False  # from a claim until there is nothing to take
@@ -36,8 +51,8 @@ class Fetcher:
         self._peeks = Peeks(self.claims.new_connection)
         self._unsettled: Callable[[], None] | None = None
         self._popped = self._listed = False
-        self._globs_due = self._resume_at = 0.0
-        worker.record.scratch[ENROLLED] = True
+        self._globs_due = self._resume_at = self._backoff = 0.0
+        self._quarantine = ExitStack()
 
     def next_job(self, dequeue: Callable[[], Dequeued], timeout: float) -> Dequeued:
         """`dequeue` is RQ's, which calls `pop`. None ends RQ's loop; DequeueTimeout repeats it."""
@@ -60,7 +75,11 @@ class Fetcher:
                     worker.wait(rest)
                 elif found := self._try_for_job(dequeue, deadline):
                     return found
+            except Postponed:
+                self._unsettled = partial(self.claims.settle, self.name, "postponed", quietly=True)
+                self._resume_at = time.monotonic() + RETRY  # it may be the only job
             except AWAY as error:
+                self._quarantine.close()
                 self._held_up(str(error))
                 self._peeks.watch([])
                 self.server.reconnect()
@@ -83,6 +102,8 @@ class Fetcher:
         self.claim = self.claims.claim(self.name, self.worker.recover_after, queue_keys)
         if not self.claim:
             self._held_up("")
+        elif self.claim.deaths >= MAX_DELIVERIES - 1 and not self.claim.failure:
+            self._enter_quarantine()
         self.in_backlog |= bool(self.claim)
         return self.claim and self.claim[:2]
 
@@ -92,10 +113,24 @@ class Fetcher:
         death = "" if ending == Ending.INTERRUPTED else "left it without an outcome"
         # Only a job that met no trouble can be one that its worker class chose to pass over.
         why: Why = "done" if ending == Ending.SUCCEEDED else "unsure"
-        self._unsettled = partial(self.claims.settle, self.name, why, death)
-        self._held_up(self.worker.cause if ending == Ending.INTERRUPTED else "")  # the horse's
-        if ending == Ending.INTERRUPTED:
-            self._resume_at = time.monotonic() + RETRY  # Redis may refuse the next start too
+        cause = self.worker.cause if ending == Ending.INTERRUPTED else ""  # the horse's
+        again = bool(cause and self._backoff)  # the log has told of this trouble
+        self._unsettled = partial(self.claims.settle, self.name, why, death, quietly=again)
+        self._quarantine.close()
+        self._held_up(cause)
+        # What kept this job from starting may do the same to the next.
+        self._backoff = backoff(self._backoff) if ending == Ending.INTERRUPTED else 0
+        self._resume_at = time.monotonic() + self._backoff
+
+    def _enter_quarantine(self) -> None:
+        """Run a job that one more death may fail apart from others like it.
+
+        When one job has the whole pool killed, all that ran go back together, and would run and
+        die together until all had failed.
+        """
+        if not self._quarantine.enter_context(self.worker.quarantine()):
+            self._quarantine.close()
+            raise Postponed
 
     def _held_up(self, cause: str) -> None:
         """Tell the log, once, and `status` why no job can start; "" when one can again."""

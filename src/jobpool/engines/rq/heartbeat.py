@@ -1,11 +1,12 @@
 """The housekeeper's part for RQ: heartbeats, recovery, and running RQ's scheduler."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from jobpool.config import GroupSettings
-from jobpool.engines.rq.claims import ENDING, ENROLLED, Claims, worker_name
+from jobpool.engines.rq.claims import ENDING, ENROLLED, Claims, host_of, worker_name
 from jobpool.engines.rq.server import AWAY, Server, as_unavailable
 from jobpool.pool.engine import Context, Death, Ending, Housekeeping, PeriodicTask, WorkerRecord
 from jobpool.pool.log import log
@@ -40,8 +41,11 @@ class Heartbeat(Housekeeping):
                     log.warning("%s", warning)
 
             def send(claims: Claims) -> None:
-                for name in claims.heartbeat(living[claims], lease):
-                    claims.settle(name, "silent", "went silent with its host")
+                silent = claims.heartbeat(living[claims], lease)
+                busy = Counter(map(host_of, silent))
+                for name in silent:
+                    in_doubt = busy[host_of(name)] > 1
+                    claims.settle(name, "silent", "went silent with its host", in_doubt=in_doubt)
 
             self._next_heartbeat = time.monotonic() + min(1.0, lease / 5)
             try:
@@ -58,7 +62,8 @@ class Heartbeat(Housekeeping):
         failure = f"{type(killed_for).__name__}: {death.why_killed}" if killed_for else ""
         try:
             if worker.scratch[ENROLLED]:
-                self._home(worker).settle(name, "dead", *((death.how, failure) if blamed else ()))
+                blame = (death.how, failure) if blamed else ()
+                self._home(worker).settle(name, "dead", *blame, in_doubt=death.in_doubt)
         except AWAY:
             raise
         except Exception as error:  # a worker of an earlier release, whose group this one lacks

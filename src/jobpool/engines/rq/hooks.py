@@ -4,6 +4,7 @@ Signatures differ between RQ's versions, so what a hook does not need it passes 
 """
 
 import contextlib
+import os
 import random
 import threading
 from collections.abc import Callable, Iterator
@@ -12,13 +13,15 @@ from typing import Any
 
 from rq.command import parse_payload
 
-from jobpool.engines.rq.compat import OVERLAPS, unhookable
+from jobpool.engines.rq import app_code
+from jobpool.engines.rq.compat import OVERLAPS, PERFORM_PERSISTS, unhookable
 from jobpool.engines.rq.executor import Executor
 from jobpool.engines.rq.fetcher import Dequeued, Fetcher
 from jobpool.engines.rq.server import AWAY, unless_away
 from jobpool.pool.engine import Ending, Shutdown
-from jobpool.pool.log import flush_output
+from jobpool.pool.log import flush_output, log
 from jobpool.pool.processes import forking, signals_blocked
+from jobpool.pool.worker_state import describe_exit
 
 # RQ's cleanup fails a started job whose heartbeat has expired. This lets a pool get there first.
 RESERVED = 7 * 86400
@@ -124,10 +127,12 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
             if self.is_horse:
                 flush_output()  # RQ ends it with os._exit
 
-    def prepare_job_execution(self, *more: Any, **named: Any) -> None:
+    def prepare_job_execution(self, job: Any, *more: Any, **named: Any) -> None:
         """RQ would record a lost connection as the job's own failure."""
         try:
-            super().prepare_job_execution(*more, **named)
+            super().prepare_job_execution(job, *more, **named)
+            if PERFORM_PERSISTS:
+                self.connection.persist(job.key)
         except AWAY as error:
             self._fetcher.worker.cause = str(error)
             if self._executor:
@@ -140,15 +145,18 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
     def handle_job_retry(self, *more: Any, **named: Any) -> None:
         self._store(super().handle_job_retry, *more, **named)
 
-    def handle_exception(self, *more: Any, **named: Any) -> Any:
+    def handle_exception(self, job: Any, *more: Any, **named: Any) -> Any:
         if self._executor:
             self._executor.escape_if_shut_down()
-        return super().handle_exception(*more, **named)
+        with app_code.using(self._fetcher.server.apps_client, job):
+            return super().handle_exception(job, *more, **named)
 
     def handle_job_failure(self, job: Any, *more: Any, **named: Any) -> None:
         if self._executor:
             self._executor.escape_if_shut_down()
-            retries = job.retries_left and self._stopped_job_id != job.id
+            if self._executor.is_stopped and not self._executor.horse:
+                self._executor.run_stopped_callback()
+            retries = job.retries_left and not self._executor.is_stopped
             self._executor.record(Ending.RETRIED if retries else Ending.FAILED)
         self._store(super().handle_job_failure, job, *more, **named)
 
@@ -168,6 +176,13 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
     def setup_work_horse_signals(self) -> None:
         """RQ's would let TERM kill the job."""
 
+    def handle_work_horse_killed(self, job: Any, pid: Any, status: int | None, *more: Any) -> None:
+        """RQ only warns."""
+        if self._executor and self._executor.ending is not Ending.INTERRUPTED:
+            how = describe_exit(os.waitstatus_to_exitcode(status)) if status else "was killed"
+            log.error("RQ job %.200r lost its work horse, which %s", job.id, how)
+        super().handle_work_horse_killed(job, pid, status, *more)
+
     # RQ's commands, which arrive in a thread of their own.
 
     def subscribe(self) -> None:
@@ -183,9 +198,11 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
     def kill_horse(self, *more: Any, **named: Any) -> None:
         """Without a horse, RQ would do nothing, or kill the worker's own process group."""
         executor = self._executor
+        if stopped := executor and executor.is_stopped and executor.job:
+            app_code.wrap_callbacks(self._fetcher.server.apps_client, stopped, "stopped")
         if self.horse_pid:
             super().kill_horse(*more, **named)
-        elif executor and executor.job.id == self._stopped_job_id:
+        elif stopped:
             self._fetcher.worker.abort()
 
     # Bookkeeping. Between the jobs of a backlog, that of an idle worker is left to the fetcher.

@@ -1,23 +1,25 @@
 -- Move the first waiting job under a worker's name. After a lost reply it gives the same job again.
--- ARGV: prefix, worker, lease in seconds, prefix of job keys, then each queue's key
--- Returns {queue key, job id, a failure to record in place of a run}, {} if none waits, or 0 during `rq suspend`.
-local worker, lease, job_prefix = ARGV[2], ARGV[3], ARGV[4]
+-- ARGV: prefix, worker, when this was sent, lease in seconds, prefix of job keys, then each queue's key
+-- Returns {queue key, job id, a failure to record in place of a run, deaths so far}, {} if none
+-- waits, or 0 during `rq suspend`.
+local worker, sent, lease, job_prefix = unpack(ARGV, 2, 5)
 
 local earlier = call('HGET', held, worker)
 if earlier then
   local claim = cjson.decode(earlier)
-  return {claim.queue, claim.id, claim.doom}
+  raise_fence(claim, worker, sent)
+  return {claim.queue, claim.id, claim.doom, claim.deaths}
 end
 if call('EXISTS', prefix .. 'suspended') == 1 then return 0 end
 
-for index = 5, #ARGV do
+for index = 6, #ARGV do
   local queue = ARGV[index]
   local id = call('LINDEX', queue, 0)
   if id then
     local job = job_prefix .. id
     local was = call('HMGET', job, 'started_at', 'jobpool_deaths', 'jobpool_doom')
     local claim = {
-      queue = queue, id = id, job = job,
+      queue = queue, id = id, job = job, fence = sent,
       started_at = was[1] or '', deaths = tonumber(was[2]) or 0, doom = was[3] or '',
     }
     -- First the write that a full Redis refuses, since RQ could not start the job then.
@@ -26,7 +28,7 @@ for index = 5, #ARGV do
     call('ZADD', leases, second + lease, worker)
     -- They travel in the claim, so a retry or a requeue by RQ starts with a clean record.
     call('HDEL', job, 'jobpool_deaths', 'jobpool_doom')
-    return {queue, id, claim.doom}
+    return {queue, id, claim.doom, claim.deaths}
   end
 end
 return {}

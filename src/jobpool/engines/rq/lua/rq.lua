@@ -12,3 +12,13 @@ local function lacks_outcome(claim, worker)
   return status == 'started'
     or status == 'scheduled' and not call('ZSCORE', prefix .. 'scheduled:' .. origin, claim.id)
 end
+
+-- A claim's fence is a time on its worker's clock, as text, which cjson does not round. What the
+-- worker sent before then is refused, however late it arrives.
+local function is_fenced_off(claim, sent) return tonumber(sent) < (tonumber(claim.fence) or 0) end
+
+local function raise_fence(claim, worker, sent)
+  if is_fenced_off(claim, sent) then return end
+  claim.fence = sent
+  call('HSET', held, worker, cjson.encode(claim))
+end

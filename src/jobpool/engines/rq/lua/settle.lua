@@ -1,6 +1,7 @@
 -- End a worker's claim, and put the job back at the head of its queue unless RQ saw it through.
--- ARGV: prefix, worker, why, death, failure, most deliveries
---   why    'done' (RQ has had the job), 'unsure' (it may not have), 'dead' or 'silent'
+-- ARGV: prefix, worker, why, death, failure, most deliveries, when this was sent
+--   why    'done' (RQ has had the job), 'unsure' (it may not have), 'postponed' (it has not, and
+--          the job goes to the tail), 'dead' or 'silent'
 --   death  how the worker died under the job, or '' if that is not to count as a delivery
 --   failure  one for the next worker to record in place of running the job, or ''
 -- Returns {job id, 'back' | 'to fail' | 'failed'}, or {} if there was nothing to put right.
@@ -36,6 +37,8 @@ local entry = call('HGET', held, worker)
 if not entry then return {} end
 
 local claim = cjson.decode(entry)
+local from_worker = why ~= 'dead' and why ~= 'silent'
+if from_worker and is_fenced_off(claim, ARGV[7]) then return {} end -- meant for an earlier claim
 local status, started_at, origin =
   unpack(call('HMGET', claim.job, 'status', 'started_at', 'origin'))
 call('HDEL', held, worker)
@@ -58,5 +61,5 @@ if failure == '' and deaths >= tonumber(ARGV[6]) then
 end
 call('HSET', claim.job, 'status', 'queued', 'jobpool_deaths', deaths, 'jobpool_doom', failure)
 call('HDEL', claim.job, 'worker_name')
-call('LPUSH', claim.queue, claim.id)
+call(why == 'postponed' and 'RPUSH' or 'LPUSH', claim.queue, claim.id)
 return {claim.id, failure == '' and 'back' or 'to fail'}
