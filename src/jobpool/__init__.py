@@ -8,11 +8,13 @@ __all__ = [
     "App",
     "BadPayload",
     "Fail",
+    "Failure",
     "Handle",
     "Interrupt",
     "Job",
     "JobAborted",
     "JobFailed",
+    "JobStatus",
     "JobTimeout",
     "NewJob",
     "RedisUnavailable",
@@ -32,9 +34,11 @@ if TYPE_CHECKING:
     from jobpool.queue.app import App
     from jobpool.queue.enqueuer import NewJob
     from jobpool.queue.errors import BadPayload, Fail, JobFailed, RedisUnavailable, Retry, Snooze
+    from jobpool.queue.failure import Failure
     from jobpool.queue.handle import Handle
     from jobpool.queue.job import Job
     from jobpool.queue.running_job import RunningJob, current_job
+    from jobpool.queue.status import JobStatus
 else:
     # On first use, so that a web server loads no pool and `jobpool health` no queue.
     _HOMES = {
@@ -44,7 +48,9 @@ else:
         "queue.app": ("App",),
         "queue.enqueuer": ("NewJob",),
         "queue.errors": ("BadPayload", "Fail", "JobFailed", "RedisUnavailable", "Retry", "Snooze"),
+        "queue.failure": ("Failure",),
         "queue.handle": ("Handle",),
+        "queue.status": ("JobStatus",),
         "queue.job": ("Job",),
         "queue.running_job": ("RunningJob", "current_job"),
     }

@@ -108,7 +108,7 @@ def test_the_search_for_orphaned_ids(app, site, most_in_a_script, command, key):
     app.named("Job").enqueue_many((text,) for text in SIZES)
     site.redis.zadd("resque:jobpool:beats", {"worker": 1})
     site.redis.hset("resque:jobpool:held:worker", mapping=dict(enumerate(SIZES)))
-    assert 0 < most_in_a_script(Cleanup(app.client()).free_orphaned_ids, command, key) <= 9
+    assert 0 < most_in_a_script(Cleanup(app.client()).end_orphans, command, key) <= 9
     assert not site.redis.exists("resque:jobpool:unique")
 
 

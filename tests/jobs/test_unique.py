@@ -113,7 +113,7 @@ def test_the_sweep_frees_only_ids_whose_job_is_nowhere(site, define):
     jobs.note.options(id="delayed", delay=3600).enqueue()
 
     before = set(site.redis.hkeys(UNIQUE))
-    assert Cleanup(jobs.app.client()).free_orphaned_ids() == 2
+    assert Cleanup(jobs.app.client()).end_orphans() == 2
     assert before - set(site.redis.hkeys(UNIQUE)) == {b"run by a node worker", b"700"}
 
 
@@ -126,7 +126,7 @@ def test_the_sweep_spares_a_due_job_that_has_not_reached_its_queue(site, define,
     site.redis.zincrby(delayed, -60_000_000, site.redis.zrange(delayed, 0, 0)[0])
     if postponed:
         jobs.app.client().run(scripts.PROMOTE)
-    assert Cleanup(jobs.app.client()).free_orphaned_ids() == 0
+    assert Cleanup(jobs.app.client()).end_orphans() == 0
 
 
 def test_the_sweep_frees_nothing_while_jobs_move_about(site, define):
@@ -145,13 +145,13 @@ def test_the_sweep_frees_nothing_while_jobs_move_about(site, define):
     site.start()
     sweep = Cleanup(jobs.app.client())
     while site.redis.hlen(UNIQUE):
-        assert sweep.free_orphaned_ids() == 0
+        assert sweep.end_orphans() == 0
     assert "freed" not in site.log()
 
 
 def jobs_read_by(sweep, site):
     site.redis.config_resetstat()
-    assert sweep.free_orphaned_ids() == 0
+    assert sweep.end_orphans() == 0
     return site.redis.info("commandstats")["cmdstat_lindex"]["calls"]
 
 
@@ -166,19 +166,19 @@ def test_a_job_removed_from_the_middle_of_a_queue_that_stands_still_frees_its_id
     jobs.note.enqueue_many(((n,) for n in range(2000)), id=str)
     sweep = Cleanup(jobs.app.client())
     wait_until_old_enough(sweep.client)
-    assert sweep.free_orphaned_ids() == 0
+    assert sweep.end_orphans() == 0
     assert jobs_read_by(sweep, site) == 2  # its ends, which show that nothing has changed
 
     site.redis.lrem(key, 1, site.redis.lindex(key, 700))
     jobs.note.enqueue("which makes up the length")
-    assert sweep.free_orphaned_ids() == 1
+    assert sweep.end_orphans() == 1
     assert jobs.note.options(id="700").enqueue() and not jobs.note.options(id="701").enqueue()
 
-    assert sweep.free_orphaned_ids() == 0
+    assert sweep.end_orphans() == 0
     jobs.note.options(id="came and went between two looks").enqueue()
     site.redis.rpop(key)
     wait_until_old_enough(sweep.client)
-    assert sweep.free_orphaned_ids() == 1
+    assert sweep.end_orphans() == 1
 
 
 def test_the_sweep_reads_no_long_queue_that_will_soon_be_empty(site, define):
@@ -200,7 +200,7 @@ def test_an_id_taken_while_the_clock_ran_ahead_is_freed_only_if_its_job_is_gone(
         rest, _, due = site.redis.hget(UNIQUE, id).rpartition(b"\0")
         site.redis.hset(UNIQUE, id, b"%s\0%d" % (rest, int(due) + 86_400_000_000))
     site.redis.rpop("resque:queue:default")
-    assert Cleanup(jobs.app.client()).free_orphaned_ids() == 1
+    assert Cleanup(jobs.app.client()).end_orphans() == 1
     assert set(site.redis.hkeys(UNIQUE)) == {b"delayed", b"waiting"}
 
 

@@ -22,9 +22,10 @@ from typing import (
 
 from jobpool.config import DEFAULT_NAMESPACE, default_redis, find_redis
 from jobpool.config.errors import closest
+from jobpool.queue import failure_hooks, search
 from jobpool.queue.enqueuer import Enqueuer, checked_name, checked_queue
 from jobpool.queue.errors import Duration, seconds
-from jobpool.queue.handle import Handle
+from jobpool.queue.handle import Handle, in_thread
 from jobpool.queue.job import AnyJob, Job
 from jobpool.queue.retry_policy import Backoff, ExceptionType, RetryPolicy
 
@@ -48,7 +49,7 @@ class JobOptions(TypedDict, total=False):
     retry_on: ExceptionType | tuple[ExceptionType, ...] | None  # any exception, and a timeout
     backoff: Backoff | None  # doubling from 1 s
     timeout: Duration | None  # the group's
-    keep_result: Duration | None  # not at all
+    keep_result: Duration | None  # the App's
 
 
 class JobDecorator(Protocol):
@@ -68,8 +69,15 @@ class App:
     # Set by `jobpool.testing`, for all Apps, so that none can reach its own Redis.
     redirect: ClassVar[Callable[[App], Client] | None] = None
 
-    def __init__(self, redis: str | None = None, namespace: str | None = None) -> None:
+    def __init__(
+        self,
+        redis: str | None = None,
+        namespace: str | None = None,
+        *,
+        keep_result: Duration | None = None,
+    ) -> None:
         self.redis, self.namespace = redis, namespace
+        self.keep_result = seconds(keep_result or 0, "keep_result")  # for jobs that state none
         self.jobs: dict[str, AnyJob] = {}
         self.schedules: list[Schedule] = []
         self.hooks: defaultdict[str, list[Callable[..., Any]]] = defaultdict(list)
@@ -138,6 +146,23 @@ class App:
         name = checked_name(name, "a job's name")
         return Enqueuer(name, "default", 0, self.client, _any_call, self.hooks["on_enqueue"])
 
+    def find(self, id: str) -> Handle[Any] | None:
+        """The job of this `handle.id` or `handle.run`. A unique id names its latest run."""
+        if not (job := search.find(self.client(), id)):
+            return None
+        return Handle(job.id or job.run, job.run, True, self.client(), bool(job.keep), job.queue)
+
+    async def afind(self, id: str) -> Handle[Any] | None:
+        return await in_thread(self.find, id)
+
+    def on_failure(self, hook: F) -> F:
+        """`hook(job, failure)` runs in a worker, at least once, when a job has failed for good."""
+        self._hook("on_failure", hook)
+        if failure_hooks.JOB_NAME not in self.jobs:
+            caller = failure_hooks.caller(self.hooks["on_failure"])
+            self._register(caller, name=failure_hooks.JOB_NAME, keep_result=0)
+        return hook
+
     def on_enqueue(self, hook: F) -> F:
         """`hook(job)` runs in the producer before each job is sent, and may set `job.headers`."""
         return self._hook("on_enqueue", hook)
@@ -201,6 +226,8 @@ class App:
     ) -> AnyJob:
         if not callable(function):
             raise TypeError(f"@app.job takes keywords, such as queue={function!r}")
+        if keep_result is None:
+            keep_result = self.keep_result
         if isinstance(function, Job):  # the same function under a second name
             function = function.function
         name = checked_name(_full_name(function) if name is None else name, "a job's name")

@@ -39,12 +39,14 @@ class Outcome(NamedTuple):
     run: str = ""
     result: bytes = b""
     keep: int = 0  # milliseconds
+    error: bytes = b""  # of the attempt, as JSON: a Failure or null. Empty if the job never began.
+    notice: bytes = b""  # of a failure: the job that calls the `on_failure` hooks
     held_bytes: int = 0  # the size of the claimed job; the only field that is not sent
 
     @property
     def size(self) -> int:
         """The bytes that Redis handles to carry it out."""
-        return self.held_bytes + len(self.data) + len(self.result)
+        return self.held_bytes + sum(map(len, (self.data, self.result, self.error, self.notice)))
 
     @property
     def follows_from_success(self) -> bool:

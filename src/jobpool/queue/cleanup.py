@@ -11,6 +11,7 @@ from typing import NamedTuple
 from jobpool.queue import scripts
 from jobpool.queue.client import Client
 from jobpool.queue.connection import Connection, pairs
+from jobpool.queue.search import claims_of
 
 FORGET_SCHEDULE_AFTER = 400 * 86400
 PAGE, MOST_SUSPECTS = 500, 100_000
@@ -19,6 +20,7 @@ SHORT_QUEUE = 10_000  # jobs; cheap enough to search even while it moves
 SOON = 12  # passes over the ids
 SEARCH_VALID = 300e6  # microseconds for which a queue that looks the same is not searched again
 FAR_AHEAD = 60e6
+FORGET_MARK_AFTER = 3600e6
 
 Entry = tuple[bytes, bytes]
 
@@ -29,11 +31,57 @@ class Cleanup:
     """Each method removes one kind of entry, unless it has changed since it was read."""
 
     def __init__(self, client: Client) -> None:
-        self.client, self._keys, self._orphans = client, client.keys, OrphanSearch(client)
+        self.client, self._keys = client, client.keys
+        self._orphans = [
+            OrphanSearch(client, key) for key in (client.keys.unique, client.keys.unfinished)
+        ]
 
-    def free_orphaned_ids(self) -> int:
-        """Free ids whose job is nowhere. Returns how many."""
-        return self._delete(self._keys.unique, self._orphans.find())
+    def end_orphans(self) -> int:
+        """Free the ids, and end the records, of jobs that are nowhere. Returns how many."""
+        keys, ended = self._keys, 0
+        if not self.client.call(
+            "EXISTS", keys.unique, keys.unfinished, keys.running, keys.cancelled
+        ):
+            return 0
+        for search in self._orphans:
+            left = search.find()
+            while page := left[:PAGE]:
+                count, looked = self.client.run(scripts.END_ORPHANS, search.key, *chain(*page))
+                ended += count
+                del left[:looked]
+        self._forget_ended_claims()
+        self._forget_marks()
+        return ended
+
+    def _forget_ended_claims(self) -> None:
+        """0.1.0 recovers a worker's jobs without a word in `running` and `stopping`."""
+        client, keys = self.client, self._keys
+        running, stopping = self._entries(keys.running), self._entries(keys.stopping)
+        if running or stopping:
+            workers = client.call("ZRANGE", keys.leases, 0, -1)
+            held = set(map(b"\0".join, client.borrow(claims_of, workers)))
+            self._delete(keys.running, [entry for entry in running if entry[1] not in held])
+            self._delete(keys.stopping, [entry for entry in stopping if entry[0] not in held])
+
+    def _forget_marks(self) -> None:
+        """Of cancelled jobs that no worker will meet: a queue was deleted, or a caller died."""
+        client, keys = self.client, self._keys
+        if not client.call("EXISTS", keys.cancelled):
+            return
+        horizon = promoted_until(client, client.now() * 1e6) - FORGET_MARK_AFTER
+        old = [mark for mark in map(Hold.of, self._entries(keys.cancelled)) if mark.due < horizon]
+        queues = {mark.queue for mark in old}
+        empty = {q for q in queues if not client.call("EXISTS", keys.queue.encode() + q)}
+        stopping = {run for _, run in self._entries(keys.stopping)}
+        gone = [m.entry for m in old if m.queue in empty and m.entry[0] not in stopping]
+        self._delete(keys.cancelled, gone)
+
+    def _entries(self, key: str) -> list[Entry]:
+        cursor, entries = None, list[Entry]()
+        while cursor != b"0" and len(entries) < MOST_SUSPECTS:
+            cursor, flat = self.client.call("HSCAN", key, cursor or 0, "COUNT", PAGE)
+            entries += pairs(flat)
+        return entries
 
     def forget_schedules(self, in_use: Collection[str]) -> None:
         """Only after more than a year, since another app in this namespace may have them."""
@@ -63,8 +111,17 @@ class Cleanup:
         return deleted
 
 
+def promoted_until(client: Client, now: float) -> float:
+    """No job that was due before this time is still among the delayed ones; 0 if unknown."""
+    horizon = now - 1e6
+    first = client.call("ZRANGE", client.keys.delayed, 0, 0, "WITHSCORES")
+    if first and float(first[1]) < horizon:
+        return 0  # promotion is behind
+    return 0 if client.call("EXISTS", client.keys.postponed) else horizon
+
+
 class Hold(NamedTuple):
-    """An entry of the `unique` hash."""
+    """An entry of the hash `unique` or `unfinished`, or one of their form."""
 
     entry: Entry
     run: bytes
@@ -89,13 +146,13 @@ class QueueView(NamedTuple):
 
 
 class OrphanSearch:
-    """Finds unique ids whose job is nowhere: it was removed, or another system ran it.
+    """Finds the entries of a hash whose job is nowhere: it was removed, or another system ran it.
 
     It passes over the ids again and again, a part in each call.
     """
 
-    def __init__(self, client: Client) -> None:
-        self.client, self._keys = client, client.keys
+    def __init__(self, client: Client, key: str) -> None:
+        self.client, self.key, self._keys = client, key, client.keys
         self._cursor = 0
         self._views: dict[bytes, QueueView] = {}
         self._last_views: dict[bytes, QueueView] = {}
@@ -108,7 +165,7 @@ class OrphanSearch:
         entry. Ruby's worker also says what it has taken only a moment later.
         """
         now = self.client.now() * 1e6
-        if not (horizon := self._promoted_until(now)):
+        if not (horizon := promoted_until(self.client, now)):
             return []
         cursor, suspects = self._suspects(now, horizon)
         missing = self._not_at_a_worker(suspects)
@@ -124,7 +181,7 @@ class OrphanSearch:
     def _suspects(self, now: float, horizon: float) -> tuple[int, list[Hold]]:
         cursor, suspects = self._cursor, list[Hold]()
         while len(suspects) < MOST_SUSPECTS:
-            cursor, flat = self.client.call("HSCAN", self._keys.unique, cursor, "COUNT", PAGE)
+            cursor, flat = self.client.call("HSCAN", self.key, cursor, "COUNT", PAGE)
             holds = [Hold.of(entry) for entry in pairs(flat)]
             # A time ahead that no delayed job has was stamped by a clock since put back.
             ahead = self._not_delayed([hold for hold in holds if hold.due > now + FAR_AHEAD])
@@ -137,14 +194,6 @@ class OrphanSearch:
             if not (cursor := int(cursor)):
                 break
         return cursor, suspects
-
-    def _promoted_until(self, now: float) -> float:
-        """No job that was due before this time is still among the delayed ones; 0 if unknown."""
-        horizon = now - 1e6
-        first = self.client.call("ZRANGE", self._keys.delayed, 0, 0, "WITHSCORES")
-        if first and float(first[1]) < horizon:
-            return 0  # promotion is behind
-        return 0 if self.client.call("EXISTS", self._keys.postponed) else horizon
 
     def _view(self, queue: bytes, horizon: float) -> QueueView:
         """A queue is searched unless it is as it was at its last search, or will soon be empty."""
@@ -198,6 +247,4 @@ class OrphanSearch:
         """Each ticket of our workers, and the one record of each of Ruby's and Node's."""
         ours = connection.call("ZRANGE", self._keys.leases, 0, -1)
         others = set(connection.call("SMEMBERS", self._keys.workers)).difference(ours)
-        held = connection.call_each([("HKEYS", self._keys.held.encode() + name) for name in ours])
-        places = [(name, one) for name, tickets in zip(ours, held, strict=True) for one in tickets]
-        return places + [(name, b"") for name in others]
+        return claims_of(connection, ours) + [(name, b"") for name in others]

@@ -58,7 +58,7 @@ class Schedule:
 
     def fire(self, client: Client, last: bytes) -> bool:
         """Enqueue a run, as one with a unique id. False if the last run has not ended."""
-        id, run = self.id, payload.new_run()
+        id, run = self.id, payload.new_run(recorded=bool(self.job.keep_result))
         try:
             job = self.job.write((), {}, run, id)
         except Exception:  # there is no caller to tell, and the tick must not be lost

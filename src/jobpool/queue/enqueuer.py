@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
-from jobpool.queue import payload, scripts, tracing
+from jobpool.queue import payload, scripts, search, tracing
 from jobpool.queue.errors import Duration, RedisUnavailable, seconds
 from jobpool.queue.handle import Handle
 
@@ -23,6 +24,7 @@ R = TypeVar("R", covariant=True)
 CHUNK_JOBS, CHUNK_BYTES = 1000, 1024 * 1024
 # While the set of delayed jobs grows, each addition makes Redis rehash another job, of any size.
 CHUNK_DELAYED_JOBS = 50
+CHUNK_RECORDED_JOBS = 250
 LONGEST_NAME = 1000
 
 
@@ -71,6 +73,7 @@ class Enqueuer(Generic[P, R]):
     id: str = ""
     delay: int = 0  # microseconds
     at: int = 0
+    replaces: bool = False
 
     def options(
         self,
@@ -79,10 +82,14 @@ class Enqueuer(Generic[P, R]):
         id: str | None = None,
         delay: Duration | None = None,
         at: datetime | None = None,
+        replace: bool | None = None,
         headers: Mapping[str, Any] | None = None,
         using: str | None = None,
     ) -> Self:
-        """The same job for another queue, with a unique id or headers, or for later."""
+        """The same job for another queue, with a unique id or headers, or for later.
+
+        With `replace`, it takes the place of the job that holds its id.
+        """
         changes: dict[str, Any] = {}
         if queue is not None:
             changes["queue"] = checked_queue(queue)
@@ -100,7 +107,9 @@ class Enqueuer(Generic[P, R]):
             changes["headers"] = {**(self.headers or {}), **headers}
         if using is not None:
             changes["using"] = checked_name(using, "using")
-        return replace(self, **changes)
+        if replace is not None:
+            changes["replaces"] = bool(replace)
+        return dataclasses.replace(self, **changes)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
         return self._submit(*self._prepare(args, kwargs))
@@ -130,16 +139,19 @@ class Enqueuer(Generic[P, R]):
         """
         if self.id:
             raise ValueError("one id cannot name many jobs; pass enqueue_many(id=function)")
-        stem, width = payload.new_run(), 3 if id else 1
+        self._check_replace(id)
+        tracked = bool(id or self.keep_result)
+        stem, width = self._new_run(), 3 if tracked else 1
         chunk: list[Argument] = []
         size = added = 0
-        most = CHUNK_DELAYED_JOBS if self.delay or self.at else CHUNK_JOBS
+        most = CHUNK_RECORDED_JOBS if self.keep_result else CHUNK_JOBS
+        most = CHUNK_DELAYED_JOBS if self.delay or self.at or self.replaces else most
 
         def flush() -> None:
             nonlocal chunk, size, added
             sending, chunk, size = chunk, [], 0
             if sending:
-                added += len(sending) // width - len(self._send(sending, bool(id), added))
+                added += len(sending) // width - len(self._send(sending, tracked, added))
 
         try:
             for number, call in enumerate(calls):
@@ -147,7 +159,7 @@ class Enqueuer(Generic[P, R]):
                 run = f"{stem}{number:x}"
                 unique = checked_name(id(*args, **kwargs), "id") if id else ""
                 job = self.write(args, kwargs, run, unique)
-                chunk += (job, unique, run) if id else (job,)
+                chunk += (job, unique, run) if tracked else (job,)
                 size += len(job) + len(unique)
                 if len(chunk) >= most * width or size >= CHUNK_BYTES:
                     flush()
@@ -156,7 +168,9 @@ class Enqueuer(Generic[P, R]):
         return added
 
     def handle(self, run: str) -> Handle[R]:
-        """The handle of an earlier enqueue, from its `run`."""
+        """The handle of an earlier enqueue, from its `run` or its `id`."""
+        if not payload.is_run(run) and (job := search.find(self.client(), run)):
+            return Handle(run, job.run, True, self.client(), bool(job.keep), job.queue)
         return Handle(run, run, True, self.client(), bool(self.keep_result), self.queue)
 
     def write(self, args: Sequence[Any], kwargs: Mapping[str, Any], run: str, id: str) -> bytes:
@@ -177,22 +191,33 @@ class Enqueuer(Generic[P, R]):
         return job.headers or None
 
     def _prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[bytes, Handle[R]]:
-        run = payload.new_run()
+        self._check_replace(self.id)
+        run = self._new_run()
         job, keeps = self.write(args, kwargs, run, self.id), bool(self.keep_result)
         return job, Handle(self.id or run, run, True, self.client(), keeps, self.queue)
 
     def _submit(self, job: bytes, handle: Handle[R]) -> Handle[R]:
         """Send one job. If another holds its id, the handle becomes that job's."""
-        if holders := self._send([job, self.id, handle.run] if self.id else [job], bool(self.id)):
+        tracked = bool(self.id or self.keep_result)
+        if holders := self._send([job, self.id, handle.run] if tracked else [job], tracked):
             handle.run, handle.enqueued = holders[0].decode(), False
         return handle
 
-    def _send(self, jobs: list[Argument], with_ids: bool, before: int = 0) -> list[bytes]:
-        """Returns the runs that hold the ids of those left out."""
+    def _new_run(self) -> str:
+        return payload.new_run(recorded=bool(self.keep_result))
+
+    def _check_replace(self, id: object) -> None:
+        if self.replaces and not id:
+            raise ValueError("replace=True needs an id, which names the job to be replaced")
+
+    def _send(self, jobs: list[Argument], tracked: bool, before: int = 0) -> list[bytes]:
+        """Each `tracked` job comes with its id and run. Returns the holders of the ids left out."""
+        script = scripts.ENQUEUE_TRACKED if tracked else scripts.ENQUEUE
+        more = (payload.milliseconds(self.keep_result), int(self.replaces)) if tracked else ()
         at = self.at and self.at + before  # a microsecond for each earlier job keeps the order
         try:
             holders: list[bytes] = self.client().run(
-                scripts.ENQUEUE, self.queue, self.delay, at, int(with_ids), *jobs
+                script, self.queue, self.delay, at, *more, *jobs
             )
         except RedisUnavailable as error:
             raise type(error)(f"the enqueue of {self.name} was not confirmed. {error}") from None

@@ -16,6 +16,7 @@ from typing import Any
 import msgspec
 
 LONGEST_ERROR, LONGEST_BACKTRACE, MOST_CAUSES = 10_000, 200, 10
+LONGEST_TRACEBACK = 20_000
 
 # Ours and Ruby's in UTC, Ruby's in a zone without a name, and the start of JavaScript's.
 UTC_TIME = "%Y/%m/%d %H:%M:%S UTC"
@@ -32,16 +33,29 @@ class Failure(msgspec.Struct):
     exception: str
     error: str
     backtrace: list[str] = []  # innermost first, as in Resque
+    # Only a job's record and `on_failure` hooks have these.
+    exception_path: str = ""  # as `builtins.KeyError`; empty for a cause that is no exception
+    traceback: str = ""  # as Python prints it
 
     @classmethod
-    def of(cls, error: BaseException) -> "Failure":
-        """The backtrace goes on with those of the exceptions behind this one."""
+    def of(cls, error: BaseException, *, in_full: bool = False) -> "Failure":
+        """The backtrace goes on with those of the exceptions behind this one.
+
+        Python's own traceback is slow to make, and so is left out unless asked for `in_full`.
+        """
         message, lines = _message(error), _places(error)
         for cause in islice(_causes(error), MOST_CAUSES):
             lines += [f"caused by {_headline(cause)}", *_places(cause)]
         if isinstance(error, BaseExceptionGroup):  # whose own message says only how many
             message += f", first {_headline(error.exceptions[0])}"
-        return cls(type(error).__name__, message, lines[:LONGEST_BACKTRACE])
+        kind = type(error)
+        printed = "".join(traceback.format_exception(error)) if in_full else ""
+        printed = encodable(printed[-LONGEST_TRACEBACK:])
+        return cls(kind.__name__, message, lines[:LONGEST_BACKTRACE], import_path(kind), printed)
+
+    def in_short(self) -> dict[str, Any]:
+        """The fields that the failed list and a result have."""
+        return {"exception": self.exception, "error": self.error, "backtrace": self.backtrace}
 
     @property
     def summary(self) -> str:
@@ -121,6 +135,10 @@ class Fields:
             local = datetime.fromisoformat(text[:19].replace("/", "-"))
             return local.replace(tzinfo=UTC).timestamp() + 1 + WESTMOST_ZONE
         return None
+
+
+def import_path(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
 
 
 @cache

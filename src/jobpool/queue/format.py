@@ -21,7 +21,7 @@ class Format:
     rewrite_open: Callable[[bytes, Meta], bytes]  # likewise, for Lua's `stamp` to complete
 
     def __post_init__(self) -> None:
-        shared = (self.lua, "push", "claims")
+        shared = (self.lua, "records", "push", "endings", "claims")
         self.ack_and_claim = script(*shared, "ack_and_claim")
         self.settle = script(*shared, "settle")
         self.read_held = script(*shared, "read_held")

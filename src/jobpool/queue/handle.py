@@ -1,4 +1,4 @@
-"""What `enqueue` returns: the job's name in Redis, and a way to wait for its result."""
+"""What `enqueue` returns: the job's name in Redis, its status and result, and cancelling it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import msgspec
 
+from jobpool.queue.cancel import cancel
 from jobpool.queue.errors import Duration, JobFailed, RedisUnavailable, RedisUnusable, seconds
+from jobpool.queue.status import JobStatus, read_status
 
 if TYPE_CHECKING:
     from jobpool.queue.client import Client
@@ -27,6 +29,12 @@ POLL = 0.05
 # Entered for each wait, with the awaited job's queue. A pool's workers set it.
 around_wait: Callable[[str], contextlib.AbstractContextManager[object]]
 around_wait = contextlib.nullcontext
+
+
+async def in_thread(call: Callable[..., R], *arguments: object) -> R:
+    import asyncio  # slow to import, and the caller has done so already
+
+    return await asyncio.to_thread(call, *arguments)
 
 
 @dataclass(slots=True)
@@ -54,6 +62,24 @@ class Handle(Generic[R]):
         with around_wait(self._queue):
             stored = await self._await(timeout)
         return cast(R, _unpack(stored))
+
+    def status(self) -> JobStatus:
+        """The job's record. Raises LookupError if that has expired."""
+        if not self._keeps_result:
+            raise ValueError("this job has no record; give @app.job or the App a keep_result")
+        if found := read_status(self._client, self.run):
+            return found
+        raise LookupError(f"job {self.id} has no record: it has expired, or the job was not sent")
+
+    async def astatus(self) -> JobStatus:
+        return await in_thread(self.status)
+
+    def cancel(self) -> bool:
+        """True if this stopped the job or kept it from starting; False if it had ended."""
+        return cancel(self._client, self.run, "" if self.id == self.run else self.id, self._queue)
+
+    async def acancel(self) -> bool:
+        return await in_thread(self.cancel)
 
     def _wait(self, timeout: Duration | None) -> bytes:
         for wait in (waiting := _ResultWait(self, timeout)):

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
@@ -14,6 +15,8 @@ MAX_DEPTH = 100
 
 # Other tools keep only `class` and `args`, so keyword arguments travel as a last argument.
 KEYWORDS = "_kwargs"
+# Begins the run of a job with a record. Once that has expired, nobody need search for the job.
+RECORDED = "r"
 
 _SECONDS = msgspec.Meta(ge=0, le=LONGEST_DURATION)
 _SCALARS = frozenset({str, int, bool, type(None)})
@@ -53,8 +56,18 @@ _decode = msgspec.json.Decoder(Payload).decode
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-def new_run() -> str:
-    return os.urandom(12).hex()
+def new_run(*, recorded: bool = False) -> str:
+    run = os.urandom(12).hex()
+    return RECORDED + run[1:] if recorded else run
+
+
+def is_run(text: str) -> bool:
+    """Whether it has the form of one. `enqueue_many` adds a number to its runs."""
+    return bool(re.fullmatch(f"[{RECORDED}0-9a-f][0-9a-f]{{23,39}}", text))
+
+
+def milliseconds(keep: float) -> int:
+    return math.ceil(keep * 1000)
 
 
 def write(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], meta: Meta) -> bytes:

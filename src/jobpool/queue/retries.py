@@ -12,6 +12,7 @@ from jobpool.queue.errors import BadPayload
 from jobpool.queue.failure import Failure, encodable
 from jobpool.queue.payload import Meta
 
+NO_ERROR = b"null"
 MAX_DELIVERIES = 3
 UNKNOWN_JOB_DELAYS = (2, 4, 8, 16, 30)
 
@@ -26,19 +27,29 @@ def given_back(claim: Claim) -> Outcome:
     return _outcome(claim, "back")
 
 
+def interrupted(claim: Claim, why: Failure) -> Outcome:
+    """To the head of its queue, after an attempt that costs it nothing."""
+    return given_back(claim)._replace(error=msgspec.json.encode(why))
+
+
+def snoozed(claim: Claim, meta: Meta, delay: float) -> Outcome:
+    return later(claim, meta, delay)._replace(error=NO_ERROR)
+
+
 def succeeded(claim: Claim, meta: Meta, value: Any = None) -> Outcome:
     result = b""
     if meta.keep:
         payloads.check(value, "the job's result")
         result = payloads.encode({"value": value}, "the job's result")
-    return _ending(_outcome(claim, "done", "processed"), meta, result)
+    return _ending(_outcome(claim, "done", "processed"), meta, result, NO_ERROR)
 
 
 def raised(claim: Claim, meta: Meta, failure: Failure, delay: float | None) -> Outcome:
     """To be retried after `delay`, which the job's `RetryPolicy` gives, or else failed."""
     if delay is None:
         return failed(claim, meta, failure)
-    return later(claim, replace(meta, tries=meta.tries + 1), delay)._replace(counter="failed")
+    outcome = later(claim, replace(meta, tries=meta.tries + 1), delay)
+    return outcome._replace(counter="failed", error=msgspec.json.encode(failure))
 
 
 def unknown(claim: Claim, meta: Meta, name: str) -> Outcome:
@@ -58,7 +69,7 @@ def died(claim: Claim, meta: Meta, how: str, *, alone: bool, in_doubt: bool = Fa
     """
     meta = replace(meta, deaths=_charged(meta) + alone, alone=True)
     if not alone or meta.deaths < max_deliveries(in_doubt):
-        return _outcome(claim, "back", "", claim.format.rewrite(claim.raw, meta))
+        return _back_after_death(claim, meta, how)
     error = f"its worker died in each of {meta.deaths} deliveries; the last {how}"
     return failed(claim, meta, Failure("WorkerDied", error))._replace(counter="")
 
@@ -71,7 +82,12 @@ def died_overlapping(claim: Claim, meta: Meta, how: str) -> Outcome:
     """
     if meta.deaths or meta.alone:
         return died(claim, meta, how, alone=False)
-    return _outcome(claim, "back", "", claim.format.rewrite(claim.raw, replace(meta, deaths=1)))
+    return _back_after_death(claim, replace(meta, deaths=1), how)
+
+
+def _back_after_death(claim: Claim, meta: Meta, how: str) -> Outcome:
+    outcome = interrupted(claim, Failure("WorkerDied", f"its worker {how}"))
+    return outcome._replace(data=claim.format.rewrite(claim.raw, meta))
 
 
 def is_prime_suspect(meta: Meta) -> bool:
@@ -85,8 +101,9 @@ def _charged(meta: Meta) -> int:
 
 def failed(claim: Claim, meta: Meta, failure: Failure) -> Outcome:
     record = _record(claim, msgspec.Raw(claim.raw), failure)
-    result = msgspec.json.encode({"failure": failure}) if meta.keep else b""
-    return _ending(_outcome(claim, "failed", "failed", record), meta, result)
+    result = msgspec.json.encode({"failure": failure.in_short()}) if meta.keep else b""
+    outcome = _outcome(claim, "failed", "failed", record)
+    return _ending(outcome, meta, result, msgspec.json.encode(failure))
 
 
 def unreadable(claim: Claim, error: BadPayload) -> Outcome:
@@ -94,7 +111,7 @@ def unreadable(claim: Claim, error: BadPayload) -> Outcome:
     placeholder = {"class": "(unreadable)", "args": []}
     failure = Failure("BadPayload", encodable(str(error)))
     record = _record(claim, placeholder, failure, raw_base64=base64.b64encode(claim.raw).decode())
-    return _outcome(claim, "failed", "failed", record)
+    return _outcome(claim, "failed", "failed", record)._replace(error=msgspec.json.encode(failure))
 
 
 def _outcome(claim: Claim, *fields: Any) -> Outcome:
@@ -104,16 +121,17 @@ def _outcome(claim: Claim, *fields: Any) -> Outcome:
 def later(claim: Claim, meta: Meta, delay: float) -> Outcome:
     """To run after `delay` seconds."""
     data = claim.format.rewrite_open(claim.raw, meta)
-    return _outcome(claim, "later", "", data, round(delay * 1e6), meta.id, meta.run)
+    outcome = _outcome(claim, "later", "", data, round(delay * 1e6), meta.id, meta.run)
+    return outcome._replace(keep=payloads.milliseconds(meta.keep))
 
 
-def _ending(outcome: Outcome, meta: Meta, result: bytes) -> Outcome:
-    keep = max(1, round(meta.keep * 1000))
-    return outcome._replace(id=meta.id, run=meta.run, result=result, keep=keep)
+def _ending(outcome: Outcome, meta: Meta, result: bytes, error: bytes) -> Outcome:
+    keep = payloads.milliseconds(meta.keep)
+    return outcome._replace(id=meta.id, run=meta.run, result=result, keep=keep, error=error)
 
 
 def _record(claim: Claim, payload: object, failure: Failure, **more: str) -> bytes:
     """Resque's failure record without its opening, where Redis puts `failed_at`."""
     place = {"worker": claim.worker, "queue": claim.queue}
-    record = {"payload": payload, **msgspec.structs.asdict(failure), **place, **more}
+    record = {"payload": payload, **failure.in_short(), **place, **more}
     return msgspec.json.encode(record)[1:]

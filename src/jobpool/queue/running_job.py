@@ -5,6 +5,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, overload
 
+from jobpool.queue.handle import in_thread
+
 T = TypeVar("T")
 
 
@@ -20,6 +22,21 @@ class RunningJob:
     attempt: int  # 1 at first, and one more with each retry
     last_attempt: bool = True  # no retry is left
     headers: dict[str, Any] = field(default_factory=dict)
+    run: str = ""
+    # Writes to the job's record, if it has one.
+    _store_progress: Callable[[float], object] | None = field(
+        default=None, repr=False, compare=False
+    )
+
+    def progress(self, fraction: float) -> None:
+        """Tell `handle.status()` how far the job has come, from 0 to 1."""
+        if not 0 <= fraction <= 1:
+            raise ValueError(f"progress is a number from 0 to 1, not {fraction!r}")
+        if self._store_progress:
+            self._store_progress(float(fraction))
+
+    async def aprogress(self, fraction: float) -> None:
+        await in_thread(self.progress, fraction)
 
 
 # Set by whatever runs jobs. It holds a function, so that a job that never asks pays for nothing.

@@ -25,9 +25,11 @@ from jobpool.pool.engine import (
 )
 from jobpool.pool.log import log
 from jobpool.pool.processes import leave
+from jobpool.queue import failure_hooks, status
 from jobpool.queue import retries as outcomes
 from jobpool.queue.app import App
 from jobpool.queue.claims import Claim, Outcome
+from jobpool.queue.client import Client
 from jobpool.queue.errors import BadPayload, Retry
 from jobpool.queue.failure import Failure
 from jobpool.queue.job import AnyJob
@@ -49,6 +51,7 @@ class ClaimedJob(msgspec.Struct, gc=False):
     claim: Claim
     job: AnyJob
     payload: Payload
+    client: Client
     _running: RunningJob | None = None
 
     def running(self) -> RunningJob:
@@ -64,8 +67,14 @@ class ClaimedJob(msgspec.Struct, gc=False):
                 attempt=meta.tries + 1,
                 last_attempt=meta.tries >= self.job.retries,
                 headers=copy.deepcopy(meta.headers or {}),  # a retry gets them as they were sent
+                run=meta.run,
+                _store_progress=self._store_progress if meta.keep else None,
             )
         return self._running
+
+    def _store_progress(self, fraction: float) -> None:
+        claim, run = self.claim, self.payload.meta.run
+        status.store_progress(self.client, run, claim.worker, claim.ticket, fraction)
 
     def observed(self) -> ObservedJob:
         return as_observed(self.claim, self.payload)
@@ -94,15 +103,15 @@ class Executor:
                 ObservedJob("unreadable", claim.queue), error, line, final=True
             )
             self.worker.jobs.count(Ending.FAILED)
-            return outcomes.unreadable(claim, error)
+            return failure_hooks.with_notice(claim, outcomes.unreadable(claim, error), self.jobs)
         if job := self.jobs.get(payload.name):
-            return ClaimedJob(claim, job, payload)
+            return ClaimedJob(claim, job, payload, self.fetcher.client)
         outcome = outcomes.unknown(claim, payload.meta, payload.name)
         if outcome.to == "failed":
             self.worker.jobs.count(Ending.FAILED)
         unknown = LookupError(f"no job is named {payload.name:.200}")
         _report_if_failed(as_observed(claim, payload), unknown, outcome)
-        return outcome
+        return failure_hooks.with_notice(claim, outcome, self.jobs)
 
     def begin(self, claimed: ClaimedJob) -> Attempt:
         job, at = claimed.job, claimed.payload.meta.at
@@ -149,7 +158,7 @@ class Executor:
     @contextlib.contextmanager
     def around(self, claimed: ClaimedJob) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            for hook in self.hooks:
+            for hook in self.hooks if claimed.job.name != failure_hooks.JOB_NAME else ():
                 stack.enter_context(hook(claimed.running()))
             yield
 
@@ -174,10 +183,10 @@ class Executor:
         self.worker.jobs.excuse_if_stopped(attempt, error)
         if isinstance(attempt.interrupt, Shutdown):  # whatever the job has made of it since
             log.warning("%s was interrupted, and goes back to its queue", claimed.job.name)
-            return outcomes.given_back(claimed.claim)
+            return outcomes.interrupted(claimed.claim, Failure.of(attempt.interrupt))
         meta, delay = claimed.payload.meta, None
         if not attempt.interrupt and (snooze := snooze_in(error)):
-            return outcomes.later(claimed.claim, meta, snooze.delay)
+            return outcomes.snoozed(claimed.claim, meta, snooze.delay)
         if not isinstance(attempt.interrupt, JobAborted):
             delay = claimed.job.retry_policy.delay_after(meta.tries + 1, error, attempt.interrupt)
         return self._failed(claimed, error, delay)
@@ -185,7 +194,8 @@ class Executor:
     def _failed(
         self, claimed: ClaimedJob, error: BaseException, delay: float | None = None
     ) -> Outcome:
-        why = Failure.of(error)
+        is_read = claimed.payload.meta.keep or failure_hooks.JOB_NAME in self.jobs
+        why = Failure.of(error, in_full=bool(is_read))
         outcome = outcomes.raised(claimed.claim, claimed.payload.meta, why, delay)
         line = f"{claimed.job.name} raised {why.summary}; {outcome.in_words}"
         final = outcome.to == "failed"
@@ -193,7 +203,7 @@ class Executor:
             log.info("%s", line)
         else:
             telemetry.report_failure(claimed.observed(), error, line, final=final)
-        return outcome
+        return failure_hooks.with_notice(claimed.claim, outcome, self.jobs)
 
     def _connections(self, attempt: Attempt) -> contextlib.AbstractContextManager[None]:
         return django.around_job(attempt) if self.uses_django else contextlib.nullcontext()
@@ -215,7 +225,7 @@ class Executor:
             outcome = outcomes.died(claimed.claim, claimed.payload.meta, str(death), alone=True)
             died = WorkerDied(f"the process of {claimed.job.name} {death}")
             _report_if_failed(claimed.observed(), with_backtrace(died, backtrace), outcome)
-            return outcome
+            return failure_hooks.with_notice(claimed.claim, outcome, self.jobs)
         except JobNotStarted:
             current.set(None)
             self.worker.jobs.withdraw(attempt)

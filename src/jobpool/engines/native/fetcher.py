@@ -32,6 +32,7 @@ class Fetcher:
         self.now = 0  # on Redis's clock at the last reply, in microseconds
         self._lease = round(worker.recover_after * 1e6)
         self._known: set[str] = set()
+        self._is_dropping = False  # the last claim got no further than a run of cancelled jobs
         self._take_queues(worker.queue_list.expand(()))
         self._expanded_at = self._read_at = self._woke_at = 0.0
         self._done: list[int] = []
@@ -78,7 +79,10 @@ class Fetcher:
     def claim(self, want: int) -> list[Claim]:
         """Report the outcomes and claim so many jobs, waiting out an outage."""
         try:
-            return self._ack_and_claim(want)
+            claims = self._ack_and_claim(want)
+            while self._is_dropping and self.worker.may_take():
+                claims = self._ack_and_claim(want)
+            return claims
         except RedisUnavailable:
             return self._keep_trying(want)
 
@@ -141,6 +145,7 @@ class Fetcher:
         self.in_flight.remove(done + [outcome.ticket for outcome in settled])
         self._done, self._outcomes = [], []
         self.all_paused = reply[0] == b"paused"
+        self._is_dropping = reply[0] == b"again"
         return self._accept(reply)
 
     def _settle_all_but_a_page(self) -> list[Outcome]:

@@ -9,10 +9,10 @@ from jobpool.engines.native.in_flight import DONE, INTERRUPTED, NEXT_TICKET, UND
 from jobpool.integrations import telemetry
 from jobpool.pool.engine import Death, Ending, JobTimeout, WorkerDied, WorkerRecord
 from jobpool.pool.log import log
-from jobpool.queue import retries
+from jobpool.queue import failure_hooks, retries
 from jobpool.queue.claims import Claim, Claims, Outcome
 from jobpool.queue.errors import BadPayload, RedisUnavailable
-from jobpool.queue.failure import Failure
+from jobpool.queue.failure import Failure, import_path
 from jobpool.queue.job import AnyJob
 from jobpool.queue.payload import Payload
 
@@ -38,8 +38,9 @@ class Recovery:
         def blame(claim: Claim, payload: Payload) -> Outcome:
             meta, how, job = payload.meta, death.how, self._jobs.get(payload.name)
             if killed:
+                kind = type(death.killed_for)
                 failure = Failure(
-                    type(death.killed_for).__name__, death.why_killed, death.backtrace
+                    kind.__name__, death.why_killed, death.backtrace, import_path(kind)
                 )
                 how = f"was killed for its {failure.exception}"
                 delay = None
@@ -54,7 +55,9 @@ class Recovery:
 
         def decide(claim: Claim) -> Outcome:
             if claim.ticket in blamed:
-                return _if_readable(blame, claim)
+                return self._blame(blame, claim)
+            if claim.ticket in running:
+                return retries.interrupted(claim, Failure("WorkerDied", f"its worker {death.how}"))
             return unstarted_or_done(claim, marks.get(claim.ticket))
 
         try:  # a standing claim may take a job until Redis sees its socket close
@@ -83,7 +86,7 @@ class Recovery:
 
         for name, tickets in held.items():
             (forgotten,) = self._claims.settle(
-                "silent", {name: tickets}, partial(_if_readable, blame)
+                "silent", {name: tickets}, partial(self._blame, blame)
             )
             if forgotten and tickets:
                 log.warning(
@@ -91,6 +94,9 @@ class Recovery:
                 )
                 self._report(name)
             self._ended.pop(name, None)
+
+    def _blame(self, decide: Callable[[Claim, Payload], Outcome], claim: Claim) -> Outcome:
+        return failure_hooks.with_notice(claim, _if_readable(decide, claim), self._jobs)
 
     def _note(
         self, claim: Claim, payload: Payload, how: str, error: BaseException, outcome: Outcome

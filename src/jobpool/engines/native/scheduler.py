@@ -92,8 +92,8 @@ class Scheduler:
         began = time.monotonic()
         self._cleanup.forget_deleted_queues()
         self._cleanup.forget_schedules({schedule.key for schedule in self.app.schedules})
-        if freed := self._cleanup.free_orphaned_ids():
-            log.warning("freed %d unique id(s) whose jobs no longer exist", freed)
+        if freed := self._cleanup.end_orphans():
+            log.warning("freed %d unique id(s) or record(s) whose jobs no longer exist", freed)
         else:
             _rest(began, at_least=5)
 

@@ -3,6 +3,7 @@
 -- prefix, worker, ticket, jobs wanted, whether this is a standing claim, lease,
 -- number of queues, number of finished tickets, the queues, those tickets, then outcomes.
 -- Returns {state, now, queue, payload...}; the payloads have the tickets from `ticket` up.
+-- The state is "again" if cancelled jobs, more than one call may drop, lie before the next.
 --
 -- Only the first call to use a ticket claims. That makes a call safe to repeat after a lost
 -- reply, and lets an idle worker leave a standing claim behind a wait on each of its queues.
@@ -12,12 +13,46 @@ local first_outcome = first_done + ARGV[8]
 local held = KEY.held .. worker
 local reply = {'ok', now}
 
+local function is_cancelled(payload)
+  if not has_marks() then return false end
+  local phase = phase_of((meta_of(payload)))
+  return phase == ASKED or phase == FINAL
+end
+
+local drops_left, bytes_to_drop = 200, PAGE_BYTES
+
+-- The first job of a queue, once the cancelled ones before it are dropped.
+local function first_job(queue, key)
+  local payload = job_at(key, '0')
+  while type(payload) == 'string' and is_cancelled(payload) do
+    if drops_left == 0 or bytes_to_drop <= 0 then
+      reply[1] = 'again'
+      return false
+    end
+    drops_left, bytes_to_drop = drops_left - 1, bytes_to_drop - #payload
+    remove_first(key, 1)
+    redis.pcall('HINCRBY', KEY.claimed, queue, 1)
+    dropped(payload)
+    payload = job_at(key, '0')
+  end
+  return payload
+end
+
+-- Note who holds a job that has a unique id or a record.
+local function track(payload, queue, its_ticket)
+  local run, id, keep = meta_of(payload)
+  if id == '' and keep == 0 then return end
+  call('HSET', KEY.running, run, worker .. '\0' .. its_ticket)
+  if keep > 0 then begin_attempt(run, id, keep, queue, payload, worker) end
+end
+
 -- Jobs are read one by one: a list does not tell their sizes, so any range may be gigabytes.
 local function claim()
   for i = 9, first_done - 1 do
     local queue = ARGV[i]
     local key = queue_key(queue)
-    local payload = job_at(key, '0')
+    local payload = first_job(queue, key)
+    if reply[1] == 'again' then return end
     if type(payload) == 'string' then -- a broken key hides no other queue
       local fields, label, bytes, n = {}, time[1] .. '\0' .. queue .. '\0', 0, 0
       reply[3] = queue
@@ -26,10 +61,11 @@ local function claim()
         fields[2 * n - 1], fields[2 * n] = whole(ticket + n - 1), label .. payload
         reply[3 + n] = payload
         payload = n < want and bytes <= PAGE_BYTES and job_at(key, whole(n))
-      until not payload
+      until not payload or is_cancelled(payload)
       call('HSET', held, unpack(fields))
       remove_first(key, n)
       redis.pcall('HINCRBY', KEY.claimed, queue, n)
+      for j = 1, n do track(reply[3 + j], queue, fields[2 * j - 1]) end
       return
     end
   end
@@ -48,6 +84,9 @@ end
 call('DEL', KEY.worker_wakeup) -- those who waited on it have been woken by now
 
 if first_outcome > first_done then
+  if has_marks() then
+    for i = first_done, first_outcome - 1 do ends_cancelled(worker, ARGV[i], '', true) end
+  end
   count(worker, 'processed', call('HDEL', held, unpack(ARGV, first_done, first_outcome - 1)))
 end
 settle(worker, first_outcome)

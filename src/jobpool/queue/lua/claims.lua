@@ -20,41 +20,72 @@ local function refresh_shown_job(worker)
   if entry then show_job(worker, entry, unwrap(entry)) else hide_job(worker) end
 end
 
+-- Most often no job is marked as cancelled, and one look in a script is enough to know it.
+local any_marks
+local function has_marks()
+  if any_marks == nil then any_marks = call('EXISTS', KEY.cancelled) == 1 end
+  return any_marks
+end
+
+-- A claim ends. Returns whether its job ends as cancelled, whatever the worker made of it.
+local function ends_cancelled(worker, ticket, run, succeeded)
+  if not has_marks() then return false end
+  local claim = worker .. '\0' .. ticket
+  run = call('HGET', KEY.stopping, claim) or run
+  call('HDEL', KEY.stopping, claim)
+  if succeeded and phase_of(run) == ASKED then call('HDEL', KEY.cancelled, run) end -- too late
+  return clear_mark(run)
+end
+
+local function is_replaced(run, id)
+  return id ~= '' and call('HGET', KEY.successors, id) and holder_of(id) == run
+end
+
+local function settle_one(worker, ticket, to, counter, data, delay, id, run, result, keep, error, notice)
+  local held, queue, start = KEY.held .. worker, nil, nil
+  local entry = to ~= 'done' and call('HGET', held, ticket) -- a finished job need not be read
+  if not entry and call('HDEL', held, ticket) == 0 then return end
+  keep = tonumber(keep)
+  if entry then
+    queue, start = unwrap(entry)
+    if run == '' then run, id, keep = meta_of(entry) end -- the caller has not read it
+  end
+  local goes_on = to == 'back' or to == 'later'
+  if ends_cancelled(worker, ticket, run, to == 'done') or goes_on and is_replaced(run, id) then
+    to, goes_on, result = 'cancelled', false, CANCELLED
+  end
+
+  local due = now + delay
+  if to == 'back' then
+    put_first(queue_key(queue), data ~= '' and data or string.sub(entry, start))
+    redis.pcall('HINCRBY', KEY.claimed, queue, -1)
+  elseif to == 'later' then
+    schedule(queue, data, due)
+    if id ~= '' and holder_of(id) == run then hold_id(id, run, queue, due) end
+  elseif to == 'failed' then
+    call('RPUSH', KEY.failed,
+      '{"failed_at":"' .. utc('%04d/%02d/%02d %02d:%02d:%02d UTC', time[1]) .. '",' .. data)
+    if notice ~= '' then
+      announce(redis.pcall('LPUSH', queue_key(queue), stamp(notice, now)), 1)
+    end
+  end
+  if entry then call('HDEL', held, ticket) end
+
+  if id ~= '' or keep > 0 then
+    call('HDEL', KEY.running, run)
+    if keep > 0 then end_attempt(run, error) end
+    if not goes_on then
+      end_run(run, id, keep, to == 'done' and 'succeeded' or to, result)
+    elseif keep > 0 then
+      record_waiting(run, queue, to == 'later' and due or tonumber(call('HGET', KEY.record .. run, 'due')))
+    end
+  end
+  count(worker, 'processed', counter ~= '' and 1 or 0)
+  count(worker, 'failed', counter == 'failed' and 1 or 0)
+end
+
 -- Carry out the outcomes in ARGV from `first` on; claims.py describes their fields.
 -- A ticket that is no longer held changes nothing, so repeats and late answers are harmless.
 local function settle(worker, first)
-  local held = KEY.held .. worker
-  for i = first, #ARGV, 9 do
-    local ticket, to, counter, data, delay, id, run, result, keep = unpack(ARGV, i, i + 8)
-    local entry = to ~= 'done' and call('HGET', held, ticket) -- a finished job need not be read
-    local queue, start
-    if entry then
-      queue, start = unwrap(entry)
-      if to == 'back' then
-        put_first(queue_key(queue), data ~= '' and data or string.sub(entry, start))
-        redis.pcall('HINCRBY', KEY.claimed, queue, -1)
-      elseif to == 'later' then
-        schedule(queue, data, now + delay)
-      elseif to == 'failed' then
-        call('RPUSH', KEY.failed,
-          '{"failed_at":"' .. utc('%04d/%02d/%02d %02d:%02d:%02d UTC', time[1]) .. '",' .. data)
-      end
-    end
-
-    if call('HDEL', held, ticket) == 1 then
-      if id ~= '' and holder_of(id) == run then
-        if to == 'later' then
-          hold_id(id, run, queue, now + delay)
-        else
-          call('HDEL', KEY.unique, id)
-        end
-      end
-      if result ~= '' then
-        call('LPUSH', KEY.result .. run, result)
-        call('PEXPIRE', KEY.result .. run, keep)
-      end
-      count(worker, 'processed', counter ~= '' and 1 or 0)
-      count(worker, 'failed', counter == 'failed' and 1 or 0)
-    end
-  end
+  for i = first, #ARGV, 11 do settle_one(worker, unpack(ARGV, i, i + 10)) end
 end

@@ -5,6 +5,7 @@ local entry, queue = ARGV[2], ARGV[4]
 if call('HGET', KEY.cron, entry) ~= ARGV[3] then return false end
 
 call('SADD', KEY.queues, queue)
-local holder = push(queue, ARGV[5], now, ARGV[6], ARGV[7])
+local _, _, keep = meta_of(stamp(ARGV[5], now))
+local holder = push(queue, ARGV[5], now, ARGV[6], ARGV[7], keep)
 call('HSET', KEY.cron, entry, whole(now))
 return holder

@@ -30,7 +30,7 @@ local function schedule(queue, payload, due)
 end
 
 local function hold_id(id, run, queue, due)
-  call('HSET', KEY.unique, id, run .. '\0' .. queue .. '\0' .. whole(due))
+  call('HSET', KEY.unique, id, place(run, queue, due))
 end
 
 local function holder_of(id)
@@ -38,15 +38,21 @@ local function holder_of(id)
   return entry and string.match(entry, '^%Z*')
 end
 
--- Add one job, unless another run holds its unique id. Returns that run.
-local function push(queue, payload, due, id, run)
+-- Add one job, with a record if it keeps its result for some milliseconds.
+-- If its unique id is held, it is left out, and the latest run of that id is returned.
+local function push(queue, payload, due, id, run, keep)
   local holder = id ~= '' and holder_of(id)
-  if holder then return holder end
+  if holder then return read_place(call('HGET', KEY.successors, id)) or holder end
+  due = math.max(due, now)
   if due > now then
     schedule(queue, payload, due)
   else
     announce(call('RPUSH', queue_key(queue), stamp(payload, now)), 1)
   end
-  if id ~= '' then hold_id(id, run, queue, math.max(due, now)) end
+  if id ~= '' then hold_id(id, run, queue, due) end
+  if keep > 0 then
+    create_record(run, id, keep, queue, stamp(payload, due), due)
+    call('HSET', KEY.unfinished, run, place(run, queue, due))
+  end
   return false
 end

@@ -20,9 +20,11 @@ end
 
 local function enqueue(queue, job, open, id, run)
   if id ~= '' and holder_of(id) then return 'h' end
-  if not append(queue, open == '1' and stamp(job, now) or job) then return 'b' end
+  if open == '1' then job = stamp(job, now) end
+  if not append(queue, job) then return 'b' end
   if id ~= '' then hold_id(id, run, queue, now) end
-  if run ~= '' then call('DEL', KEY.result .. run) end -- it would still tell of the failure
+  local _, _, keep = meta_of(job)
+  if keep > 0 then charge(reopen_record(run, id, keep, queue, job)) end
   return 'r'
 end
 

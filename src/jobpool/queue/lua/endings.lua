@@ -1,0 +1,63 @@
+-- Ending a run: its record, its unique id, and the job that waits to replace it.
+--
+-- A job that cannot be taken out at once is marked in the hash `cancelled`, and is dropped by the
+-- next script to meet it. A mark is `phase, queue, time`, as a place is, and its phase one of:
+local ASKED = 'asked' -- the caller of cancel() waits to hear; a job that succeeds first stays so
+local FINAL = 'final' -- the caller has been told that the job is cancelled
+local DROPPED = 'dropped' -- the job is gone, and the caller has yet to hear
+
+local CANCELLED = '{"failure":{"exception":"JobCancelled","error":"the job was cancelled"}}'
+
+local function phase_of(run) return (read_place(call('HGET', KEY.cancelled, run))) end
+
+local function mark(run, phase, queue, due)
+  call('HSET', KEY.cancelled, run, place(phase, queue or '', math.max(due or 0, now)))
+end
+
+-- The marked job is no more. Returns whether it was marked.
+local function clear_mark(run)
+  local phase = phase_of(run)
+  if phase == ASKED then
+    mark(run, DROPPED)
+  elseif phase == FINAL then
+    call('HDEL', KEY.cancelled, run)
+  end
+  return phase == ASKED or phase == FINAL
+end
+
+-- Take the job that is to follow the running one of this id. Returns its run, queue, due and bytes.
+local function take_successor(id)
+  local run, queue, due = read_place(call('HGET', KEY.successors, id))
+  if not run then return end
+  local payload = call('HGET', KEY.successor_jobs, run)
+  call('HDEL', KEY.successors, id)
+  call('HDEL', KEY.successor_jobs, run)
+  return run, queue, due, payload
+end
+
+local function release_id(id)
+  call('HDEL', KEY.unique, id)
+  local run, queue, due, payload = take_successor(id)
+  if not run then return end
+  due = math.max(due, now)
+  if due > now or not append(queue, stamp(payload, now)) then schedule(queue, payload, due) end
+  hold_id(id, run, queue, due)
+  record_waiting(run, queue, due)
+end
+
+local function end_run(run, id, keep, state, result)
+  if keep > 0 then finish_record(run, id, keep, state, result) end
+  if id ~= '' and holder_of(id) == run then
+    if keep == 0 then call('DEL', KEY.latest .. id) end -- it names an earlier run
+    release_id(id)
+  end
+end
+
+local function end_as_cancelled(run, id, keep) end_run(run, id, keep, 'cancelled', CANCELLED) end
+
+-- A marked job has been taken out of its list. Under a final mark its run has ended before.
+local function dropped(job)
+  local run, id, keep = meta_of(job)
+  if phase_of(run) == ASKED then end_as_cancelled(run, id, keep) end
+  clear_mark(run)
+end
