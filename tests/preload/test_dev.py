@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import sys
 import termios
 
 import pytest
@@ -96,6 +97,21 @@ class Terminal:
         finally:
             print(self.screen)
         self.screen = self.screen.partition(text)[2]
+
+
+def test_breakpoint_in_rqs_work_horse(site):
+    site.app(BREAK)
+    site.config("default: 1\nsettings: {engine: rq}")
+    terminal = Terminal(site)
+    queue = "rq.Queue(connection=redis.Redis.from_url(os.environ['REDIS_URL']))"
+    enqueue = f"import os, redis, rq; {queue}.enqueue('jobs.pause', 21, job_timeout=1)"
+    site.run("-c", enqueue, program=sys.executable)
+    terminal.expect("(Pdb)")
+    terminal.type("p time.sleep(1.2) or f'<{secret * 2}>'\n")
+    terminal.expect("<42>")
+    terminal.type("c\n")
+    terminal.expect("jobs.pause succeeded")
+    os.close(terminal.keyboard)
 
 
 @pytest.mark.parametrize("settings", ["", "fork_per_job: true", "preload: false"])

@@ -2,7 +2,10 @@
 
 import os
 import signal
+import socket
 import sys
+import time
+import urllib.request
 
 import pytest
 
@@ -148,9 +151,56 @@ def loop(worker):
     assert site.values("loop") == [True]
 
 
+def test_the_apps_metrics_are_summed_over_workers(site):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    site.app("""
+        import prometheus_client
+        SOLD = prometheus_client.Counter("sold", "Items sold.")
+        app.job(name="jobs.sell")(lambda: SOLD.inc())
+    """)
+    site.config(f"default: 1\nsettings: {{preload: false, max_jobs: 1, http: {port}}}")
+    site.start()
+    site.push("sell")
+    site.push("sell")
+    url = f"http://127.0.0.1:{port}/metrics"
+    until(lambda: b"sold_total 2" in urllib.request.urlopen(url).read())
+
+
+def test_a_crash_is_reported_with_its_place(site):
+    site.app("""
+        import ctypes, logging
+        logging.basicConfig(filename="app.log")
+
+        @app.job
+        def crash():
+            ctypes.string_at(0)
+    """)
+    site.start()
+    site.push("crash")
+    until(lambda: "in crash" in (site.path / "app.log").read_text())
+
+
+@pytest.mark.full
+def test_a_slow_import_is_no_trouble_to_the_loader_or_to_health(site):
+    site.app(f"{APP}\ntime.sleep(13)\napp.config_loader(lambda _: {{'default': 1}})")
+    site.run("--daemon")
+    os.kill(ask_who(site)["pid"], signal.SIGKILL)
+    time.sleep(11)
+    site.run("health")
+    assert "held up" not in site.log()
+
+
 def test_what_cannot_work_is_refused(site):
     script = "import jobs, jobpool; jobpool.run(jobs.app)"
     assert 'run("jobs")' in site.run("-c", script, program=sys.executable, status=2).stderr
     site.start()
     site.config("default: 1")
     assert "cannot change preload" in site.run("reload", status=2).stderr
+
+
+def test_numpy_alone_stays_preloaded(site):
+    site.app(f"{APP}\nimport numpy\nnumpy.ones((500, 500)) @ numpy.ones((500, 500))")
+    site.config("default: 1")
+    pool = site.start()
+    assert [event["pid"] for event in site.events("import")] == [pool.pid]

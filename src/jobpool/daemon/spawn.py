@@ -19,7 +19,7 @@ from jobpool.daemon.app_code import AppCode
 from jobpool.daemon.logs import set_up_output
 from jobpool.daemon.options import Options
 from jobpool.integrations import prometheus
-from jobpool.pool import output
+from jobpool.pool import output, stack_dump
 from jobpool.pool.generation import Application, ChildMain, Generation, ManagerPipe
 from jobpool.pool.processes import run_child
 from jobpool.pool.scoreboard import Scoreboard
@@ -53,6 +53,7 @@ class Interpreters:
     config: Config
     state: ProcessState
     store: tuple[str, str]  # the URL and the namespace that the manager's import led to
+    import_time: float
     code: AppCode = field(default_factory=AppCode.as_imported)
     log_counts: int = field(default_factory=_share_log_counts)
 
@@ -88,6 +89,7 @@ def main() -> NoReturn:
     output.share_counts(interpreters.log_counts)
     os.close(interpreters.log_counts)
     set_up_output(interpreters.options)
+    stack_dump.catch_crashes()  # before a worker says where they are to be written
     prometheus.run_dir = generation.board.run_dir if interpreters.config.settings.http else None
     run_child(lambda: child_main(generation), own_group=False)  # it has its group from the fork
 

@@ -136,8 +136,10 @@ def _load(
     app, application = preload(config, given)
     client = app.client()
     use_redis(client.url)
-    store = client.url, client.namespace
-    spawner = None if application.preloaded else Interpreters(options, config, before_import, store)
+    spawner = None
+    if not application.preloaded:
+        store, import_time = (client.url, client.namespace), time.time() - began
+        spawner = Interpreters(options, config, before_import, store, import_time)
     http = (swap.borrow_port(settings.http) or _listen(settings.http)) if settings.http else None
 
     flags = options.single_process_group, options.spawn_delay / 1000, options.burst, options.daemon

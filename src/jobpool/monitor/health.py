@@ -59,7 +59,7 @@ def _of_the_pool(description: Description, board: Scoreboard) -> Iterator[str]:
 
 
 def _of_the_groups(description: Description, rows: Sequence[Row]) -> Iterator[str]:
-    now = time.monotonic()
+    now, slow = time.monotonic(), SLOW_BOOT + 2 * description.import_time
     for name, group in description.groups.items():
         failures, ready, wanted = group.failures, group.ready, group.wanted
         if ready >= wanted and failures <= 1:
@@ -71,8 +71,8 @@ def _of_the_groups(description: Description, rows: Sequence[Row]) -> Iterator[st
                 f"{name} cannot keep its workers ({ready} of {wanted} ready, "
                 f"{failures} failed starts in a row): {gist(group.cause or '')}"
             )
-        elif not ready and any(row.born < now - SLOW_BOOT for row in own):
-            yield f"no worker of {name} is ready after {SLOW_BOOT:g} s; see `jobpool stacks`"
+        elif not ready and any(row.born < now - slow for row in own):
+            yield f"no worker of {name} is ready after {slow:.0f} s; see `jobpool stacks`"
 
 
 def _of_the_stores(description: Description) -> Iterator[str]:

@@ -79,6 +79,7 @@ class Description(Struct):
     loader_error: str | None = None
     log_dropped: int = 0
     log_stopped: bool = False
+    import_time: float = 0  # which each worker spends on the app, unless that is preloaded
     groups: dict[str, GroupDescription] = {}
     stats: StatsSummary | None = msgspec.field(default=None, name="figures")
     stats_age: float = msgspec.field(default=0, name="figures_age")

@@ -111,6 +111,10 @@ ChildMain = Callable[["Generation"], None]
 class Spawner(Protocol):
     """Where the app is not preloaded, it makes a fresh interpreter of a fork that runs its code."""
 
+    @property
+    def import_time(self) -> float:
+        """How long the manager's import took."""
+
     def exec(self, generation: "Generation", main: ChildMain) -> NoReturn:
         """Call `main`, which must be fit to pickle, in a new interpreter in this process."""
 

@@ -9,6 +9,7 @@ from jobpool.engines.rq.claims import QueueCounts
 from jobpool.engines.rq.fetcher import Fetcher
 from jobpool.engines.rq.heartbeat import Heartbeat
 from jobpool.engines.rq.hooks import install_hooks
+from jobpool.engines.rq.no_horse import replace_horse
 from jobpool.engines.rq.server import Server
 from jobpool.engines.rq.worker_factory import DjangoWorkerFactory, WorkerFactory
 from jobpool.pool.engine import Context, Engine, Housekeeping, Worker
@@ -33,7 +34,10 @@ class RqEngine(Engine):
         factory = self._factory(worker.settings)
         factory.configure_logging()
         fetcher = Fetcher(worker, worker.connect(lambda: Server(factory, worker.queue_list)))
-        install_hooks(fetcher).work(**factory.logging_options)
+        rq_worker = install_hooks(fetcher)
+        if not worker.may_fork:
+            replace_horse(rq_worker)
+        rq_worker.work(**factory.logging_options)
         if fetcher.error:  # RQ logs what breaks its loop, and then returns as if all were well
             raise fetcher.error
 

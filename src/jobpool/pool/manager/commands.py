@@ -67,6 +67,7 @@ class Commands:
             loader_error=manager.loader.outage.cause if manager.loader else None,
             log_dropped=manager.log_backlog.dropped,
             log_stopped=output.stdout.stopped and not output.stdout.flows,
+            import_time=spawner.import_time if (spawner := manager.generation.spawner) else 0,
             groups=groups,
             stats=manager.report.summary if manager.report else None,
             stats_age=time.monotonic() - manager.reported_at,

@@ -1,8 +1,11 @@
 """`--dev` in a worker: a line for each job, and a `breakpoint()` that no timeout cuts short."""
 
+import contextlib
+import fcntl
 import os
 import signal
 import sys
+import termios
 import time
 from typing import Any
 
@@ -36,6 +39,7 @@ class DevJobs(RunningJobs):
         chosen = os.environ.get("PYTHONBREAKPOINT")
         if chosen != "0":
             self._lift_timeouts()
+            _allow_reading_the_terminal()
         if chosen:
             sys.__breakpointhook__(*more, **named)
         else:
@@ -48,3 +52,10 @@ class DevJobs(RunningJobs):
         for attempt in self._running:
             attempt.deadline = 0.0
         self._row.deadline = 0.0
+
+
+def _allow_reading_the_terminal() -> None:
+    """RQ's work horse leads a background group, which may read any terminal but its own."""
+    if os.getpgrp() == os.getpid():
+        with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+            fcntl.ioctl(terminal, termios.TIOCNOTTY)

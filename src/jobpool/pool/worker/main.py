@@ -32,8 +32,8 @@ def main(generation: Generation, row: Row, token: bytes, config: Config) -> None
 
     status = 0
     try:
+        os.nice(worker.settings.nice)  # first: on Linux it reaches no thread that runs already
         worker.generation = generation = generation.with_app()
-        os.nice(worker.settings.nice)
         leftovers.watch(worker.jobs, worker.notes, config.settings.app)
         worker.run_fork_hooks()
         signal.raise_signal(WAKE)  # for one that came before there was a handler
