@@ -13,7 +13,8 @@ from jobpool.engines.native.async_executor import AsyncExecutor
 from jobpool.engines.native.executor import ClaimedJob, Executor
 from jobpool.engines.native.fetcher import Fetcher
 from jobpool.engines.native.standing_claims import StandingClaims
-from jobpool.pool.engine import Attempt, Ending, Worker, WorkerRecord
+from jobpool.pool.engine import Attempt, Worker, WorkerRecord
+from jobpool.pool.running_jobs import RunningJobs
 from jobpool.pool.worker_state import Row
 from jobpool.queue.app import App
 from jobpool.queue.claims import Claim, Outcome
@@ -101,6 +102,10 @@ class _AsyncExecutor(AsyncExecutor):
         self._connections = connections
         return self.call
 
+    def call(self, claimed: ClaimedJob, attempt: Attempt) -> Outcome | None:
+        """Unlike a worker's loop, this one lets Ctrl-C through."""
+        return self._loop.run_until_complete(self._execute(claimed, attempt, alone=True))
+
     def close(self) -> None:
         os.close(self._wakeup)
         os.close(self._wakeup_writer)
@@ -116,14 +121,15 @@ class _Fetcher(Fetcher):
 
 
 class _NoPool:
-    """As much of `Worker` and its `jobs` as running a job takes, with no signals or timers."""
+    """As much of `Worker` as running a job takes."""
 
     def __init__(self) -> None:
         row = Row()
         for field, text in {"host": socket.gethostname(), "token": "test", "group": "*"}.items():
             row.set_text(field, text)
         row.pid = os.getpid()
-        self.record, self.queue_list, self.jobs = WorkerRecord(row), QueueList.parse("*"), self
+        self.record, self.queue_list = WorkerRecord(row), QueueList.parse("*")
+        self.jobs = _UntimedJobs(row, None, show=lambda title: None, wake=lambda: None)
         self.settings, self.recover_after = GroupSettings(), Settings().recover_after
 
     def may_take(self) -> bool:
@@ -132,17 +138,12 @@ class _NoPool:
     def until_stop_deadline(self) -> Iterator[None]:
         raise RedisUnavailable("the Redis server of jobpool.testing has gone")
 
+
+class _UntimedJobs(RunningJobs):
+    """A timeout would take SIGALRM from the test runner, and end a session in a debugger."""
+
     def begin(self, name: str, queue: str, timeout: float | None, waited: float | None) -> Attempt:
-        return Attempt(name, queue, None)
-
-    def end(self, attempt: Attempt, ending: Ending) -> None:
-        pass
-
-    def count(self, ending: Ending) -> None:
-        pass
-
-    def excuse_if_stopped(self, attempt: Attempt, error: BaseException) -> bool:
-        return False
+        return super().begin(name, queue, None, waited)
 
 
 def _recorded_failure(outcome: Outcome) -> JobFailed:
