@@ -4,7 +4,6 @@ import gc
 import importlib.util
 import os
 import sys
-import threading
 import traceback
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +14,7 @@ from jobpool.config import Config, ConfigError, Settings, redact
 from jobpool.config.paths import absolute_url
 from jobpool.engines.custom import CustomEngine
 from jobpool.engines.native.engine import NativeEngine
-from jobpool.integrations import django, prometheus, telemetry, unforkable
+from jobpool.integrations import django, preloaded, prometheus, random, telemetry, unforkable
 from jobpool.pool import process_state, stack_dump
 from jobpool.pool.control import Refused
 from jobpool.pool.engine import Engine, SpawnedWork, Worker
@@ -43,10 +42,12 @@ def import_app(config: Config, given: App | None = None) -> App:
     return app
 
 
-def preload(config: Config, given: App | None = None) -> tuple[App, Application]:
+def preload(
+    config: Config, given: App | None = None, *, will_fork: bool = True
+) -> tuple[App, Application]:
     """Import the app and make its engines. Raises ConfigError or Refused."""
     try:
-        app, application = _preload(config, given)
+        app, application = _preload(config, given, will_fork)
     except ConfigError:
         config.require_workers()  # the likelier cause, with no app to bring a loader
         raise
@@ -65,28 +66,31 @@ def traceback_of(error: BaseException) -> str:
     return redact("".join(lines).rstrip())
 
 
-def _preload(config: Config, given: App | None) -> tuple[App, Application]:
+def _preload(config: Config, given: App | None, will_fork: bool) -> tuple[App, Application]:
     # A collection writes to every object it looks at, which would copy the heap into each worker.
     gc.disable()
     try:
         if not given:
             stack_dump.catch_crashes()
         process_state.watch()
-        with prometheus.refusing_own_server():
+        with random.noting_seeds(), prometheus.refusing_own_server():
             app = import_app(config, given)
             django.run_checks()
         engines = {name: _engine(name, app, config) for name in engines_in_use(config, app)}
-        app.hooks["after_fork"].insert(0, _show_result_waits)
+        app.hooks["after_fork"][:0] = _show_result_waits, preloaded.reconnect
         app.hooks["after_fork"].append(lambda _: telemetry.start())
         application = Application(engines, app.hooks, app.loader)
-        application.run_hooks("before_fork")
+        with random.noting_seeds():
+            application.run_hooks("before_fork")
+        if will_fork:
+            preloaded.prepare()
         integrations.install()
         gc.freeze()
     finally:
         gc.enable()
     if not _may_preload(config.settings, given):
         return app, replace(application, preloaded=False)
-    if threads := [t.name for t in threading.enumerate() if t is not threading.current_thread()]:
+    if threads := preloaded.lost_threads():
         advice = "they do not run in the workers; start them in an after_fork hook"
         log.warning("the app started threads at import (%s): %s", ", ".join(threads), advice)
     return app, application

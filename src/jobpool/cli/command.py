@@ -17,7 +17,7 @@ from jobpool.config import ConfigError, redact
 from jobpool.config.errors import closest, quoted
 from jobpool.daemon.options import Selection
 from jobpool.pool.control import Refused
-from jobpool.pool.processes import end_manager
+from jobpool.pool.exit_handlers import end_manager
 
 # Each is imported only when it is called, so that a probe does not pay for all the others.
 COMMANDS = {

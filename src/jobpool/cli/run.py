@@ -7,14 +7,13 @@ import sys
 from collections.abc import Iterator
 from typing import Any, get_args
 
-from setproctitle import getproctitle, setproctitle
-
 from jobpool.daemon.options import SHARED_VARIABLES, LogFormat, Options
 from jobpool.daemon.start import Monitoring, start
 from jobpool.monitor.services import services, show_status
 from jobpool.pool.control import Refused
 from jobpool.pool.generation import TermMode
 from jobpool.pool.processes import SIGNALS
+from jobpool.pool.titles import getproctitle, setproctitle
 from jobpool.queue.app import App
 
 

@@ -1,6 +1,5 @@
 """The channel from the managers that follow each other by `jobpool swap` to their PID proxy."""
 
-import atexit
 import contextlib
 import inspect
 import os
@@ -11,6 +10,7 @@ import sys
 from collections.abc import Callable
 
 from jobpool.daemon import pid_proxy
+from jobpool.pool.exit_handlers import run_exit_handlers
 from jobpool.pool.log import flush_output, reopen_logs
 from jobpool.pool.processes import SIGNALS, private
 
@@ -104,7 +104,7 @@ class FirstChannel(ProxyChannel):
             signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
             for number in noted_signals():
                 self._proxy.pass_on(number)
-            atexit._run_exitfuncs()
+            run_exit_handlers()
             flush_output()
             self._proxy.exec_without_app(self._python, self._source, appname)
 

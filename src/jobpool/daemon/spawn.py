@@ -74,7 +74,7 @@ class Interpreters:
     def import_app(self) -> Application:
         self.code.install()
         settings = replace(self.config.settings, preload=False)  # the manager has said why
-        app, application = preload(replace(self.config, settings=settings))
+        app, application = preload(replace(self.config, settings=settings), will_fork=False)
         gc.unfreeze()  # no fork will share these objects
         if (app.client().url, app.client().namespace) != self.store:
             raise ConfigError("the app now names another Redis than at the start; swap to use it")

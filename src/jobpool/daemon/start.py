@@ -24,9 +24,10 @@ from jobpool.daemon.systemd import Notifier
 from jobpool.integrations import prometheus
 from jobpool.pool.control import AppInfo, Description, Refused
 from jobpool.pool.engine import Context, PeriodicTask
+from jobpool.pool.exit_handlers import end_manager, postpone_exit_handlers
 from jobpool.pool.generation import Behaviour, Generation, Services
 from jobpool.pool.log import flush_output, log
-from jobpool.pool.processes import end_manager, set_title
+from jobpool.pool.processes import set_title
 from jobpool.preload import preload, traceback_of
 from jobpool.queue.app import App
 
@@ -103,6 +104,8 @@ def _run(
         # The manager forks the workers, and takes over once they are ready.
         daemon = Daemon(options, swap, notifier, caller, monitoring.show_status)
         daemon.run(generation, config, info)
+        generation.close_http()
+        postpone_exit_handlers(generation.appname, daemon.manager.workers.rows.values())
     log.info("the manager has ended")
     flush_output()
     if daemon.manager.has_served:

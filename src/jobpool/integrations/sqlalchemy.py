@@ -15,6 +15,8 @@ def disown_connections() -> None:
         record.info["jobpool_pid"] = os.getpid()
 
     def turn_down_if_inherited(_connection: Any, record: Any, proxy: Any) -> None:
+        if record.info.get("jobpool_in_memory"):  # the fork has a copy of the whole database
+            return
         if os.getpid() == pid and record.info.get("jobpool_pid") != pid:
             record.dbapi_connection = proxy.dbapi_connection = None
             raise sqlalchemy.exc.DisconnectionError("the connection belongs to another process")

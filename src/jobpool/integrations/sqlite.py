@@ -35,6 +35,18 @@ def note_connections() -> None:
                     _locking.append(connection)
 
 
+def is_in_memory(connection: object) -> bool:
+    """Whether this is a connection of sqlite3's to a database that has no file."""
+    sqlite3 = sys.modules.get("sqlite3")
+    if not sqlite3 or not isinstance(connection, sqlite3.Connection):
+        return False
+    try:
+        [(_, _, file), *_] = sqlite3.Cursor(connection).execute("pragma database_list")
+    except sqlite3.Error:  # it is closed, or another thread's
+        return False
+    return not file
+
+
 def refuse_inherited() -> None:
     for connection in _locking:
         with contextlib.suppress(sys.modules["sqlite3"].Error):  # it has been closed since

@@ -9,6 +9,7 @@ from pathlib import Path
 THREADS = {
     "polars": r"polars-\d|async-executor",  # a fork's first query waits for them for ever
     "grpc": r"event_engine|grpc_global_tim",  # a fork's calls on an inherited channel fail
+    "zmq": r"ZMQbg",  # a fork's messages are never sent
 }
 
 

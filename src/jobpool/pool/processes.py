@@ -1,6 +1,5 @@
 """Forking, naming, finding and ending processes."""
 
-import atexit
 import contextlib
 import os
 import select
@@ -13,10 +12,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NoReturn, Protocol, TypeVar
 
 import psutil
-from setproctitle import setproctitle
 
 from jobpool.pool import fork_safety, output
 from jobpool.pool.log import flush_output
+from jobpool.pool.titles import setproctitle
 from jobpool.pool.worker_state import Row
 
 INFO = signal.Signals(29)  # SIGINFO on macOS, SIGIO on Linux
@@ -118,14 +117,6 @@ def prepare_exit() -> None:
     for finish in BEFORE_EXIT:
         finish()
     flush_output()
-
-
-def end_manager(status: int) -> NoReturn:
-    """Run the app's `atexit` handlers, but wait for none of the threads that it started."""
-    flush_output()  # or logging's own handler would, and wait
-    atexit._run_exitfuncs()
-    BEFORE_EXIT.clear()
-    leave(status)
 
 
 def handle_signals(handlers: dict[signal.Signals, Callable[[], object]]) -> None:

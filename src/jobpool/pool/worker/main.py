@@ -8,9 +8,10 @@ import traceback
 from jobpool.config import Config
 from jobpool.pool import output, stack_dump
 from jobpool.pool.engine import Dismissed, Shutdown
+from jobpool.pool.exit_handlers import end_manager
 from jobpool.pool.generation import Generation
 from jobpool.pool.log import log
-from jobpool.pool.processes import DUMP_STACK, SIGNALS, WAKE, end_manager, leave
+from jobpool.pool.processes import DUMP_STACK, SIGNALS, WAKE, leave
 from jobpool.pool.scoreboard import WORKER
 from jobpool.pool.worker import leftovers, subprocesses
 from jobpool.pool.worker.worker import WorkerProcess

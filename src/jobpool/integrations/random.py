@@ -1,0 +1,57 @@
+"""Random generators that the app made without a seed are seeded anew in each fork.
+
+No generator remembers whether it was given a seed, so the import is watched.
+"""
+
+import contextlib
+import os
+import random
+import weakref
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from jobpool.integrations.inherited import Repair
+
+_unseeded: weakref.WeakValueDictionary[int, random.Random] = weakref.WeakValueDictionary()
+_drawn: set[int] = set()  # 128-bit numbers from the system, which is how NumPy seeds by default
+
+
+@contextlib.contextmanager
+def noting_seeds() -> Iterator[None]:
+    module: Any = random
+    seed, setstate, urandom = random.Random.seed, random.Random.setstate, module._urandom
+
+    def noting_seed(self: random.Random, a: Any = None, version: int = 2) -> None:
+        seed(self, a, version)
+        if a is None:
+            _unseeded[id(self)] = self
+        else:
+            _unseeded.pop(id(self), None)
+
+    def noting_setstate(self: random.Random, state: Any) -> None:
+        setstate(self, state)
+        _unseeded.pop(id(self), None)
+
+    def noting_urandom(size: int) -> bytes:
+        drawn = os.urandom(size)
+        if size == 16:
+            _drawn.add(hash(int.from_bytes(drawn)))  # not the number, which may be a secret
+        return drawn
+
+    module.Random.seed, module.Random.setstate = noting_seed, noting_setstate
+    module._urandom = noting_urandom
+    try:
+        yield
+    finally:
+        module.Random.seed, module.Random.setstate, module._urandom = seed, setstate, urandom
+
+
+def prepare(generator: random.Random) -> Repair | None:
+    return partial(random.Random.seed, generator) if id(generator) in _unseeded else None
+
+
+def prepare_numpy(bits: Any) -> Repair | None:
+    """For the bit generator beneath a Generator or a RandomState."""
+    entropy = getattr(bits._seed_seq, "entropy", None)
+    return bits.__init__ if isinstance(entropy, int) and hash(entropy) in _drawn else None
