@@ -55,3 +55,15 @@ def read():
     config.write_text(config.read_text().replace("30MB", "300MB"))
     site.run("reload")
     assert engine.notes() == []
+
+
+@pytest.mark.parametrize("engine", ["native"], indirect=True)
+def test_an_import_that_fails_points_at_the_job_and_is_no_note(engine, site):
+    site.write("heavy.py", "import missing")
+    engine.start(LATE)
+    engine.push("report")
+    [failure] = until(site.failures)
+    assert "heavy.py" in str(failure["backtrace"])
+    assert "importlib" not in str(failure["backtrace"])
+    assert "imports.py" not in str(failure["backtrace"])
+    assert engine.notes() == []

@@ -24,19 +24,24 @@ def watch() -> None:
     machinery: Any = importlib._bootstrap
     load = machinery._find_and_load_unlocked
 
-    def measured(name: str, *more: Any) -> Any:
-        if in_progress():
-            return load(name, *more)
+    def measured(name: str, *more: Any, **named: Any) -> Any:
+        outermost = not in_progress()
         try:
-            _importing.add(threading.get_ident())
-            began, memory = time.monotonic(), _resident_memory()
-            module = load(name, *more)
-            cost = time.monotonic() - began, max(_resident_memory() - memory, 0)
-            for listener in LISTENERS:
-                listener(name, *cost)
+            if outermost:
+                _importing.add(threading.get_ident())
+                began, memory = time.monotonic(), _resident_memory()
+            module = load(name, *more, **named)
+            if outermost:
+                cost = time.monotonic() - began, max(_resident_memory() - memory, 0)
+                for listener in LISTENERS:
+                    listener(name, *cost)
             return module
+        except BaseException as error:  # without this frame, so that a failure points at the job
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
         finally:
-            _importing.discard(threading.get_ident())
+            if outermost:
+                _importing.discard(threading.get_ident())
 
     machinery._find_and_load_unlocked = measured
 

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextvars import ContextVar
+from functools import cached_property
 from typing import Any
 
 
@@ -19,10 +20,13 @@ class SpawnedWork:
     def __init__(self, is_due: Callable[[float], bool]) -> None:
         self.is_due = is_due
         self.calls: set[Future[Any]] = set()
-        self.threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
         self.on_cancel: set[Callable[[SpawnedWork], None]] = set()
         self.subprocesses: list[Any] = []  # asyncio's transports
         self.used_process_pool = self.cancelled = False
+
+    @cached_property  # as each async job has a SpawnedWork, and few have a thread
+    def threads(self) -> weakref.WeakSet[threading.Thread]:
+        return weakref.WeakSet()
 
     @classmethod
     def current(cls) -> "SpawnedWork | None":

@@ -43,7 +43,7 @@ def _start(thread: Any, start: Any) -> None:
     if work:
         thread.jobpool_work = work
     start(thread)
-    if work:
+    if work and not work.cancelled:  # else it reports the failure, as Sentry's does
         work.threads.add(thread)
 
 
