@@ -18,6 +18,7 @@ def test_a_ruby_worker_would_neither_prune_ours_nor_choke_on_them(site, group):
     beats = {id.decode(): at.decode() for id, at in heartbeats(site).items()}
     assert ids == beats.keys()
     assert {int(id.split(":")[1]) for id in ids} == pool.workers()
+    assert len({id.split(":")[0] for id in ids}) == 1  # resque-web lists them under one host
 
     for id in ids:
         host, _, queues = id.split(":")

@@ -62,12 +62,17 @@ class WorkerRecord:
 
     def __init__(self, row: Row) -> None:
         self._row = row
-        self.host, self.token, self.group = map(row.text, ("host", "token", "group"))
+        self.host, self.group = row.text("host"), row.text("group")
         self.scratch = memoryview(row.scratch).cast("B").cast("q")  # but for 6 and 7: see Activity
 
     @property
     def pid(self) -> int:
         return int(self._row.pid)
+
+    @property
+    def token(self) -> str:
+        """Random, and shared with its manager's other workers. With `pid` it is unique."""
+        return self._row.text("token")
 
     @property
     def running(self) -> tuple[str, str] | None:

@@ -30,8 +30,8 @@ class Recall:
 
     def __init__(self, claims: Claims) -> None:
         self._claims = claims
-        self._idle_since: dict[tuple[str, int], float] = {}  # by worker's token and ticket
-        self._recalled: dict[str, int] = {}  # by worker's token: the end of the last recall
+        self._idle_since: dict[tuple[WorkerRecord, int], float] = {}  # by worker and ticket
+        self._recalled: dict[WorkerRecord, int] = {}  # the end of the last recall
 
     def overdue_prefetches(self, workers: Sequence[WorkerRecord]) -> float:
         """Recall what waits behind a long job. Returns the seconds until it must look again."""
@@ -40,7 +40,7 @@ class Recall:
             end, age = worker.scratch[PREFETCH_END], (now - worker.scratch[PREFETCH_AT]) / 1e9
             if age < WATCHED_FOR:
                 pause = TICK
-            if end and age > OVERDUE and self._recalled.get(worker.token) != end:
+            if end and age > OVERDUE and self._recalled.get(worker) != end:
                 ends[worker] = end
         self._recall(ends)
         return pause
@@ -50,10 +50,10 @@ class Recall:
         is frozen, or its connection hangs."""
         now, before = time.monotonic(), self._idle_since
         self._idle_since, ends = {}, {}
-        self._recalled = {w.token: self._recalled.get(w.token, 0) for w in held}
+        self._recalled = {w: self._recalled.get(w, 0) for w in held}
         for worker, tickets in held.items():
             marks = in_flight.marks_of(worker) if tickets else {}
-            idle = [(worker.token, t) for t in tickets if marks.get(t) not in UNDER_WAY]
+            idle = [(worker, t) for t in tickets if marks.get(t) not in UNDER_WAY]
             self._idle_since |= {key: before.get(key, now) for key in idle}
             if late := [key[1] for key in idle if now - self._idle_since[key] > after]:
                 log.warning("worker %d is not running %d job(s) in its name", worker.pid, len(late))
@@ -79,4 +79,4 @@ class Recall:
             return unstarted_or_done(claim, marks[claim.worker].get(claim.ticket))
 
         self._claims.settle("alive", idle, decide)
-        self._recalled |= {worker.token: end for worker, end in ends.items()}
+        self._recalled |= ends

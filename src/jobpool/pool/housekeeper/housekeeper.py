@@ -156,7 +156,7 @@ class EngineThread:
         self.living: dict[int, Adopted] = {}
         self.dead: dict[int, Adopted] = {}
         self.outage, self.wakeup = Outage(f"the {engine} engine"), threading.Event()
-        self._died_together: set[bytes] = set()  # workers' tokens
+        self._died_together: set[tuple[bytes, int]] = set()  # workers' tokens and process ids
         repeat(self.outage, self._round)
 
     def _round(self) -> None:
@@ -184,7 +184,7 @@ class EngineThread:
 
     def _death(self, row: Row) -> Death:
         board, reason = self.board, row.killed_for
-        dead = {each.token for each in board.rows() if each.running and not board.alive(each)}
+        dead = {(r.token, r.pid) for r in board.rows() if r.running and not board.alive(r)}
         if len(dead) > 1:  # remembered, for the last of them to be recovered sees no other
             self._died_together = dead
         in_good_order = (row.stop or row.state == State.LEAVING) and not (
@@ -195,7 +195,7 @@ class EngineThread:
         if reason and not blameless:
             killed_for = interrupt_for(reason, row.deadline - row.started)
         backtrace = stack_dump.take_backtrace(stack, crashed=not killed_for) if row.running else []
-        in_doubt = row.token in self._died_together
+        in_doubt = (row.token, row.pid) in self._died_together
         return Death(row.how_it_died, blameless, in_doubt, killed_for, backtrace)
 
 

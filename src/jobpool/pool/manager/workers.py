@@ -39,6 +39,7 @@ class Workers:
         self.deaths: Counter[str] = Counter()
         self.next_fork = 0.0
         self.current = False  # then it also answers for the workers that earlier managers left
+        self._token = secrets.token_hex(4).encode()  # with its process id, it names a worker
 
     def spawn(self, group: str, config: Config, **orders: object) -> Row:
         generation, own_group = self.generation, not self.generation.behaviour.single_process_group
@@ -46,7 +47,7 @@ class Workers:
         if settings.engine not in generation.application.engines:
             raise OSError(f"engine {settings.engine} was not loaded at the start; swap to use it")
         row = self.board.allot(group)
-        row.token = token = secrets.token_hex(4).encode()
+        row.token = token = self._token
         row.set_text("engine", settings.engine)
         row.set_text("host", os.uname().nodename)
         row.generation, row.manager = self.board.generation, generation.manager

@@ -2,6 +2,7 @@
 
 import faulthandler
 import os
+import secrets
 import signal
 import traceback
 
@@ -23,6 +24,8 @@ def main(generation: Generation, row: Row, token: bytes, config: Config) -> None
     if not generation.board.take(row, WORKER) or not row.used or row.token != token:
         return  # the manager died within the fork, and the row has been settled
     row.pid = os.getpid()
+    if sum(each.pid == row.pid for each in generation.board.rows()) > 1:
+        row.token = secrets.token_hex(4).encode()  # a dead worker of this name is not yet recovered
     generation.close_http()
     output.stdout.may_wait = True  # a slow log slows the jobs, and loses no line
     worker = WorkerProcess(generation, row, config)
