@@ -22,6 +22,7 @@ from jobpool.pool.generation import Application
 from jobpool.pool.log import log
 from jobpool.queue import handle
 from jobpool.queue.app import App
+from jobpool.queue.registration import check_outermost
 
 MODULES = {"rq": "rq", "django-rq": "django_rq"}
 NOT_THE_APPS = (f"{Path(__file__).parent}/", "<frozen", str(importlib.__file__))
@@ -132,6 +133,7 @@ def _engine(name: str, app: App, config: Config) -> Engine:
         if not app.jobs:
             modules = ", ".join(config.settings.app)
             raise ConfigError(f"{modules} registers no job; use @app.job there, or set `app`")
+        _check_jobs(app, config.settings)
         return NativeEngine(app)
     if name not in MODULES:
         return CustomEngine(name)
@@ -140,6 +142,22 @@ def _engine(name: str, app: App, config: Config) -> Engine:
     from jobpool.engines.rq.engine import RqEngine
 
     return RqEngine(name, config, app.redis)
+
+
+def _check_jobs(app: App, settings: Settings) -> None:
+    """Refuse jobs that would be unknown to the workers, or run there without a decorator."""
+    for job in app.jobs.values():
+        check_outermost(job)
+        _ = job.signature.converters  # made once, for all workers to share
+    if any(":" in target for target in settings.app):
+        return
+    for other in App.instances:
+        same_store = other.redis in (None, app.redis) and other.namespace in (None, app.namespace)
+        if same_store and (missed := sorted(other.jobs.keys() - app.jobs.keys())):
+            raise ConfigError(
+                f"{missed[0]} is on a second App, so no worker would know it; register all jobs "
+                "on one App or, if another pool serves it, name this pool's as module:attribute"
+            )
 
 
 def _exists(module: str) -> bool:

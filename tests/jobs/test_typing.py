@@ -6,7 +6,9 @@ import sys
 
 CODE = """
 from datetime import timedelta
+from decimal import Decimal
 from typing import assert_type
+from uuid import UUID, uuid4
 
 import jobpool
 
@@ -21,6 +23,12 @@ async def fetch(page: int) -> list[int]: return [page]
 @app.cron("0 3 * * *", tz="UTC", retries=2)
 async def nightly() -> int: return 1
 
+@app.job(retries=2, retry_on=(OSError, KeyError), backoff=[1, timedelta(minutes=1)])
+def bill(account: UUID) -> Decimal:
+    assert_type(jobpool.current_job().attempt, int)
+    assert_type(jobpool.current_job(None), jobpool.RunningJob | None)
+    return Decimal(1)
+
 async def use() -> None:
     assert_type(send("a"), str)
     assert_type(send.enqueue("a", urgent=True).result(), str)
@@ -30,6 +38,12 @@ async def use() -> None:
     assert_type(fetch.enqueue(1).result(), list[int])
     assert_type(fetch.handle("run").result(), list[int])
     assert_type(nightly.enqueue().result(), int)
+    assert_type(bill.enqueue(uuid4()).result(), Decimal)
+    assert_type(bill.enqueue_on_commit(uuid4()).result(), Decimal)
+    assert_type(bill.options(using="other").enqueue_on_commit(uuid4()).result(), Decimal)
+    bill.enqueue("text")  # wrong
+    bill.enqueue_on_commit("text")  # wrong
+    bill.options(headers={"a": 1}).enqueue_on_commit()  # wrong
     send.enqueue(1)  # wrong
     send.enqueue("a", urgnt=True)  # wrong
     send.options(delay=1).enqueue()  # wrong
@@ -37,6 +51,9 @@ async def use() -> None:
     await fetch.aenqueue("1")  # wrong
     nightly.enqueue(1)  # wrong
 
+app.job(retries=1, retry_on=OSError, backoff=lambda attempt: attempt * 2)
+app.job(retry_on=OSError())  # wrong
+app.job(backoff=10)  # wrong
 app.job(retries="3")  # wrong
 app.cron("* * * * *", retries="3")  # wrong
 app.cron("* * * * *", qeue="low")  # wrong

@@ -27,7 +27,7 @@ values = st.recursive(
     max_leaves=8,
 )
 arguments = st.lists(values, max_size=3)
-Colour = enum.StrEnum("Colour", "RED")
+Colour = enum.Enum("Colour", "RED")
 
 
 def enqueued(args, kwargs, due=17):

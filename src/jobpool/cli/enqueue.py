@@ -17,6 +17,7 @@ from jobpool.pool.processes import printable
 from jobpool.queue.app import App
 from jobpool.queue.enqueuer import Enqueuer
 from jobpool.queue.errors import JobFailed
+from jobpool.queue.signature import ANY_CALL
 
 
 def _json(text: str) -> Any:
@@ -66,6 +67,9 @@ def enqueue(
         job = _find(Target(selection), name, options["queue"]).options(delay=seconds, **options)
         if wait and not job.keep_result:
             raise ValueError(f"--wait needs a job with keep_result, and {name} has none")
+        args, kwargs, misfit = job.signature.decode(args, kwargs)
+        if misfit:
+            raise misfit
         handle = job.enqueue(*args, **kwargs)
     except (TypeError, ValueError) as error:
         raise Refused(printable(str(error)), status=2) from None
@@ -75,7 +79,8 @@ def enqueue(
         click.echo(f"not enqueued: a job with the id {handle.id} waits or runs", err=wait)
     if wait:
         try:
-            click.echo(json.dumps(handle.result()))
+            as_json = replace(job, signature=ANY_CALL).handle(handle.run)
+            click.echo(json.dumps(as_json.result()))
         except JobFailed as failure:
             raise Refused(printable(redact(f"{name} failed: {failure}"))) from None
 

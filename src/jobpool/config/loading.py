@@ -13,7 +13,7 @@ from jobpool.config.queue_list import QueueList
 from jobpool.config.sections import PoolFile, group_name
 from jobpool.config.settings import GROUP_SETTINGS, POOL_SETTINGS, SETTINGS, GroupSettings, Settings
 
-_SEARCHED = ("pool.yml", "config/pool.yml")
+SEARCHED = ("pool.yml", "config/pool.yml")
 _ENVIRONMENT_VARIABLES = ("JOBPOOL_ENV", "RACK_ENV", "RAILS_ENV", "RESQUE_ENV")
 _FIXED_AT_BOOT = ("app", "preload", "redis", "namespace", "run_dir", "http")
 
@@ -39,7 +39,7 @@ class Config:
             return
         if self.path is None:
             raise ConfigError(
-                f"no config file: looked for {' and '.join(_SEARCHED)} in {Path.cwd()}; create one "
+                f"no config file: looked for {' and '.join(SEARCHED)} in {Path.cwd()}; create one "
                 "with a line such as `default: 2`, or name one with --config or JOBPOOL_CONFIG"
             )
         chosen = f" in the environment {quoted(self.environment)}" if self.environment else ""
@@ -106,7 +106,7 @@ def find_redis() -> tuple[str | None, str | None]:
 def _open(path: str | None, environment: str | None) -> tuple[Path | None, PoolFile]:
     environment = environment or next(filter(None, map(os.getenv, _ENVIRONMENT_VARIABLES)), None)
     # lexists: a dangling link is a config that cannot be read, not a reason to try the next.
-    path = path or os.getenv("JOBPOOL_CONFIG") or next(filter(os.path.lexists, _SEARCHED), None)
+    path = path or os.getenv("JOBPOOL_CONFIG") or next(filter(os.path.lexists, SEARCHED), None)
     if path is None:
         return None, PoolFile(Node("", blank=True), environment)
 

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import sys
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Mapping
-from pathlib import Path
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -19,6 +17,7 @@ from typing import (
     Unpack,
     overload,
 )
+from weakref import WeakSet
 
 from jobpool.config import DEFAULT_NAMESPACE, default_redis, find_redis
 from jobpool.config.errors import closest
@@ -27,7 +26,9 @@ from jobpool.queue.enqueuer import Enqueuer, checked_name, checked_queue
 from jobpool.queue.errors import Duration, seconds
 from jobpool.queue.handle import Handle, in_thread
 from jobpool.queue.job import AnyJob, Job
+from jobpool.queue.registration import check_function, default_name, is_same
 from jobpool.queue.retry_policy import Backoff, ExceptionType, RetryPolicy
+from jobpool.queue.signature import ANY_CALL
 
 if TYPE_CHECKING:
     from jobpool.queue.client import Client
@@ -68,6 +69,7 @@ class App:
 
     # Set by `jobpool.testing`, for all Apps, so that none can reach its own Redis.
     redirect: ClassVar[Callable[[App], Client] | None] = None
+    instances: ClassVar[WeakSet[App]] = WeakSet()  # for a pool to notice jobs that it would miss
 
     def __init__(
         self,
@@ -83,6 +85,7 @@ class App:
         self.hooks: defaultdict[str, list[Callable[..., Any]]] = defaultdict(list)
         self.loader: tuple[Loader, float] | None = None
         self._client: Client | None = None
+        App.instances.add(self)
 
     def client(self) -> Client:
         if App.redirect:
@@ -113,20 +116,32 @@ class App:
         return self._register(function, **options)
 
     def cron(
-        self, expression: str, *, tz: str = "UTC", **options: Unpack[JobOptions]
+        self,
+        expression: str,
+        *,
+        tz: str = "UTC",
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] = {},
+        **options: Unpack[JobOptions],
     ) -> JobDecorator:
         """Register a job, with the options of `job`, that is also enqueued on a schedule."""
         from jobpool.queue.cron import Schedule  # most producers never need the calendar
 
         if not isinstance(expression, str):
             raise TypeError('@app.cron needs a schedule, as in @app.cron("0 3 * * *")')
-        _check_options("@app.cron", options, "tz")
+        _check_options("@app.cron", options, "tz", "args", "kwargs")
+        if not isinstance(args, list | tuple):
+            raise TypeError(f"args must be a list of arguments, as in args=[{args!r}]")
 
         def register(function: Callable[..., Any]) -> Any:
             if isinstance(function, Job) and options.keys() - {"queue"}:
-                raise TypeError(f"{function.name} has its options; a schedule can only add queue=")
+                raise TypeError(
+                    f"{function.name} has its options; a schedule can add queue= and args"
+                )
             job = function if isinstance(function, Job) else self._register(function, **options)
-            schedule = Schedule(expression, tz, job.options(queue=options.get("queue")))
+            schedule = Schedule(
+                expression, tz, job.options(queue=options.get("queue")), args, kwargs
+            )
             schedule.tell_apart_from(self.schedules)
             self.schedules.append(schedule)
             return job
@@ -144,13 +159,15 @@ class App:
         if name in self.jobs:
             return self.jobs[name].options()
         name = checked_name(name, "a job's name")
-        return Enqueuer(name, "default", 0, self.client, _any_call, self.hooks["on_enqueue"])
+        return Enqueuer(name, "default", 0, self.client, ANY_CALL, self.hooks["on_enqueue"])
 
     def find(self, id: str) -> Handle[Any] | None:
         """The job of this `handle.id` or `handle.run`. A unique id names its latest run."""
         if not (job := search.find(self.client(), id)):
             return None
-        return Handle(job.id or job.run, job.run, True, self.client(), bool(job.keep), job.queue)
+        signature = self.jobs[job.name].signature if job.name in self.jobs else ANY_CALL
+        id, keeps = job.id or job.run, bool(job.keep)
+        return Handle(id, job.run, True, self.client(), keeps, job.queue, signature)
 
     async def afind(self, id: str) -> Handle[Any] | None:
         return await in_thread(self.find, id)
@@ -159,7 +176,7 @@ class App:
         """`hook(job, failure)` runs in a worker, at least once, when a job has failed for good."""
         self._hook("on_failure", hook)
         if failure_hooks.JOB_NAME not in self.jobs:
-            caller = failure_hooks.caller(self.hooks["on_failure"])
+            caller = failure_hooks.caller(self.hooks["on_failure"], self.jobs)
             self._register(caller, name=failure_hooks.JOB_NAME, keep_result=0)
         return hook
 
@@ -230,10 +247,9 @@ class App:
             keep_result = self.keep_result
         if isinstance(function, Job):  # the same function under a second name
             function = function.function
-        name = checked_name(_full_name(function) if name is None else name, "a job's name")
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise TypeError(f"{name} is a generator, so calling it would run none of its code")
-        if name in self.jobs and not _is_same(self.jobs[name].function, function):
+        name = checked_name(default_name(function) if name is None else name, "a job's name")
+        check_function(name, function)
+        if name in self.jobs and not is_same(self.jobs[name].function, function):
             raise ValueError(f"two jobs are named {name!r}; give one of them another name=")
         self.jobs[name] = Job(
             function,
@@ -254,23 +270,3 @@ def _check_options(decorator: str, given: Mapping[str, object], *more: str) -> N
         if option not in valid:
             guess = f" (did you mean {meant}?)" if (meant := closest(option, valid, 0.6)) else ""
             raise TypeError(f"{decorator} has no option {option}{guess}; it has {', '.join(valid)}")
-
-
-def _full_name(function: Callable[..., Any]) -> str:
-    if not hasattr(function, "__name__"):
-        raise TypeError(f"{function!r} has no name of its own; give the job a name=")
-    module = function.__module__
-    if module == "__main__":  # named as it is when the same file is imported
-        main = sys.modules[module]
-        module = main.__spec__.name if main.__spec__ else Path(sys.argv[0]).stem
-    return f"{module}.{function.__name__}"
-
-
-def _is_same(old: Callable[..., Any], new: Callable[..., Any]) -> bool:
-    """True of a function whose module was reloaded, but not of two that one factory made."""
-    first, second = (getattr(inspect.unwrap(f), "__code__", None) for f in (old, new))
-    return old is new or bool(first and first == second and "<locals>" not in first.co_qualname)
-
-
-def _any_call(args: object, kwargs: object) -> None:
-    pass

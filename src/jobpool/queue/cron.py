@@ -4,7 +4,7 @@ import logging
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -22,7 +22,14 @@ PAGE = 500
 class Schedule:
     """A cron expression in a time zone, and the job that it enqueues."""
 
-    def __init__(self, expression: str, tz: str, job: Enqueuer[..., Any]) -> None:
+    def __init__(
+        self,
+        expression: str,
+        tz: str,
+        job: Enqueuer[..., Any],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] = {},
+    ) -> None:
         try:
             self.zone = ZoneInfo(tz)
         except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -31,18 +38,22 @@ class Schedule:
             parsed = CronSim(expression, datetime.now(self.zone))
         except CronSimError as error:
             raise ValueError(f"{job.name}: {expression!r} is no cron expression: {error}") from None
-        job.check_call((), {})
+        replace(job, hooks=()).write(args, kwargs, "", "")  # refuses what no tick could enqueue
         # cronsim minds daylight saving only with five fields, and takes only `*` for every hour.
         minute, hour, *days = expression.split()[-5:]
         self._minutes = " ".join([minute, "*" if len(parsed.hours) == 24 else hour, *days])
         self._seconds = sorted(parsed.seconds)
-        self.job = job
+        self.job, self.args, self.kwargs = job, args, kwargs
         # A changed schedule starts afresh: ticks that it would have had earlier were never missed.
         self.key = f"{job.name} {expression} {tz}"
         self.id = f"cron:{job.name}"
 
     def tell_apart_from(self, earlier: Sequence["Schedule"]) -> None:
-        """Keep it from sharing an id or a state with its job's schedule for another queue."""
+        """Keep it from sharing an id or a state with its job's other schedules."""
+        if self.args or self.kwargs:  # numbered, as their JSON may differ from process to process
+            number = 1 + sum(other.job.name == self.job.name for other in earlier)
+            self.id += f":{number}"
+            self.key += f" {number}"
         elsewhere = [other for other in earlier if other.job.queue != self.job.queue]
         if any(other.id == self.id for other in elsewhere):
             self.id += f":{self.job.queue}"
@@ -60,11 +71,11 @@ class Schedule:
         """Enqueue a run, as one with a unique id. False if the last run has not ended."""
         id, run = self.id, payload.new_run(recorded=bool(self.job.keep_result))
         try:
-            job = self.job.write((), {}, run, id)
+            job = self.job.write(self.args, self.kwargs, run, id)
         except Exception:  # there is no caller to tell, and the tick must not be lost
             problem = "an on_enqueue hook failed, so %s is enqueued without headers"
             logging.getLogger("jobpool").exception(problem, self.job.name)
-            job = replace(self.job, hooks=()).write((), {}, run, id)
+            job = replace(self.job, hooks=()).write(self.args, self.kwargs, run, id)
         return client.run(scripts.CRON_FIRE, self.key, last, self.job.queue, job, id, run) is None
 
 

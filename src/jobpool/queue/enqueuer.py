@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 from jobpool.queue import payload, scripts, search, tracing
 from jobpool.queue.errors import Duration, RedisUnavailable, seconds
 from jobpool.queue.handle import Handle
+from jobpool.queue.signature import Signature
 
 if TYPE_CHECKING:
     from jobpool.queue.client import Client
@@ -66,7 +67,7 @@ class Enqueuer(Generic[P, R]):
     queue: str
     keep_result: float
     client: Callable[[], Client] = field(repr=False)
-    check_call: Callable[[Sequence[Any], Mapping[str, Any]], None] = field(repr=False)
+    signature: Signature = field(repr=False)
     hooks: Sequence[EnqueueHook] = field(default=(), repr=False)
     headers: Mapping[str, Any] | None = None
     using: str | None = None  # the Django database whose commit is awaited
@@ -171,13 +172,16 @@ class Enqueuer(Generic[P, R]):
         """The handle of an earlier enqueue, from its `run` or its `id`."""
         if not payload.is_run(run) and (job := search.find(self.client(), run)):
             return Handle(run, job.run, True, self.client(), bool(job.keep), job.queue)
-        return Handle(run, run, True, self.client(), bool(self.keep_result), self.queue)
+        keeps = bool(self.keep_result)
+        return Handle(run, run, True, self.client(), keeps, self.queue, self.signature)
 
     def write(self, args: Sequence[Any], kwargs: Mapping[str, Any], run: str, id: str) -> bytes:
-        self.check_call(args, kwargs)
+        plan, typed = self.signature.check(args, kwargs), False
         may_have_headers = self.hooks or self.headers or tracing.API in sys.modules
         headers = self._headers(args, kwargs, id or run) if may_have_headers else None
-        meta = payload.Meta(run, id, self.keep_result, headers=headers, at=0)
+        if plan:
+            args, kwargs, typed = self.signature.encode(plan, args, kwargs)
+        meta = payload.Meta(run, id, self.keep_result, typed=typed, headers=headers, at=0)
         return payload.write(self.name, args, kwargs, meta)
 
     def _headers(
@@ -194,7 +198,9 @@ class Enqueuer(Generic[P, R]):
         self._check_replace(self.id)
         run = self._new_run()
         job, keeps = self.write(args, kwargs, run, self.id), bool(self.keep_result)
-        return job, Handle(self.id or run, run, True, self.client(), keeps, self.queue)
+        return job, Handle(
+            self.id or run, run, True, self.client(), keeps, self.queue, self.signature
+        )
 
     def _submit(self, job: bytes, handle: Handle[R]) -> Handle[R]:
         """Send one job. If another holds its id, the handle becomes that job's."""

@@ -135,5 +135,7 @@ def _requeue(record: FailureRecord, queue: str | None) -> Requeue | None:
         meta = payload.Meta()
     if meta == payload.Meta():  # another producer's, which may look for these very bytes
         return queue, job, 0, "", ""
-    fresh = payload.Meta(meta.run or payload.new_run(), meta.id, meta.keep, headers=meta.headers)
+    fresh = payload.Meta(
+        meta.run or payload.new_run(), meta.id, meta.keep, typed=meta.typed, headers=meta.headers
+    )
     return queue, payload.rewrite_open(job, fresh), 1, fresh.id, fresh.run

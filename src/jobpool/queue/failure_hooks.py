@@ -4,7 +4,7 @@ So they are as safe from a crash as any job, and run in a worker whoever saw the
 """
 
 import logging
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -13,6 +13,7 @@ from jobpool.queue import payload
 from jobpool.queue.claims import Claim, Outcome
 from jobpool.queue.errors import BadPayload
 from jobpool.queue.failure import Failure
+from jobpool.queue.job import AnyJob
 from jobpool.queue.payload import Meta, Payload
 from jobpool.queue.running_job import RunningJob
 
@@ -44,12 +45,16 @@ def _notice(job: Payload, queue: str, failure: bytes) -> bytes:
     return payload.write(JOB_NAME, args, {}, Meta(payload.new_run(), at=0))
 
 
-def caller(hooks: Sequence[Callable[..., object]]) -> Callable[..., None]:
+def caller(
+    hooks: Sequence[Callable[..., object]], jobs: Mapping[str, AnyJob]
+) -> Callable[..., None]:
     """The function of the job that calls these hooks."""
 
     def call_hooks(stored: Any, queue: str, why: Any) -> None:
         failed, failure = msgspec.convert(stored, Payload), msgspec.convert(why, Failure)
         meta, (args, kwargs) = failed.meta, failed.arguments()
+        if failed.name in jobs:
+            args, kwargs, _ = jobs[failed.name].signature.decode(args, kwargs)
         id, attempt, headers = meta.id or meta.run, meta.tries + 1, meta.headers or {}
         job = RunningJob(failed.name, queue, id, args, kwargs, attempt, True, headers, meta.run)
         for hook in hooks:

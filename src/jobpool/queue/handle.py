@@ -7,13 +7,14 @@ import math
 import select
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import msgspec
 
 from jobpool.queue.cancel import cancel
 from jobpool.queue.errors import Duration, JobFailed, RedisUnavailable, RedisUnusable, seconds
+from jobpool.queue.signature import ANY_CALL, Signature
 from jobpool.queue.status import JobStatus, read_status
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ class Handle(Generic[R]):
     _client: Client = field(repr=False)
     _keeps_result: bool = field(repr=False)
     _queue: str = field(repr=False, compare=False)
+    _signature: Signature = field(default=ANY_CALL, repr=False, compare=False)
 
     def __bool__(self) -> bool:
         return self.enqueued
@@ -55,20 +57,21 @@ class Handle(Generic[R]):
         """Wait for the job's return value. Raises JobFailed, or TimeoutError after `timeout`."""
         with around_wait(self._queue):
             stored = self._wait(timeout)
-        return cast(R, _unpack(stored))
+        return cast(R, _unpack(stored, self._signature))
 
     async def aresult(self, timeout: Duration | None = None) -> R:
         """As `result`. The wait is the event loop's own, and takes a connection but no thread."""
         with around_wait(self._queue):
             stored = await self._await(timeout)
-        return cast(R, _unpack(stored))
+        return cast(R, _unpack(stored, self._signature))
 
     def status(self) -> JobStatus:
         """The job's record. Raises LookupError if that has expired."""
         if not self._keeps_result:
             raise ValueError("this job has no record; give @app.job or the App a keep_result")
         if found := read_status(self._client, self.run):
-            return found
+            args, kwargs, _ = self._signature.decode(found.args, found.kwargs)
+            return replace(found, args=args, kwargs=kwargs)
         raise LookupError(f"job {self.id} has no record: it has expired, or the job was not sent")
 
     async def astatus(self) -> JobStatus:
@@ -165,8 +168,8 @@ class _ResultWait:
         return TimeoutError(f"job {self._id} has not finished, or its result has expired")
 
 
-def _unpack(stored: bytes) -> Any:
+def _unpack(stored: bytes, signature: Signature) -> Any:
     result = msgspec.json.decode(stored)
     if "failure" in result:
         raise JobFailed(**result["failure"])
-    return result["value"]
+    return signature.decode_result(result["value"], result.get("typed", False))

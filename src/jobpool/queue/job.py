@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 from jobpool.queue.enqueuer import EnqueueHook, Enqueuer
 from jobpool.queue.retry_policy import RetryPolicy
+from jobpool.queue.signature import Signature
 
 if TYPE_CHECKING:
     from jobpool.queue.client import Client
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 C = TypeVar("C")  # what a direct call returns
 R = TypeVar("R")  # what the job's result is: the same, but for `async def`
-
-SHAPES_KEPT = 100  # `**kwargs` can have any number
 
 
 class Job(Generic[P, C, R]):
@@ -40,11 +39,9 @@ class Job(Generic[P, C, R]):
         self.retry_policy, self.retries = retry_policy, retry_policy.retries
         self.timeout, self.keep_result = timeout, keep_result
         self.is_async = inspect.iscoroutinefunction(function)
-        # A decorator may supply arguments, so the signature is not that of the function within.
-        self._signature = inspect.signature(function, follow_wrapped=False)
-        self._fitting: set[tuple[object, ...]] = set()
+        self.signature = Signature(name, function)
 
-        enqueuer = Enqueuer[P, R](name, queue, keep_result, client, self._check_call, hooks)
+        enqueuer = Enqueuer[P, R](name, queue, keep_result, client, self.signature, hooks)
         self.options = enqueuer.options
         self.enqueue = enqueuer.enqueue
         self.aenqueue = enqueuer.aenqueue
@@ -61,16 +58,6 @@ class Job(Generic[P, C, R]):
     def __reduce__(self) -> str:
         """Pickled by name, as the function would be, so that a process pool can call it."""
         return self.function.__qualname__
-
-    def _check_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        """A call that cannot work fails in the caller, not later in a worker."""
-        if (shape := (len(args), *kwargs)) not in self._fitting:
-            try:
-                self._signature.bind(*args, **kwargs)
-            except TypeError as error:
-                raise TypeError(f"{self.name}: {error}") from None
-            if len(self._fitting) < SHAPES_KEPT:
-                self._fitting.add(shape)
 
 
 AnyJob = Job[..., Any, Any]

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from jobpool.queue.comparison import path_to
 from jobpool.queue.errors import LONGEST_DURATION, BadPayload
 
 MAX_BYTES = 16 * 1024 * 1024
@@ -18,10 +19,38 @@ KEYWORDS = "_kwargs"
 # Begins the run of a job with a record. Once that has expired, nobody need search for the job.
 RECORDED = "r"
 
+REMEDY = "pass plain JSON, or annotate a type that is converted, as in list[UUID] or a dataclass"
+
 _SECONDS = msgspec.Meta(ge=0, le=LONGEST_DURATION)
 _SCALARS = frozenset({str, int, bool, type(None)})
 _SQUARED, _UNMARKED = bytes.maketrans(b"{}", b"[]"), bytes(set(range(256)) - set(b'"[]{}'))
-_encode = msgspec.json.Encoder().encode
+
+
+class Encoded:
+    """A value that its converter has checked and written as JSON."""
+
+    __slots__ = ("json",)
+
+    def __init__(self, json: bytes, what: str) -> None:
+        if len(json) > MAX_BYTES:
+            raise BadPayload(_too_large(what, len(json)))
+        if _deeper_than(MAX_DEPTH, json):
+            raise BadPayload(_too_deep(what))
+        self.json = json
+
+
+def plain_scalar(value: str | int | float) -> str | int | float:
+    """What a subclass, such as Django's SafeString, holds, whichever methods it overrides."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    return int.__index__(value) if isinstance(value, int) else float.__float__(value)
+
+
+def _encode_other(value: Encoded | str | int | float) -> object:
+    return msgspec.Raw(value.json) if isinstance(value, Encoded) else plain_scalar(value)
+
+
+_encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
 
 
 class Meta(msgspec.Struct, omit_defaults=True, frozen=True, gc=False):
@@ -34,6 +63,7 @@ class Meta(msgspec.Struct, omit_defaults=True, frozen=True, gc=False):
     deaths: int = 0  # deliveries that ended with their worker
     postponed: int = msgspec.field(default=0, name="put_off")  # for its name being unknown
     alone: bool = False  # suspected of killing a worker, so not to be run beside others
+    typed: bool = False  # it has converted arguments, and must not run with them unconverted
     headers: dict[str, Any] | None = None
     at: int = -1  # microseconds on Redis's clock when it became due; must stay the last field
 
@@ -78,7 +108,7 @@ def write(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], meta: Meta)
     for keyword, value in kwargs.items():
         if type(value) not in _SCALARS:
             check(value, f"argument {keyword!r} of {name}")
-    if kwargs or (args and _looks_like_keywords(args[-1])):
+    if kwargs or (args and type(args[-1]) not in _SCALARS and _may_be_read_as_keywords(args[-1])):
         args = [*args, {KEYWORDS: kwargs}]
     return _leave_open(encode({"class": name, "args": args, "jobpool": meta}, name))
 
@@ -123,8 +153,11 @@ def encode(value: object, what: str) -> bytes:
     return encoded
 
 
-def check(value: object, what: str) -> None:
-    """Refuse a value that would not come out of JSON as it went in (tuples become lists)."""
+def check(value: object, what: str, remedy: str = REMEDY) -> None:
+    """Refuse a value that would not come out of JSON as it went in.
+
+    Tuples become lists, and subclasses of JSON's types become those types.
+    """
     level, items = [value], 0
     for depth in range(MAX_DEPTH + 1):
         below: list[object] = []
@@ -132,12 +165,17 @@ def check(value: object, what: str) -> None:
             kind = type(item)
             if kind in _SCALARS:
                 continue
-            if isinstance(item, float) and kind is float:
+            if isinstance(item, float):
                 if not math.isfinite(item):
-                    raise BadPayload(f"{what} holds {item}, which JSON lacks; pass None or text")
+                    problem = f"holds {item}{path_to(value, item)}, which JSON lacks"
+                    raise BadPayload(f"{what} {problem}; pass None or text")
                 continue
-            below += _children(item, what)
-            if depth == MAX_DEPTH:
+            try:
+                below += _children(item)
+            except TypeError as error:
+                problem = f"holds {error}{path_to(value, item)}, which JSON would change"
+                raise BadPayload(f"{what} {problem}; {remedy}") from None
+            if depth == MAX_DEPTH and isinstance(item, list | tuple | dict):
                 raise BadPayload(_too_deep(what))
             if items + len(below) > MAX_BYTES // 2:  # a list that holds itself twice ends here
                 raise BadPayload(f"{what} is larger than the limit of {MAX_BYTES >> 20} MiB")
@@ -146,17 +184,20 @@ def check(value: object, what: str) -> None:
         level, items = below, items + len(below)
 
 
-def _children(item: object, what: str) -> Iterable[object]:
-    if type(item) is list or type(item) is tuple:
+def _children(item: object) -> Iterable[object]:
+    """Raises TypeError, which says what the item is, unless JSON keeps it."""
+    if isinstance(item, dict):
+        for key in item:
+            if not isinstance(key, str):
+                raise TypeError(f"a dict key of type {type(key).__name__}")
+        # A QueryDict, or an OrderedDict after `move_to_end`, shows other items than it stores.
+        if type(item) is dict or list(item.items()) == list(dict.items(item)):
+            return item.values()
+    elif isinstance(item, (list, tuple)):
         return item
-    if type(item) is not dict:
-        kind = type(item).__name__
-        raise BadPayload(f"{what} holds a value of type {kind}, which JSON would change")
-    for key in item:
-        if type(key) is not str:
-            kind = type(key).__name__
-            raise BadPayload(f"{what} has a dict key of type {kind}; JSON keys must be str")
-    return item.values()
+    elif isinstance(item, (str, int, Encoded)):
+        return ()
+    raise TypeError(f"a value of type {type(item).__name__}")
 
 
 def _too_nested(raw: bytes, payload: Payload) -> bool:
@@ -175,6 +216,12 @@ def _deeper_than(limit: int, json: bytes) -> bool:
     for _ in range(limit):
         brackets = brackets.replace(b"[]", b"")
     return bool(brackets)
+
+
+def _may_be_read_as_keywords(value: object) -> bool:
+    if isinstance(value, dict):
+        return len(value) == 1 and isinstance(value.get(KEYWORDS), dict)
+    return isinstance(value, Encoded) and value.json.startswith(b'{"%s":' % KEYWORDS.encode())
 
 
 def _looks_like_keywords(value: object) -> bool:

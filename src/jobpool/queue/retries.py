@@ -40,7 +40,8 @@ def succeeded(claim: Claim, meta: Meta, value: Any = None) -> Outcome:
     result = b""
     if meta.keep:
         payloads.check(value, "the job's result")
-        result = payloads.encode({"value": value}, "the job's result")
+        typed = {"typed": True} if isinstance(value, payloads.Encoded) else {}
+        result = payloads.encode({"value": value, **typed}, "the job's result")
     return _ending(_outcome(claim, "done", "processed"), meta, result, NO_ERROR)
 
 

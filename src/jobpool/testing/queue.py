@@ -92,6 +92,8 @@ class Queue:
         queue, _, raw = entry.partition(b"\0")
         job = payload.read(raw)
         meta, (args, kwargs) = job.meta, job.arguments()
+        if app := next((app for app in self._worker.apps if job.name in app.jobs), None):
+            args, kwargs, _ = app.jobs[job.name].signature.decode(args, kwargs)
         seconds, id = round(delay / 1e6, 3), meta.id or meta.run
         enqueued = EnqueuedJob(
             job.name, args, kwargs, queue.decode(), seconds, id, meta.headers or {}

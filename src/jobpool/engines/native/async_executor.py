@@ -196,10 +196,9 @@ class AsyncExecutor:
                 raise cause  # it blocks the loop, so no cancellation would reach it
             loop.call_soon_threadsafe(cancel)
 
-        args, kwargs = claimed.payload.arguments()
         try:
             attempt.on_interrupt = interrupt
-            value = await claimed.job.function(*args, **kwargs)
+            value = await claimed.call()
         except asyncio.CancelledError as cancelled:
             cause = attempt.interrupt or cancelled
             raise cause.with_traceback(cancelled.__traceback__) from None

@@ -36,6 +36,7 @@ from jobpool.queue.job import AnyJob
 from jobpool.queue.payload import Payload
 from jobpool.queue.retry_policy import snooze_in
 from jobpool.queue.running_job import RunningJob, current
+from jobpool.queue.signature import Arguments
 
 ENDINGS = {
     "done": Ending.SUCCEEDED,
@@ -53,11 +54,29 @@ class ClaimedJob(msgspec.Struct, gc=False):
     payload: Payload
     client: Client
     _running: RunningJob | None = None
+    _arguments: Arguments | None = None
+
+    def call(self) -> Any:
+        """Call the job's function."""
+        if not self.job.signature.converters:
+            args, kwargs = self.payload.arguments()
+        else:
+            args, kwargs, misfit = self.arguments()
+            if misfit and self.payload.meta.typed:
+                raise misfit
+            if misfit:  # from another producer, or from before the parameter had its annotation
+                log.warning("%s; it is passed as plain JSON", misfit)
+        return self.job.function(*args, **kwargs)
+
+    def arguments(self) -> Arguments:
+        if self._arguments is None:
+            self._arguments = self.job.signature.decode(*self.payload.arguments())
+        return self._arguments
 
     def running(self) -> RunningJob:
         """What the job and its hooks are told, made when first asked for."""
         if self._running is None:
-            meta, (args, kwargs) = self.payload.meta, self.payload.arguments()
+            meta, (args, kwargs, _) = self.payload.meta, self.arguments()
             self._running = RunningJob(
                 name=self.job.name,
                 queue=self.claim.queue,
@@ -138,17 +157,16 @@ class Executor:
         return outcome
 
     def call_plain(self, claimed: ClaimedJob, attempt: Attempt) -> Outcome | None:
-        args, kwargs = claimed.payload.arguments()
         try:
             try:
                 attempt.on_interrupt = throw
                 if self.hooks or self.uses_django:
                     value = None  # if a hook swallows the job's exception
                     with self._connections(attempt), self.around(claimed):
-                        value = claimed.job.function(*args, **kwargs)
+                        value = claimed.call()
                         attempt.raise_if_swallowed()  # for the hooks to see
                 else:  # the same, without its cost to tiny jobs
-                    value = claimed.job.function(*args, **kwargs)
+                    value = claimed.call()
             finally:
                 attempt.on_interrupt = None
         except BaseException as error:
@@ -173,6 +191,8 @@ class Executor:
             problem = "the job returned a coroutine, which never ran; make its decorators async def"
             return self._failed(claimed, TypeError(problem))
         try:
+            if meta.keep:
+                value = claimed.job.signature.encode_result(value)
             return outcomes.succeeded(claimed.claim, meta, value) if meta.keep or meta.id else None
         except BadPayload as error:
             return self._failed(claimed, error)
