@@ -88,7 +88,9 @@ class GroupSettings:
         optional(duration(at_least=0.001)), "none", "Time limit of a job. The job's own wins."
     )
     shutdown_timeout: float = _setting(
-        duration(at_least=0), "25s", "How long TERM waits for running jobs."
+        duration(at_least=0),
+        "25s",
+        "How long TERM waits for running jobs. Unless it is stated, TERM waits for RQ jobs to end.",
     )
     max_memory: int | None = _setting(
         optional(values.size),

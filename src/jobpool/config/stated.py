@@ -1,8 +1,9 @@
 """Settings as a file, a variable or a flag states them, and how they become values."""
 
+import math
 import os
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from jobpool.config.errors import ConfigError, closest, located, quoted
@@ -80,6 +81,9 @@ def group_settings(blocks: list[Node], outside: dict[str, Stated]) -> GroupSetti
             f"{stated['concurrency'].place}: concurrency cannot be combined with fork_per_job "
             f"({stated['fork_per_job'].place}); turn one of them off for this group"
         )
+    if group.engine in ("rq", "django-rq") and "shutdown_timeout" not in stated:
+        # RQ jobs are written for a worker that lets them end, and may not bear a second run.
+        return replace(group, shutdown_timeout=math.inf)
     return group
 
 

@@ -4,11 +4,14 @@ Times are `time.monotonic()`, which all processes of a host share; 0 means "none
 """
 
 import ctypes
+import math
 import signal
 import time
 from ctypes import c_bool, c_char, c_double, c_int, c_int64
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Self
+
+from jobpool.config import GroupSettings
 
 # Upper bounds of the histograms, in seconds. One more bucket takes the rest.
 BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0)
@@ -127,8 +130,14 @@ class Row(ctypes.Structure):
     def dismiss(self, within: float | None = None) -> None:
         """Take no further job; and after `within` seconds, give up the running one."""
         self.stop = True
-        if within is not None:
+        if within is not None and within < math.inf:
             self.give_up_within(within)
+
+    @property
+    def cleanup_timeout(self) -> float:
+        """The bound on a stopping worker's hooks and its wait for the store; never endless."""
+        timeout: float = self.shutdown_timeout
+        return timeout if timeout < math.inf else GroupSettings.shutdown_timeout
 
     def give_up_within(self, seconds: float) -> None:
         self.stop_by = min(self.stop_by or float("inf"), time.monotonic() + seconds)

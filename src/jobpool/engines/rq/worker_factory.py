@@ -25,6 +25,7 @@ SERIALIZERS = {
     "pickle": "rq.serializers.DefaultSerializer",
 }
 CLASSES = ("worker_class", "job_class", "queue_class", "serializer")
+FORK_METHODS = {"fork_work_horse", "main_work_horse", "monitor_work_horse"}
 SERVER_SETTINGS = {
     "REDIS_URL",
     "SENTINEL",
@@ -64,7 +65,10 @@ class WorkerFactory:
         self._arguments = self._worker_arguments()
         self._forks = settings.fork_per_job  # None leaves it to the worker class
         if not self._factory:
-            self._classes.setdefault("worker_class", self._default_worker_class())
+            chosen = self._classes.get("worker_class") or self._default_worker_class()
+            self._classes["worker_class"] = (
+                _without_horse(chosen) if self._forks is False else chosen
+            )
             self._check(self._classes["worker_class"], self._classes.get("queue_class", rq.Queue))
 
     @property
@@ -146,9 +150,10 @@ class WorkerFactory:
     def _check(self, worker_class: Any, queue_class: Any) -> None:
         require_hookable(worker_class, queue_class)
         if self._forks == issubclass(worker_class, rq.SimpleWorker):
+            base = "rq.Worker" if self._forks else "rq.SimpleWorker"
             raise ConfigError(
                 f"`fork_per_job: {str(self._forks).lower()}` contradicts the worker class "
-                f"{worker_class.__name__}; remove one of the two"
+                f"{worker_class.__name__}; remove the setting, or use a class derived from {base}"
             )
 
     def _load(self, option: str) -> Any:
@@ -199,6 +204,23 @@ class DjangoWorkerFactory(WorkerFactory):
     def _default_worker_class(self) -> Any:
         chosen = self._workers.get_worker_class()
         return super()._default_worker_class() if chosen is rq.Worker else chosen
+
+
+class _InProcess(rq.SimpleWorker, rq.Worker):
+    """A SimpleWorker that can stand between an app's class and rq.Worker."""
+
+
+def _without_horse(theirs: Any) -> Any:
+    """An app's rq.Worker as a SimpleWorker. One that has a say in the fork is left as it is."""
+    if not inspect.isclass(theirs) or rq.Worker not in theirs.__mro__[1:]:
+        return theirs
+    own = [vars(each) for each in theirs.__mro__[: theirs.__mro__.index(rq.Worker)]]
+    mentioned = {name for methods in own for name in methods}
+    for execute_job in (methods["execute_job"] for methods in own if "execute_job" in methods):
+        mentioned.update(inspect.unwrap(execute_job).__code__.co_names)
+    if issubclass(theirs, rq.SimpleWorker) or mentioned & FORK_METHODS:
+        return theirs
+    return type(theirs.__name__, (theirs, _InProcess), {})
 
 
 def _resolve(option: str, name: str) -> Any:

@@ -259,7 +259,7 @@ class Manager:
 
     def stop(self, allowance: Allowance = lambda _: None) -> None:
         if not self.leaving:
-            log.info("stopping once the running jobs have ended")
+            log.info("%s", self.workers.describe_stop(allowance))
             self._leave(Phase.STOPPING)
         if self.workers.current:
             self.host.on_stop()
@@ -294,6 +294,8 @@ class Manager:
 
     def _terminate(self) -> None:
         behaviour = self.generation.behaviour
+        if self.leaving:  # without a deadline so far, perhaps
+            log.info("%s", self.workers.describe_stop(behaviour.term_allowance))
         self.stop(behaviour.term_allowance)
         if behaviour.term == "graceful":
             self._done = not self.host.outlives_workers

@@ -1,5 +1,6 @@
 """All of a manager's workers: forking them, giving them orders, and reaping them."""
 
+import math
 import os
 import secrets
 import signal
@@ -89,6 +90,18 @@ class Workers:
     def dismiss(self, allowance: Allowance) -> None:
         for row in self._ordering():
             row.dismiss(allowance(row.shutdown_timeout) if row.ready_at else 0)
+
+    def describe_stop(self, allowance: Allowance) -> str:
+        """What `dismiss` means for the running jobs, as a line of the log."""
+        groups: dict[float, set[str]] = {}
+        for row in self._in_charge():
+            if (seconds := allowance(row.shutdown_timeout)) is not None and seconds < math.inf:
+                groups.setdefault(seconds, set()).add(row.text("group"))
+        limits = [
+            f"{after:g} s in {' and '.join(sorted(groups[after]))}" for after in sorted(groups)
+        ]
+        but = f"; they are interrupted after {', '.join(limits)}" if limits else ""
+        return f"stopping once the running jobs have ended{but}"
 
     def pause(self, paused: bool) -> None:
         for row in self._ordering():

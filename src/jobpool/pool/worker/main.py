@@ -74,7 +74,7 @@ def _depart(worker: WorkerProcess) -> None:
     if not row.running:
         worker.slots.release()  # now, for the hooks and the exit of a large app take a while
     row.state = State.LEAVING
-    row.give_up_within(row.shutdown_timeout)  # bounds a hook that hangs
+    row.give_up_within(row.cleanup_timeout)  # bounds a hook that hangs
     worker.generation.to_manager.post()  # nor does its replacement wait for the hooks
     try:
         worker.generation.application.run_hooks("before_exit", worker)

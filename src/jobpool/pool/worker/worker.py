@@ -238,7 +238,7 @@ class WorkerProcess:
         while time.monotonic() < deadline:
             yield
             if row.stop:
-                deadline = row.stop_by or min(deadline, time.monotonic() + row.shutdown_timeout)
+                deadline = row.stop_by or min(deadline, time.monotonic() + row.cleanup_timeout)
 
     def drained(self, asked_at: float) -> None:
         self.row.drained_at = asked_at
