@@ -10,6 +10,7 @@ test: $(VENV)/.dev
 	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 test-full: test
+	@scripts/ensure-programs memcached
 	$(BIN)/pytest -n 2 -m full $(ARGS)
 
 lint: $(VENV)/.dev

@@ -1,8 +1,12 @@
+import os
+import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
 import pytest
 import rq
+from forks.libraries import REQUIREMENTS
 
 from support import until
 
@@ -51,3 +55,13 @@ class Trial:
 @pytest.fixture(params=SETTINGS)
 def trial(request, site):
     return Trial(site, request.param)
+
+
+@pytest.fixture(scope="session")
+def libraries(tmp_path_factory):
+    """A folder for PYTHONPATH. TEST_LIBRARIES may name one that has them already."""
+    if not (folder := os.environ.get("TEST_LIBRARIES")):
+        folder = tmp_path_factory.mktemp("libraries")
+        install = ["pip", "install", "--quiet", "--target", folder, *REQUIREMENTS]
+        subprocess.run([sys.executable, "-m", *install], check=True)
+    return str(folder)

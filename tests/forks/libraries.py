@@ -292,4 +292,5 @@ REQUIREMENTS = """
     aiohttp anyio apscheduler<4 asyncpg boto3 cachetools diskcache faker filelock gevent httpx
     joblib loguru lxml opentelemetry-sdk pandas peewee pillow psycopg2-binary psycopg[binary,pool]
     pymemcache pymongo pyzmq requests rq sqlalchemy[asyncio] structlog tenacity urllib3 uvloop
+    fastapi flask flask-sqlalchemy
 """.split()  # noqa: SIM905

@@ -4,6 +4,7 @@ import contextlib
 import http.server
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from forks.libraries import APART, LIBRARIES, PRELUDE, REQUIREMENTS
+from forks.libraries import APART, LIBRARIES, PRELUDE
 
 from support import free_port, until
 
@@ -49,17 +50,13 @@ def serving(port, *command):
 
 
 @pytest.fixture(scope="module")
-def env(tmp_path_factory, postgres):
-    """Installs the libraries and starts their servers. TEST_LIBRARIES may name a folder of them."""
-    if not (folder := os.environ.get("TEST_LIBRARIES")):
-        folder = tmp_path_factory.mktemp("libraries")
-        install = ["pip", "install", "--quiet", "--target", folder, *REQUIREMENTS]
-        subprocess.run([sys.executable, "-m", *install], check=True)
+def env(tmp_path_factory, postgres, libraries):
+    """Starts the libraries' servers."""
     with contextlib.ExitStack() as servers:
         echo = servers.enter_context(http.server.ThreadingHTTPServer(("127.0.0.1", 0), Echo))
         threading.Thread(target=echo.serve_forever, daemon=True).start()
         servers.callback(echo.shutdown)
-        env = {"PYTHONPATH": str(folder), "ECHO": f"http://127.0.0.1:{echo.server_port}"}
+        env = {"PYTHONPATH": libraries, "ECHO": f"http://127.0.0.1:{echo.server_port}"}
         env |= {"DATABASE": postgres.url, "AWS_EC2_METADATA_DISABLED": "true"}
         port = free_port()
         memcached = ["memcached", "-l", "127.0.0.1", "-p", port, "-u", "nobody"]
@@ -94,8 +91,34 @@ def test_libraries_work_before_and_after_a_swap(trial, env, names):
     assert trial.on_both_workers() == all_work
     trial.stop()
     assert "Traceback" not in trial.site.log()
-    assert "started threads" not in trial.site.log()
+    assert "threads at import" not in trial.site.log()
     assert "may not work" not in trial.site.log()
+
+
+@pytest.mark.parametrize("first", ["jobpool", "gevent"])
+def test_a_pool_under_gevent_times_out_respawns_and_swaps(site, env, first):
+    patch = "import gevent.monkey; gevent.monkey.patch_all()"
+    site.app(f"{patch}\napp.job(name='jobs.nap', timeout=0.2)(lambda: time.sleep(60))")
+    site.write("pool.py", f"{patch}\nimport jobpool; jobpool.run('jobs', pidfile='pool.pid')")
+    if first == "jobpool":
+        pool = site.start(env=env)
+    else:
+        pool = site.spawn("pool.py", program=sys.executable, env=env)
+        until(site.pid)
+    [worker] = pool.await_workers(1, "Waiting")
+    site.push("nap")
+    assert "JobTimeout" in until(site.failures)[0]["exception"]
+    assert site.hold("a") == worker
+    os.kill(worker, signal.SIGKILL)
+    site.await_event("start", "a", count=2)
+    site.open("a")
+    for number in range(2):
+        site.run("swap")
+        site.push("note", number)
+        site.await_event("note", number)
+    pool.signal(signal.SIGTERM)
+    assert pool.wait() == 0
+    assert "Traceback" not in site.log()
 
 
 def test_the_manual_lists_them():

@@ -121,14 +121,20 @@ class Successors:
 
     def _spawn(self, caller: Caller) -> int:
         invocation, proxy = self._invocation, self._proxy
-        with open(os.dup(2), "wb") as stderr:
+        with contextlib.ExitStack() as copies:
+
+            def copy(descriptor: int) -> int:
+                """gevent's Popen calls `os.fork`, whose child closes the originals as private."""
+                copies.callback(os.close, number := os.dup(descriptor))
+                return number
+
             inheritance = Inheritance(
                 str(self._takeover.run_dir.path),
                 proxy.name,
                 proxy.under_pid_1,
-                proxy.socket.fileno() if proxy.socket else None,
-                caller.connection.fileno(),
-                stderr.fileno(),
+                copy(proxy.socket.fileno()) if proxy.socket else None,
+                copy(caller.connection.fileno()),
+                copy(2),
             )
             extra = {VARIABLE: json.dumps(asdict(inheritance)), "PWD": invocation.directory}
             return subprocess.Popen(

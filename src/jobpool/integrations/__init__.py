@@ -5,6 +5,7 @@ None is imported on the app's behalf: each function acts only if the app has loa
 
 from jobpool.integrations import (
     django,
+    gevent,
     numpy,
     openmp,
     postgres,
@@ -22,6 +23,7 @@ def install() -> None:
     """Call it in the manager, once the app is imported and before its objects are frozen."""
     sqlite.note_connections()
     postgres.install()
+    gevent.pass_on_interrupts()
     openmp.note_runtimes()
     fork_safety.BEFORE_FORK[:] = [django.close_connections, openmp.end_threads]
     fork_safety.AFTER_FORK[:] = [sqlite.refuse_inherited, sqlalchemy.disown_connections, numpy.seed]

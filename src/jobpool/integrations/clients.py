@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from jobpool.integrations import sqlite
 from jobpool.integrations.inherited import Repair
 
 
@@ -13,12 +12,3 @@ def close_in_forks(client: Any) -> Repair:
 def close_now(client: Any) -> None:
     """For one that holds locks on a file, which no fork may inherit or release."""
     client.close()
-
-
-def prepare_peewee(database: Any) -> None:
-    if database.deferred or not database.autoconnect or database.in_transaction():
-        return
-    if not sqlite.is_in_memory(database._state.conn):
-        database.close()
-        if hasattr(database, "close_idle"):  # a pool
-            database.close_idle()

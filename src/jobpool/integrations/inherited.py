@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 from itertools import compress
 from typing import Any
 
+from jobpool.pool.spawned_work import SpawnedWork
+
 Repair = Callable[[], object]  # makes one object fit for use in a fork
 
 
@@ -27,7 +29,7 @@ def before_first_call(target: Any, method: str, start: Repair) -> None:
     lock = threading.Lock()
 
     def first_call(*args: Any, **kwargs: Any) -> Any:
-        with lock:
+        with lock, SpawnedWork.for_no_job():
             if vars(target).get(method) is first_call:
                 start()
                 delattr(target, method)
