@@ -13,6 +13,7 @@ __all__ = [
     "Interrupt",
     "Job",
     "JobAborted",
+    "JobCancelled",
     "JobFailed",
     "JobStatus",
     "JobTimeout",
@@ -30,7 +31,7 @@ __all__ = [
 if TYPE_CHECKING:
     from jobpool.cli.run import run
     from jobpool.pool.engine import Worker
-    from jobpool.pool.running_jobs import Interrupt, JobAborted, JobTimeout, Shutdown
+    from jobpool.pool.running_jobs import Interrupt, JobAborted, JobCancelled, JobTimeout, Shutdown
     from jobpool.queue.app import App
     from jobpool.queue.enqueuer import NewJob
     from jobpool.queue.errors import BadPayload, Fail, JobFailed, RedisUnavailable, Retry, Snooze
@@ -43,7 +44,7 @@ else:
     # On first use, so that a web server loads no pool and `jobpool health` no queue.
     _HOMES = {
         "cli.run": ("run",),
-        "pool.running_jobs": ("Interrupt", "JobAborted", "JobTimeout", "Shutdown"),
+        "pool.running_jobs": ("Interrupt", "JobAborted", "JobCancelled", "JobTimeout", "Shutdown"),
         "pool.engine": ("Worker",),
         "queue.app": ("App",),
         "queue.enqueuer": ("NewJob",),

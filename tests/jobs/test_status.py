@@ -8,6 +8,7 @@ import pytest
 
 import jobpool
 from support import until
+from support.records import own_keys
 
 JOBS = """
     import asyncio
@@ -33,11 +34,6 @@ JOBS = """
     def brief():
         pass
 """
-
-
-def own_keys(site):
-    lasting = {"tickets", "beats", "steady", "taken", "bell", "alarm", "next_due"}
-    return {key.decode().split(":")[2] for key in site.redis.keys("resque:jobpool:*")} - lasting
 
 
 @pytest.mark.parametrize(

@@ -45,10 +45,11 @@ class Choice:
         return filter(self._passes, records) if self.filters else iter(records)
 
     def _named(self) -> Iterator[FailureRecord]:
+        """An id is a failure's own or its job's, which names the latest failure."""
         missing, found = set(self.ids), []
         for record in self.failures.newest_first():
-            if record.id in missing:
-                missing.remove(record.id)
+            if names := missing.intersection((record.id, *record.read().job_ids)):
+                missing -= names
                 found.append(record)
                 if not missing:
                     return iter(found)
@@ -163,7 +164,7 @@ def clear(choice: Choice, yes: bool) -> None:
 def _cells(row: dict[str, Any]) -> list[str]:
     retried = "(retried) " if row["retried_at"] else ""
     error = f"{retried}{row['exception']}: {row['error']}"[:ERROR_WIDTH]
-    cells = [row[name][:60] for name in ("id", "failed_at", "queue", "job")]
+    cells = [row[name][:60] for name in ("id", "failed_at", "queue", "job", "job_id")]
     return [printable(cell) for cell in (*cells, error)]
 
 
@@ -172,7 +173,8 @@ def _summary(record: FailureRecord) -> dict[str, str]:
     names = ("queue", "exception", "error", "failed_at", "retried_at")
     job = fields.name if fields else "(unreadable record)"
     texts = {name: fields.text(name) for name in names}
-    return {"id": record.id, "job": job} | texts | {"error": redact(texts["error"])}
+    ids = {"id": record.id, "job": job, "job_id": fields.job_ids[0]}
+    return ids | texts | {"error": redact(texts["error"])}
 
 
 def _was_retried(record: FailureRecord) -> bool:

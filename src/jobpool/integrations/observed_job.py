@@ -23,6 +23,9 @@ class ObservedJob(NamedTuple):
     def fields(self) -> dict[str, str]:
         return dict(zip(JOB_FIELDS, (self.name, self.id, self.queue), strict=True))
 
+    def with_id(self, line: str) -> str:
+        return f"{line} (id {self.id:.200})" if self.id else line
+
 
 observed: ContextVar[ObservedJob | None] = ContextVar("jobpool.observed", default=None)
 

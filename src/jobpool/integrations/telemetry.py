@@ -70,6 +70,7 @@ def note_failure(job: ObservedJob, error: BaseException, *, final: bool) -> None
 
 def report_failure(job: ObservedJob, error: BaseException, line: str, *, final: bool) -> None:
     """Tell all. The log comes last, or Sentry might take its line for the event."""
+    line = job.with_id(line)
     note_failure(job, error, final=final)
     logging.to_pool(job, error, line, final=final)
     with _errors_logged():
@@ -82,6 +83,7 @@ def report_from_housekeeper(
     """As `report_failure`, without waiting for any of the app's code."""
     if sentry.is_set_up():
         sentry.drop_events_from_our_log()
+    line = job.with_id(line)
     logging.to_pool(job, error, line, final=final)
 
     def report() -> None:

@@ -12,6 +12,7 @@ from jobpool.monitor import advice, health
 from jobpool.monitor.memory import MemoryTotals, Meter, totals
 from jobpool.pool import quarantine
 from jobpool.pool.control import Description, QueueSummary, StatsSummary, Waits
+from jobpool.pool.job_ids import read_id
 from jobpool.pool.notes import Notes
 from jobpool.pool.running_jobs import queue_code
 from jobpool.pool.scoreboard import JOB, WORKER, Scoreboard, by_group, living
@@ -50,6 +51,7 @@ class WorkerStatus(Struct):
     draining: bool
     old_release: bool
     memory: int | None = None
+    job_id: str | None = None
 
 
 class QueueStatus(Struct):
@@ -164,6 +166,8 @@ def _workers_and_memory(
 
     workers = [worker_of(row, generation) for row in rows]
     for row, worker in zip(rows, workers, strict=True):
+        if worker.running:
+            worker.job_id = read_id(board.run_dir.job_id(row.index), row)
         if private := [usages[pid].private for pid in pids[row.index] if pid in usages]:
             worker.memory = sum(private)
     return workers, totals(families.values(), usages)

@@ -129,7 +129,8 @@ def _state(worker: WorkerStatus) -> str:
 
 def _job(worker: WorkerStatus) -> str:
     others = f" and {worker.running - 1} more" if worker.running > 1 else ""
-    return f"{worker.job} ({worker.queue}){others}" if worker.running else NONE
+    id = f" {worker.job_id}" if worker.job_id else ""
+    return f"{worker.job} ({worker.queue}){id}{others}" if worker.running else NONE
 
 
 def _table(columns: Sequence[str], rows: Sequence[Sequence[str | int]]) -> Table:

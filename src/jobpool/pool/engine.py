@@ -6,6 +6,7 @@ An engine implements `Engine`, and `Housekeeping` if its store needs any. The po
 
 import math
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -13,9 +14,11 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from jobpool.config import Config, Count, GroupSettings, QueueList
 from jobpool.pool.running_jobs import (
+    ALARM_REPEAT,
     Attempt,
     Interrupt,
     JobAborted,
+    JobCancelled,
     JobTimeout,
     RunningJobs,
     Shutdown,
@@ -23,14 +26,16 @@ from jobpool.pool.running_jobs import (
 )
 from jobpool.pool.spawned_work import SpawnedWork
 from jobpool.pool.stack_dump import with_backtrace
-from jobpool.pool.worker_state import Ending, Row
+from jobpool.pool.worker_state import GRACE, Cancellation, Ending, Row
 from jobpool.store import Stats
 
 __all__ = [
+    "GRACE",
     "Attempt",
     "Ending",
     "Interrupt",
     "JobAborted",
+    "JobCancelled",
     "JobTimeout",
     "Shutdown",
     "SpawnedWork",
@@ -60,10 +65,10 @@ class JobNotStarted(Exception):
 class WorkerRecord:
     """Who a worker is, and `scratch`: integers for its engine's own use, which outlive it."""
 
-    def __init__(self, row: Row) -> None:
-        self._row = row
+    def __init__(self, row: Row, wake: Callable[[Row], None] = lambda row: None) -> None:
+        self._row, self._wake, self._woken_at = row, wake, 0.0
         self.host, self.group = row.text("host"), row.text("group")
-        self.scratch = memoryview(row.scratch).cast("B").cast("q")  # but for 6 and 7: see Activity
+        self.scratch = memoryview(row.scratch).cast("B").cast("q")  # but for 4 to 7, the pool's
 
     @property
     def pid(self) -> int:
@@ -79,13 +84,24 @@ class WorkerRecord:
         """The name and queue of its oldest running job."""
         return (self._row.text("job"), self._row.text("queue")) if self._row.running else None
 
+    def cancel(self, ticket: int) -> None:
+        """Have JobCancelled raised in the attempt with this ticket. Repeat it until that ends."""
+        order, now = Cancellation.of(self._row), time.monotonic()
+        if order.ticket != ticket or now > self._woken_at + ALARM_REPEAT:
+            order.ticket, self._woken_at = ticket, now
+            self._wake(self._row)
+
+    def kill_for_cancellation(self) -> None:
+        """Have it killed, with no blame for its jobs, unless it has gone on to another by then."""
+        Cancellation.of(self._row).overdue_for = self._row.started
+
 
 @dataclass(frozen=True)
 class Death:
     """How a worker ended, and whether the jobs that it was running are to blame."""
 
     how: str  # completes "the worker ..."
-    blameless: bool  # it left in good order, or was killed because the pool was stopping
+    blameless: bool  # it left in good order, or was killed for a stop or a cancellation
     in_doubt: bool  # other workers died with jobs at the same moment
     killed_for: Interrupt | None  # a timeout or abort that a job did not obey
     backtrace: list[str]  # where it was when it crashed or was killed so, innermost first

@@ -38,6 +38,9 @@ class RunDir:
     def quarantine(self) -> Path:
         return self.path / "quarantine.lock"
 
+    def job_id(self, row: int) -> Path:
+        return self.path / f"job-id-{row}"
+
     def stack(self, row: int) -> Path:
         return self.path / f"stack-{row}"
 
@@ -60,6 +63,7 @@ class RunDir:
             self.scoreboard,
             self.quarantine,
             *numbered,
+            *self.path.glob("job-id-[0-9]*"),
             *self.notes(),
             *self.path.glob("*_pool-[0-9]*.db"),  # the app's metrics
             self.metrics_lock,

@@ -21,6 +21,7 @@ from jobpool.pool.worker_state import (
     BUCKETS,
     RECENT_WAITS,
     Activity,
+    Cancellation,
     Ending,
     Row,
     State,
@@ -51,6 +52,10 @@ class JobAborted(Interrupt):
     """USR1 has aborted the job."""
 
 
+class JobCancelled(Interrupt):
+    """The job has been cancelled, and will not run again."""
+
+
 class Shutdown(Interrupt):
     """The pool is stopping, and the job goes back to its queue."""
 
@@ -60,6 +65,8 @@ def interrupt_for(stop_reason: StopReason, timeout: float = 0) -> Interrupt:
         return JobTimeout(f"the job ran past its timeout of {round(timeout, 3):g} s")
     if stop_reason is StopReason.ABORT:
         return JobAborted("the job was aborted by signal USR1")
+    if stop_reason is StopReason.CANCELLATION:
+        return JobCancelled("the job was cancelled")
     return Shutdown("the pool is stopping, and the job goes back to its queue")
 
 
@@ -70,10 +77,21 @@ def throw(interrupt: Interrupt) -> None:
 class Attempt:
     """One job in progress."""
 
-    __slots__ = ("deadline", "interrupt", "name", "on_interrupt", "queue", "started", "work")
+    __slots__ = (
+        "deadline",
+        "id",
+        "interrupt",
+        "name",
+        "on_interrupt",
+        "queue",
+        "started",
+        "ticket",
+        "work",
+    )
 
     def __init__(self, name: str, queue: str, timeout: float | None) -> None:
-        self.name, self.queue = name, queue
+        self.name, self.queue, self.id = name, queue, ""
+        self.ticket = -1
         self.started = time.monotonic()
         self.deadline = self.started + timeout if timeout else 0.0
         # The engine sets this while user code runs. It is called once, from a signal handler.
@@ -91,11 +109,17 @@ class RunningJobs:
     """An engine tells it when each attempt begins and ends."""
 
     def __init__(
-        self, row: Row, max_jobs: int | None, show: Callable[[str], None], wake: Callable[[], None]
+        self,
+        row: Row,
+        max_jobs: int | None,
+        show: Callable[[str], None],
+        wake: Callable[[], None],
+        show_id: Callable[[str], None] = lambda id: None,
     ) -> None:
         self._row, self._max_jobs, self._show = row, max_jobs or sys.maxsize, show
         self._on_alarm = lambda _number, _frame: wake()
-        self._activity = Activity.of(row)
+        self._activity, self._cancellation = Activity.of(row), Cancellation.of(row)
+        self._show_id = show_id
         self._result_waits: dict[object, Hashable] = {}  # to its job, which may have several
         self.stop_signal_at = 0.0  # the manager sends none: it writes orders
         self._children = resource.getrusage(resource.RUSAGE_CHILDREN)  # as of the last error
@@ -136,6 +160,12 @@ class RunningJobs:
             self._recent[at : at + 3] = code, waited, attempt.started
             row.waits_seen = seen + 1
         return attempt
+
+    def identify(self, attempt: Attempt, id: str, ticket: int) -> None:
+        """Give it an id for `status`, and a ticket, from 1 up, by which it can be cancelled."""
+        attempt.id, attempt.ticket = id, ticket
+        if len(self._running) == 1:
+            self._show_id(id)
 
     def end(self, attempt: Attempt, ending: Ending) -> None:
         row = self._row
@@ -228,7 +258,7 @@ class RunningJobs:
     def interrupt_due(self) -> None:
         now = time.monotonic()
         for attempt in list(self._running):
-            reason = self._row.due_stop_reason(now, attempt.started, attempt.deadline)
+            reason = self._stop_reason(attempt, now, attempt.deadline)
             if reason and attempt.on_interrupt and not attempt.interrupt:
                 attempt.interrupt = interrupt_for(reason, attempt.deadline - attempt.started)
                 if attempt.deadline:
@@ -254,9 +284,12 @@ class RunningJobs:
     def _is_due(self, attempt: Attempt, moment: float) -> bool:
         row = self._row
         deadline = row.deadline if row.running == 1 else attempt.deadline  # see enforce_timeout
-        return attempt in self._running and bool(
-            row.due_stop_reason(moment, attempt.started, deadline)
-        )
+        return attempt in self._running and bool(self._stop_reason(attempt, moment, deadline))
+
+    def _stop_reason(self, attempt: Attempt, moment: float, deadline: float) -> StopReason:
+        if attempt.ticket == self._cancellation.ticket:
+            return StopReason.CANCELLATION
+        return self._row.due_stop_reason(moment, attempt.started, deadline)
 
     def _end_work(self, attempt: Attempt, work: SpawnedWork) -> None:
         """No thread can be killed, but by the end of its process."""
@@ -277,6 +310,8 @@ class RunningJobs:
             return
         oldest = next(iter(running))
         row.started = oldest.started
+        if oldest.ticket > 0:
+            self._show_id(oldest.id)
         if count == 1:
             row.deadline = oldest.deadline
         else:

@@ -17,6 +17,7 @@ from jobpool.config import GroupSettings
 BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0)
 RECENT_WAITS = 64
 SCRATCH_WORDS = 1024
+GRACE = 5.0  # between an interruption and the kill
 
 
 class State(IntEnum):
@@ -46,6 +47,7 @@ class StopReason(IntEnum):
     TIMEOUT = 1
     ABORT = 2
     SHUTDOWN = 3
+    CANCELLATION = 4
 
 
 class Ending(IntEnum):
@@ -169,7 +171,21 @@ def describe_exit(status: int) -> str:
     return f"was killed by {name} (signal {-status})"
 
 
-SCRATCH_WORD = 6  # this word of the row's scratch and the next, which no engine uses
+# Each of these words of the row's scratch, and the next, is used by no engine.
+CANCELLATION_WORD, SCRATCH_WORD = 4, 6
+
+
+class Cancellation(ctypes.Structure):
+    """The housekeeper's order to end one job of a worker's."""
+
+    _fields_ = (
+        ("ticket", c_int64),
+        ("overdue_for", c_double),  # the row's `started`, once the job has had its time to end
+    )
+
+    @classmethod
+    def of(cls, row: Row) -> Self:
+        return cls.from_buffer(row, Row.scratch.offset + 8 * CANCELLATION_WORD)
 
 
 class Activity(ctypes.Structure):

@@ -113,6 +113,13 @@ class Fields:
         return Fields(self._fields.get("payload", _NULL)).text("class")
 
     @property
+    def job_ids(self) -> tuple[str, str]:
+        """The `id` and `run` of its handle, which are empty for another producer's job."""
+        job = Fields(self._fields.get("payload", _NULL))
+        meta = Fields(job._fields.get("jobpool", _NULL))
+        return meta.text("id") or meta.text("run"), meta.text("run")
+
+    @property
     def job(self) -> bytes | None:
         """As it lay in its queue."""
         if "raw_base64" in self._fields:

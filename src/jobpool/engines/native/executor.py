@@ -16,6 +16,7 @@ from jobpool.pool.engine import (
     Attempt,
     Ending,
     JobAborted,
+    JobCancelled,
     JobNotStarted,
     JobProcessDied,
     Shutdown,
@@ -133,11 +134,13 @@ class Executor:
         return failure_hooks.with_notice(claim, outcome, self.jobs)
 
     def begin(self, claimed: ClaimedJob) -> Attempt:
-        job, at = claimed.job, claimed.payload.meta.at
-        waited = max(self.fetcher.now - at, 0) / 1e6 if at > 0 else None
+        job, claim, meta = claimed.job, claimed.claim, claimed.payload.meta
+        waited = max(self.fetcher.now - meta.at, 0) / 1e6 if meta.at > 0 else None
         timeout = self._timeout if job.timeout is None else job.timeout
         current.set(claimed.running)
-        return self.worker.jobs.begin(job.name, claimed.claim.queue, timeout, waited)
+        attempt = self.worker.jobs.begin(job.name, claim.queue, timeout, waited)
+        self.worker.jobs.identify(attempt, meta.id or meta.run, claim.ticket)
+        return attempt
 
     def end(self, attempt: Attempt, outcome: Outcome | None) -> None:
         current.set(None)
@@ -201,6 +204,9 @@ class Executor:
         if self._is_a_fork:
             leave(_exit_status(error))
         self.worker.jobs.excuse_if_stopped(attempt, error)
+        if isinstance(attempt.interrupt, JobCancelled):  # Redis drops it on its way back
+            log.info("%s %s was cancelled", attempt.name, attempt.id)
+            return outcomes.interrupted(claimed.claim, Failure.of(attempt.interrupt))
         if isinstance(attempt.interrupt, Shutdown):  # whatever the job has made of it since
             log.warning("%s was interrupted, and goes back to its queue", claimed.job.name)
             return outcomes.interrupted(claimed.claim, Failure.of(attempt.interrupt))

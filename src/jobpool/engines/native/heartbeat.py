@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 
+from jobpool.engines.native.cancellation import Cancellations
 from jobpool.engines.native.in_flight import NEXT_TICKET, worker_name
 from jobpool.engines.native.prefetch import Recall
 from jobpool.engines.native.recovery import Recovery
@@ -25,6 +26,7 @@ class Heartbeat(Housekeeping):
     ) -> None:
         self._context, self._claims, self._tasks = context, claims, tasks
         self._recall, self._recovery = Recall(claims), Recovery(claims, jobs)
+        self._cancellations = Cancellations(claims.connection)
         self._next_heartbeat = 0.0
 
     def periodic_tasks(self) -> Sequence[PeriodicTask]:
@@ -45,4 +47,5 @@ class Heartbeat(Housekeeping):
             self._next_heartbeat = time.monotonic() + min(2.0, lease / 5)
             self._recall.stranded_jobs(dict(zip(registered, held, strict=True)), lease / 2)
             self._recovery.after_silence(silent)
+        pause = min(pause, self._cancellations.deliver(registered))
         return min(pause, self._next_heartbeat - time.monotonic())

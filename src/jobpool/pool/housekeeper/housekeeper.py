@@ -120,7 +120,8 @@ class Housekeeper:
                     continue
                 if (name := row.text("engine")) not in self.engines:  # an earlier release's
                     self.engines[name] = EngineThread(name, Housekeeping(), self.board)
-                self.engines[name].living[row.index] = Adopted(row, WorkerRecord(row))
+                record = WorkerRecord(row, self.board.wake)
+                self.engines[name].living[row.index] = Adopted(row, record)
 
     def _make_round(self) -> float:
         """Look at each living worker. Returns how long the next round may wait."""
@@ -190,7 +191,7 @@ class EngineThread:
         in_good_order = (row.stop or row.state == State.LEAVING) and not (
             row.running or row.trouble
         )
-        blameless = reason is StopReason.SHUTDOWN or bool(in_good_order)
+        blameless = reason in (StopReason.SHUTDOWN, StopReason.CANCELLATION) or bool(in_good_order)
         killed_for, stack = None, board.run_dir.stack(row.index)
         if reason and not blameless:
             killed_for = interrupt_for(reason, row.deadline - row.started)

@@ -11,16 +11,25 @@ from jobpool.pool.engine import Context
 from jobpool.pool.log import log
 from jobpool.pool.processes import group_members, kill_all, kill_group, subprocesses_of
 from jobpool.pool.scoreboard import JOB, WORKER, Scoreboard
-from jobpool.pool.worker_state import Row, State, StopReason, progress_of, waits_for_results
-
-GRACE = 5.0
+from jobpool.pool.worker_state import (
+    GRACE,
+    Cancellation,
+    Row,
+    State,
+    StopReason,
+    progress_of,
+    waits_for_results,
+)
 
 
 def enforce(board: Scoreboard, row: Row) -> None:
     """Remind a worker of what is due, and kill it once that is GRACE overdue."""
     now = time.monotonic()
     started, deadline = (row.started, row.deadline) if row.running else (now, 0.0)
-    if stop_reason := row.due_stop_reason(now - GRACE, started, deadline):
+    stop_reason = row.due_stop_reason(now - GRACE, started, deadline)
+    if Cancellation.of(row).overdue_for == started:
+        stop_reason = stop_reason or StopReason.CANCELLATION
+    if stop_reason:
         if not row.stop_reason:
             _kill(board, row, stop_reason, started)
     elif row.due_stop_reason(now, started, deadline) or (row.stop and row.state != State.BUSY):
@@ -30,7 +39,7 @@ def enforce(board: Scoreboard, row: Row) -> None:
 
 
 def _kill(board: Scoreboard, row: Row, stop_reason: StopReason, started: float) -> None:
-    if stop_reason is not StopReason.SHUTDOWN:
+    if stop_reason not in (StopReason.SHUTDOWN, StopReason.CANCELLATION):
         with contextlib.suppress(OSError):  # no trouble with the disk may spare the job
             board.stacks([row], timeout=0.3)  # left in its file, for the failure record
         if not row.running or row.started != started:

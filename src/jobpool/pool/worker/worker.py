@@ -16,6 +16,7 @@ from jobpool.config import Config, QueueList
 from jobpool.pool import fork_safety, quarantine, stack_dump
 from jobpool.pool.engine import Attempt, Dismissed, WorkerRecord
 from jobpool.pool.generation import Generation
+from jobpool.pool.job_ids import ShownId
 from jobpool.pool.log import log, reopen_logs
 from jobpool.pool.notes import Notes
 from jobpool.pool.processes import (
@@ -58,7 +59,8 @@ class WorkerProcess:
         self.burst, self.is_ready = generation.behaviour.burst, False
         self.slots = Slots(generation.board.run_dir.slots(self.group))
         kind = DevJobs if generation.behaviour.dev else RunningJobs
-        self.jobs = kind(row, self.settings.max_jobs, self.show, self._obey)
+        shown_id = ShownId(generation.board.run_dir.job_id(row.index), row)
+        self.jobs = kind(row, self.settings.max_jobs, self.show, self._obey, shown_id.show)
         if isinstance(self.jobs, DevJobs):
             sys.breakpointhook = self.jobs.breakpoint
         self._wakeups, self._activity = wakeup_pipe(), Activity.of(row)
