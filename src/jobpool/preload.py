@@ -34,11 +34,15 @@ def import_app(config: Config, given: App | None = None) -> App:
         sys.path.insert(0, os.getcwd())
     if os.environ.get("DJANGO_SETTINGS_MODULE"):
         importlib.import_module("django").setup()
-    targets = config.settings.app
-    if targets == Settings().app and (given or "native" not in engines_in_use(config)):
+    targets, has_tasks = config.settings.app, django.has_our_task_backend()
+    if targets == Settings().app and (given or has_tasks or "native" not in engines_in_use(config)):
         targets = () if given or not _exists(targets[0]) else targets
     found = [app for target in targets for app in _apps_in(target)]
     app = given or _the_only(found, targets)
+    if has_tasks:
+        from jobpool.django.pool import with_tasks
+
+        app = with_tasks(app)
     _agree_on_redis(app, config.settings)
     return app
 

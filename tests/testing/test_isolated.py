@@ -261,3 +261,25 @@ def test_the_fixture_serves_each_xdist_worker(site):
     assert "6 passed" in done.stdout
     assert sorted(site.values("note")) == list(range(6))
     assert not site.redis.keys()
+
+
+def test_cancelled_and_replaced_jobs_are_neither_listed_nor_run(queue, note, ran):
+    note.enqueue_many((n,) for n in range(600))
+    deep = note.options(id="deep").enqueue("cancelled")
+    note.enqueue_many((n,) for n in range(600))
+    assert deep.cancel()
+    for word in ("replaced", "kept"):
+        note.options(id="reminder", delay=60, replace=True).enqueue(word)
+    assert [job.args[0] for job in queue.jobs] == [*range(600), *range(600), "kept"]
+    queue.drain()
+    assert ran == [*range(600), *range(600), "kept"]
+
+
+def test_each_apps_failure_hooks_run_before_drain_raises(app, queue, ran):
+    other = jobpool.App()
+    app.on_failure(lambda job, failure: ran.append("the wrong App's"))
+    other.on_failure(lambda job, failure: ran.append((job.name, failure.exception)))
+    other.job(name="divide")(lambda: 1 / 0).enqueue()
+    with pytest.raises(ZeroDivisionError):
+        queue.drain()
+    assert ran == [("divide", "ZeroDivisionError")]

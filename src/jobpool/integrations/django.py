@@ -4,6 +4,7 @@ import contextlib
 import sys
 from collections.abc import AsyncIterator, Iterator
 from importlib import import_module
+from importlib.util import find_spec
 
 from jobpool.config import ConfigError
 from jobpool.pool.engine import Attempt
@@ -62,3 +63,13 @@ async def around_async_job() -> AsyncIterator[None]:
             yield
         finally:
             await sync.sync_to_async(db.connections.close_all)()
+
+
+def has_our_task_backend() -> bool:
+    """Whether `TASKS` names it, or a subclass of it. Either imports its package."""
+    tasks = getattr(sys.modules["django.conf"].settings, "TASKS", {}) if in_use() else {}
+    # Before Django 6 the setting may be anybody's. If it is meant for us, the import says no.
+    if tasks and (find_spec("django.tasks") or "jobpool.django." in str(tasks)):
+        for backend in tasks.values():
+            import_module(backend["BACKEND"].rpartition(".")[0])
+    return "jobpool.django" in sys.modules

@@ -42,7 +42,7 @@ class Queue:
             waiting = client.call("LRANGE", keys.queue.encode() + queue, 0, -1)
             entries += [queue + b"\0" + job for job in waiting]
         found = [self._read(entry, delays.get(entry, 0)) for entry in entries]
-        return [job for _, job in sorted(found, key=lambda each: each[0])]
+        return [job for _, job in sorted(filter(None, found), key=lambda each: each[0])]
 
     def drain(self, *queues: str, delayed: bool = True, limit: int = 10_000) -> None:
         """Run the jobs of these queues, or of all, and those that they enqueue, until none is left.
@@ -87,11 +87,13 @@ class Queue:
     def _has_delayed(self, only: tuple[str, ...]) -> bool:
         return not only or any(job.queue in only for job in self.jobs)
 
-    def _read(self, entry: bytes, delay: int) -> tuple[int, EnqueuedJob]:
-        """Returns the time of the enqueue too."""
+    def _read(self, entry: bytes, delay: int) -> tuple[int, EnqueuedJob] | None:
+        """Returns the time of the enqueue too, and None for a job that is marked as cancelled."""
         queue, _, raw = entry.partition(b"\0")
         job = payload.read(raw)
         meta, (args, kwargs) = job.meta, job.arguments()
+        if self._client.call("HEXISTS", self._client.keys.cancelled, meta.run):
+            return None
         if app := next((app for app in self._worker.apps if job.name in app.jobs), None):
             args, kwargs, _ = app.jobs[job.name].signature.decode(args, kwargs)
         seconds, id = round(delay / 1e6, 3), meta.id or meta.run

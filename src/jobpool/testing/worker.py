@@ -16,6 +16,7 @@ from jobpool.engines.native.standing_claims import StandingClaims
 from jobpool.pool.engine import Attempt, Worker, WorkerRecord
 from jobpool.pool.running_jobs import RunningJobs
 from jobpool.pool.worker_state import Row
+from jobpool.queue import failure_hooks
 from jobpool.queue.app import App
 from jobpool.queue.claims import Claim, Outcome
 from jobpool.queue.client import Client
@@ -55,7 +56,7 @@ class InlineWorker:
         self._fetcher.connection.close()
 
     def _run(self, claim: Claim) -> Outcome | None:
-        executor = self._executor_for(Fields(claim.raw).text("class"))
+        executor = self._executor_for(claim)
         executor.error = None
         claimed = executor.read(claim)
         outcome = claimed if isinstance(claimed, Outcome) else executor.run_in_test(claimed)
@@ -63,7 +64,11 @@ class InlineWorker:
             self.failures.append(executor.error or _recorded_failure(outcome))
         return outcome
 
-    def _executor_for(self, name: str) -> "_Executor":
+    def _executor_for(self, claim: Claim) -> "_Executor":
+        job = Fields(claim.raw)
+        name = job.text("class")
+        if name == failure_hooks.JOB_NAME:  # every App's has this name, so go by the failed job
+            name = job.value("args")[0]["class"]
         app = next((app for app in self.apps if name in app.jobs), self.apps[0])
         if app not in self._executors:
             self._executors[app] = _Executor(self._fetcher, app)

@@ -188,7 +188,7 @@ class AsyncExecutor:
 
         def cancel() -> None:
             if me and attempt.on_interrupt:  # else the job has ended since the signal
-                me.cancel()
+                me.cancel(attempt.interrupt)
 
         def interrupt(cause: Interrupt) -> None:
             self.fetcher.in_flight.mark(claimed.claim.ticket, INTERRUPTED)
