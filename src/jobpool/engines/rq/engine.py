@@ -32,6 +32,7 @@ class RqEngine(Engine):
 
     def work(self, worker: Worker) -> None:
         factory = self._factory(worker.settings)
+        factory.prepare(worker.queue_list)
         factory.configure_logging()
         fetcher = Fetcher(worker, worker.connect(lambda: Server(factory, worker.queue_list)))
         rq_worker = install_hooks(fetcher)

@@ -16,7 +16,7 @@ from rq.version import VERSION
 from jobpool.config import ConfigError, GroupSettings, QueueList, default_redis
 from jobpool.config.errors import located
 from jobpool.config.rq import BUILDING, RQ_OPTIONS, RqOptions
-from jobpool.engines.rq import connection
+from jobpool.engines.rq import connection, rqworker
 from jobpool.engines.rq.compat import require_hookable
 from jobpool.pool.log import log
 
@@ -76,6 +76,9 @@ class WorkerFactory:
         """For `work`."""
         names = ("logging_level", "log_format", "date_format")
         return {name: self._stated[name] for name in names if name in self._stated}
+
+    def prepare(self, queues: QueueList) -> None:
+        """Do in a worker what the app's own command does before it works."""
 
     def configure_logging(self) -> None:
         if config := self._module.get("DICT_CONFIG"):
@@ -182,6 +185,11 @@ class DjangoWorkerFactory(WorkerFactory):
             ("url", "config", "connection_class", "exception_handlers"),
             "django-rq takes that from Django's settings",
         )
+        self._command = None if self._factory else rqworker.own_command()
+
+    def prepare(self, queues: QueueList) -> None:
+        if self._command:
+            rqworker.prepare(self._command, self.names(queues))
 
     def follows_globs(self, queues: QueueList) -> bool:
         return False

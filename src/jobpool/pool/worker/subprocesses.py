@@ -15,8 +15,9 @@ GRACE = 1.0
 
 def end_all(adopted: Iterable[psutil.Process]) -> None:
     """TERM, and then KILL, a worker's descendants and those that its jobs' processes have left."""
+    _finalize_multiprocessing()
     processes = {*adopted, *_descendants()}
-    # multiprocessing's tracker goes last and by itself, to remove the others' semaphores.
+    # multiprocessing's tracker goes last and by itself, to remove shared memory.
     module = sys.modules.get("multiprocessing.resource_tracker")
     tracker = module._resource_tracker if module else None
     trackers = {process for process in processes if tracker and process.pid == tracker._pid}
@@ -36,7 +37,14 @@ def end_process_pools() -> None:
     """In a job's own process: kill multiprocessing's children, which would wait for ever."""
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and (pids := {child.pid for child in multiprocessing.active_children()}):
+        _finalize_multiprocessing()
         kill_all(process for process in _descendants() if process.pid in pids)  # not the worker's
+
+
+def _finalize_multiprocessing() -> None:
+    """Remove semaphores, and end each Pool, which would replace children that are killed."""
+    if util := sys.modules.get("multiprocessing.util"):
+        util._run_finalizers(0)  # it skips those of other processes
 
 
 def _descendants() -> list[psutil.Process]:
