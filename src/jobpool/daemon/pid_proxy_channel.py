@@ -12,7 +12,7 @@ from collections.abc import Callable
 from jobpool.daemon import pid_proxy
 from jobpool.pool.exit_handlers import run_exit_handlers
 from jobpool.pool.log import flush_output, reopen_logs
-from jobpool.pool.processes import SIGNALS, private
+from jobpool.pool.processes import SIGNALS, private, readable
 
 Socket = socket.socket
 
@@ -56,14 +56,8 @@ class ProxyChannel:
 
     def has_lost_proxy(self) -> bool:
         """True once only. The proxy never writes, so anything to read is its end."""
-        if not (self.socket and self.inherited):
+        if not (self.socket and self.inherited and readable([self.socket.fileno()], 0)):
             return False
-        try:
-            self.socket.recv(1, socket.MSG_DONTWAIT)
-        except BlockingIOError:
-            return False
-        except ConnectionError:
-            pass
         self._hang_up()
         return True
 

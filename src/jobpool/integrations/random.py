@@ -6,12 +6,14 @@ No generator remembers whether it was given a seed, so the import is watched.
 import contextlib
 import os
 import random
+import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
 from jobpool.integrations.inherited import Repair
+from jobpool.pool.log import log
 
 _unseeded: weakref.WeakValueDictionary[int, random.Random] = weakref.WeakValueDictionary()
 _drawn: set[int] = set()  # 128-bit numbers from the system, which is how NumPy seeds by default
@@ -45,6 +47,22 @@ def noting_seeds() -> Iterator[None]:
         yield
     finally:
         module.Random.seed, module.Random.setstate, module._urandom = seed, setstate, urandom
+
+
+def warn_of_unwatched(modules: Iterable[str]) -> None:
+    """Name the generators in modules that were imported before the pool could watch."""
+    kinds = [random.Random]
+    if numpy := sys.modules.get("numpy.random"):
+        kinds += [numpy.Generator, numpy.RandomState]
+    names = [
+        f"{module}.{name}"
+        for module in dict.fromkeys(modules)
+        for name, value in getattr(sys.modules.get(module), "__dict__", {}).items()
+        if type(value) in kinds
+    ]
+    if names:
+        problem = "every worker will draw the same numbers from %s, made before `run` was called"
+        log.warning(f"{problem}; seed or make it in an after_fork hook", ", ".join(names))
 
 
 def prepare(generator: random.Random) -> Repair | None:
