@@ -83,7 +83,7 @@ def _preload(config: Config, given: App | None, will_fork: bool) -> tuple[App, A
             django.run_checks()
         engines = {name: _engine(name, app, config) for name in engines_in_use(config, app)}
         app.hooks["after_fork"][:0] = _show_result_waits, preloaded.reconnect
-        app.hooks["after_fork"].append(lambda _: telemetry.start())
+        app.hooks["after_fork"] += unforkable.look_after_hooks, lambda _: telemetry.start()
         application = Application(engines, app.hooks, app.loader)
         with random.noting_seeds():
             application.run_hooks("before_fork")

@@ -133,6 +133,19 @@ def test_polars_stays_preloaded_if_only_imported_or_if_that_is_stated(
         until(lambda: site.values("answer") == [42])
 
 
+@pytest.mark.parametrize("package", ["polars", "scikit-learn"])
+def test_a_library_that_after_fork_has_used_works_with_fork_per_job(site, installed, package):
+    site.env |= installed(package)
+    site.write("library.py", LIBRARIES[package][0])
+    site.app(f"use = lambda *_: __import__('library').use()\napp.after_fork(use)\n{JOB}")
+    site.config("default: 1\nsettings: {fork_per_job: true}")
+    site.start()
+    site.push("compute")
+    site.push("compute")
+    site.await_event("answer", 42, count=2)
+    assert len({event["pid"] for event in site.events("answer")}) == 2
+
+
 def test_the_recipe_for_models(site, installed):
     page = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
     section = page.partition("## Machine-learning models")[2]

@@ -126,7 +126,7 @@ class Worker(Protocol):
     settings: GroupSettings
     recover_after: float
     burst: bool
-    may_fork: bool  # for a job; not where each process must import the app for itself
+    may_fork: bool  # for a job
     record: WorkerRecord
     jobs: RunningJobs
     is_ready: bool
@@ -190,6 +190,9 @@ class Worker(Protocol):
         """Take the pool's one place for a job that may kill it all. Yields whether it was free."""
 
     # A process for each job.
+
+    def forbid_forks(self) -> None:
+        """The app would not survive one. A job that needs its own process gets a new worker."""
 
     def run_forked(self, attempt: Attempt, job: Callable[[], T]) -> T:
         """Call `job` in a process of its own. Raises JobNotStarted or JobProcessDied."""

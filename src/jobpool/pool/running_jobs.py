@@ -116,7 +116,7 @@ class RunningJobs:
         wake: Callable[[], None],
         show_id: Callable[[str], None] = lambda id: None,
     ) -> None:
-        self._row, self._max_jobs, self._show = row, max_jobs or sys.maxsize, show
+        self._row, self.max_jobs, self._show = row, max_jobs or sys.maxsize, show
         self._on_alarm = lambda _number, _frame: wake()
         self._activity, self._cancellation = Activity.of(row), Cancellation.of(row)
         self._show_id = show_id
@@ -136,7 +136,7 @@ class RunningJobs:
     @property
     def left(self) -> int:
         """Until `max_jobs`."""
-        return int(self._max_jobs - self._row.jobs)
+        return int(self.max_jobs - self._row.jobs)
 
     def may_go_on(self, until: float) -> bool:
         """Cheaply, whether no order has come and the last job had ended by this time."""

@@ -53,9 +53,6 @@ class WorkerProcess:
         self.queue_list = QueueList.parse(self.group)
         self.queues = list(self.queue_list.patterns)
         self.settings, self.recover_after = config.group(self.group), config.settings.recover_after
-        self.may_fork = generation.spawner is None
-        if self.settings.fork_per_job and not self.may_fork:  # a new worker for each job, then
-            self.settings = replace(self.settings, fork_per_job=None, max_jobs=1)
         self.burst, self.is_ready = generation.behaviour.burst, False
         self.slots = Slots(generation.board.run_dir.slots(self.group))
         kind = DevJobs if generation.behaviour.dev else RunningJobs
@@ -69,6 +66,9 @@ class WorkerProcess:
         self.adopted: list[psutil.Process] = []
         self._memory: MemoryLimit | None = None
         self._on_stop: list[Callable[[], object]] = []
+        self.may_fork = True
+        if generation.spawner:
+            self.forbid_forks()
 
     @property
     def cause(self) -> str:
@@ -288,6 +288,12 @@ class WorkerProcess:
             self.jobs.title_was_changed()
 
     # A process for each job.
+
+    def forbid_forks(self) -> None:
+        self.may_fork = False
+        if self.settings.fork_per_job:
+            self.settings = replace(self.settings, fork_per_job=None, max_jobs=1)
+            self.jobs.max_jobs = 1
 
     def run_forked(self, attempt: Attempt, job: Callable[[], T]) -> T:
         def enter() -> None:
