@@ -7,18 +7,20 @@ from pathlib import Path
 
 PAGES = ["jobs", "arguments", "retries", "scheduling", "results", "async", "context", "testing"]
 MANUAL = "".join((Path(__file__).parents[2] / f"docs/{page}.md").read_text() for page in PAGES)
+# The rest of that page needs Django 6, and is run by tests/django_tasks.
+MANUAL += (Path(__file__).parents[2] / "docs/django.md").read_text().partition("## Django's")[0]
 SETTINGS = """
     INSTALLED_APPS = ["django.contrib.auth", "django.contrib.contenttypes"]
     DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}}
 """
 REGISTER = """
-import django, django.core.management, unittest.mock
+import django, django.core.management, jobpool
 django.setup()
 django.core.management.call_command("migrate")
 import views
-with unittest.mock.patch.object(views.send, "enqueue") as enqueue:
+with jobpool.testing.isolated() as queue:
     views.register("a@example.org")
-enqueue.assert_called_once_with("a@example.org")
+    assert [job.args for job in queue.jobs] == [["a@example.org"]]
 """
 
 
