@@ -60,7 +60,7 @@ def failure_line(job: ObservedJob, error: BaseException) -> str:
 
 def note_failure(job: ObservedJob, error: BaseException, *, final: bool) -> None:
     """Tell all but the log. The attempt has failed, and if `final`, so has the job."""
-    was_observed = active and observed.get()
+    was_observed = bool(active and observed.get())
     _find_active()  # a job may have imported the module that sets one up
     with contextlib.nullcontext() if was_observed else observing(job):
         for observer in active:

@@ -1,0 +1,113 @@
+import json
+import signal
+
+import pytest
+import rq
+
+from support import until
+
+FLAKY = """
+    @app.job(retries=1, backoff=[0])
+    def flaky():
+        raise KeyError("sku")
+"""
+RECORDING = """
+    import logging, traceback
+
+    class Recording(logging.Handler):
+        def emit(self, entry):
+            frames = traceback.extract_tb(entry.exc_info[2])
+            record("logged", [entry.job, entry.job_id, entry.exc_info[0].__name__, frames[-1].name])
+"""
+ROOT_HANDLER = "logging.root.addHandler(Recording(logging.ERROR))"
+DJANGO = """
+    import django, django.conf
+    handlers = {"errors": {"()": Recording, "level": "ERROR"}}
+    django.conf.settings.configure(
+        LOGGING={"version": 1, "handlers": handlers, "root": {"handlers": ["errors"]}}
+    )
+    django.setup()
+"""
+
+
+def lines(site):
+    return [json.loads(line) for line in site.log().split("\n")[:-1]]
+
+
+@pytest.mark.parametrize("shop", ["native", "rq", "custom"], indirect=True)
+def test_without_a_set_up_a_jobs_lines_join_the_pools_log(shop, site, recipe):
+    shop.app(recipe("Logging"))
+    id = shop.enqueue("ship", 7)
+    site.start("--log-format", "json")
+    shop.settle()
+    [line] = [line for line in lines(site) if line["message"] == "shipping order 7"]
+    assert (line["level"], line["job"], line["job_id"]) == ("info", "jobs.ship", id)
+
+
+def test_without_a_set_up_a_retried_attempt_has_its_traceback_in_the_pools_log(shop, site):
+    shop.app(FLAKY)
+    shop.enqueue("flaky")
+    site.start("--log-format", "json")
+    until(site.failures)
+    retried, _ = [line for line in lines(site) if line["level"] == "error"]
+    assert 'raise KeyError("sku")' in retried["message"]
+
+
+@pytest.mark.parametrize(
+    ("shop", "set_up"),
+    [("native", DJANGO), ("fork_per_job", ROOT_HANDLER), ("rq", ROOT_HANDLER)],
+    indirect=["shop"],
+    ids=["django", "fork_per_job", "rq"],
+)
+def test_each_failed_attempt_reaches_the_apps_handlers(shop, site, set_up):
+    shop.app(FLAKY, RECORDING, set_up)
+    id = shop.enqueue("flaky", retry=rq.Retry(1))
+    site.start()
+    site.await_event("logged", count=2)
+    shop.settle()
+    assert site.values("logged") == [["jobs.flaky", id, "KeyError", "flaky"]] * 2
+
+
+@pytest.mark.parametrize("shop", ["native", "rq"], indirect=True)
+def test_no_line_is_doubled(shop, site, recipe):
+    shop.app(recipe("Logging"), "logging.basicConfig(level=logging.INFO)")
+    shop.enqueue("ship", 7), shop.enqueue("fail", "no stock")
+    site.start()
+    shop.settle()
+    expected = ("shipping order 7", "raised ValueError", "Traceback")
+    assert [site.log().count(text) for text in expected] == [1, 1, 1]
+
+
+def test_a_job_may_still_set_up_logging(shop, site, recipe):
+    late = """
+        @app.job
+        def set_up():
+            logging.basicConfig(filename="app.log", level=logging.INFO)
+    """
+    shop.app(recipe("Logging"), late)
+    shop.enqueue("ship", 1), shop.enqueue("set_up"), shop.enqueue("ship", 2)
+    site.start()
+    shop.settle()
+    assert "jobs.ship[job-1] shipping order 1" in site.log()
+    assert "order 2" not in site.log()
+    assert (site.path / "app.log").read_text() == "INFO:root:shipping order 2\n"
+
+
+def test_supervision_does_not_wait_for_a_stuck_handler(shop, site):
+    stuck = """
+        class Stuck(Recording, logging.StreamHandler):
+            def emit(self, entry):
+                super().emit(entry)
+                time.sleep(600)
+
+        logging.root.addHandler(Stuck(open(os.devnull, "w")))
+    """
+    shop.app(RECORDING, stuck)
+    shop.enqueue("crash"), shop.enqueue("crash")
+    pool = site.start()
+    until(lambda: len(site.failures()) == 2)
+    pool.signal(signal.SIGTERM)
+    assert pool.wait() == 0
+    until(lambda: not site.processes())
+    assert site.values("logged") == [["jobs.crash", "job-1", "WorkerDied", "string_at"]]
+    assert site.log().count("error: jobs.crash lost its worker") == 2
