@@ -1,11 +1,19 @@
 import json
 import signal
+import subprocess
+import sys
 
 import pytest
 
 from support import until
 
 full = pytest.mark.full
+LOGGED_ERRORS_ARE_EVENTS = """
+    from sentry_sdk.integrations.logging import LoggingIntegration
+    import logging
+    logging.basicConfig()
+    sentry_sdk.init(os.environ["SENTRY_DSN"], integrations=[LoggingIntegration(event_level=40)])
+"""
 SCOPED = """
     @app.job
     def tag_and_report():
@@ -38,13 +46,7 @@ def stop(pool, site):
 
 @shops("fork_per_job", "rq", slow=["native", "max_jobs", "unpreloaded", "rq-simple", "custom"])
 def test_one_event_a_failure_and_none_is_lost(shop, site, collector, recipe):
-    at_import = """
-        from sentry_sdk.integrations.logging import LoggingIntegration
-        import logging
-        logging.basicConfig()
-        sentry_sdk.init(os.environ["SENTRY_DSN"], integrations=[LoggingIntegration(event_level=40)])
-    """
-    shop.app(recipe("Sentry"), at_import, SCOPED)
+    shop.app(recipe("Sentry"), LOGGED_ERRORS_ARE_EVENTS, SCOPED)
     first, second = shop.enqueue("tag_and_report"), shop.enqueue("fail", "no stock")
     pool = site.start()
     shop.settle()
@@ -60,7 +62,7 @@ def test_one_event_a_failure_and_none_is_lost(shop, site, collector, recipe):
 
 @shops("native", slow=["fork_per_job", "unpreloaded", "rq", "rq-simple", "custom"])
 def test_a_crash_is_one_event_with_its_stack(shop, site, collector, recipe):
-    shop.app(recipe("Sentry"))
+    shop.app(recipe("Sentry"), LOGGED_ERRORS_ARE_EVENTS)
     id = shop.enqueue("crash")
     pool = site.start()
     until(lambda: events(collector))
@@ -105,6 +107,25 @@ def test_jobs_that_overlap_or_are_retried_have_an_event_each(shop, site, collect
     failures = [event["tags"] for event in events(collector) if "exception" in event]
     assert {tags["job_id"]: tags["tenant"] for tags in failures} == ids
     assert len(events(collector)) == 4
+
+
+@pytest.fixture(scope="session")
+def sdk_2(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sentry")
+    install = ["install", "--quiet", "--no-deps", "--target", folder, "sentry-sdk==2.*"]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    return {"PYTHONPATH": str(folder)}
+
+
+@shops(slow=["native", "rq"])
+def test_version_2_of_the_sdk_has_one_event_a_failure_too(shop, site, collector, recipe, sdk_2):
+    shop.app(recipe("Sentry"))
+    ids = [shop.enqueue("fail", "no stock"), shop.enqueue("crash")]
+    pool = site.start(env=sdk_2)
+    shop.settle()
+    stop(pool, site)
+    assert sorted(event["tags"]["job_id"] for event in events(collector)) == ids
+    assert {event["sdk"]["version"][:2] for event in events(collector)} == {"2."}
 
 
 @full

@@ -81,8 +81,6 @@ def report_from_housekeeper(
     job: ObservedJob, error: BaseException, line: str, *, final: bool
 ) -> None:
     """As `report_failure`, without waiting for any of the app's code."""
-    if sentry.is_set_up():
-        sentry.drop_events_from_our_log()
     line = job.with_id(line)
     logging.to_pool(job, error, line, final=final)
 

@@ -10,8 +10,18 @@ from collections.abc import Iterator
 
 from jobpool.pool import output
 
+
+class PoolLogger(logging.Logger):
+    """Calls its own handlers only. Sentry patches the inherited method, to run in any caller."""
+
+    def callHandlers(self, record: logging.LogRecord) -> None:
+        for handler in self.handlers or filter(None, [logging.lastResort]):
+            if record.levelno >= handler.level:
+                handler.handle(record)
+
+
 # Outside logging's registry, where an app's dictConfig() would disable it.
-log = logging.Logger("jobpool", logging.INFO)
+log = PoolLogger("jobpool", logging.INFO)
 
 _redirected: dict[int, str] = {}
 

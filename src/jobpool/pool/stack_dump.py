@@ -15,18 +15,20 @@ OUR_CODE = f"{Path(__file__).parents[1]}/"
 CRASH = "Fatal Python error"
 
 
-_catches_crashes = False
+_catches_crashes, _crashes_to = False, 2
 
 
 def catch_crashes() -> None:
     """Call it before the app's import: a runtime such as a JVM must see its own signals first."""
     global _catches_crashes
     if not faulthandler.is_enabled():  # else the user wants the dump on standard error
-        faulthandler.enable(2)
+        faulthandler.enable(_crashes_to)
         _catches_crashes = True
 
 
 def write_crashes_to(descriptor: int) -> None:
+    global _crashes_to
+    _crashes_to = descriptor  # without preloading, the import is yet to come
     if _catches_crashes and faulthandler.is_enabled():
         faulthandler.enable(descriptor)  # which now changes only the file
 

@@ -11,16 +11,15 @@ from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from rq import Queue, Retry
-from rq.exceptions import DeserializationError
 from rq.timeouts import JobTimeoutException
 
-from jobpool.engines.rq import app_code
+from jobpool.engines.rq import app_code, reporting
 from jobpool.engines.rq.claims import ENDING, age
 from jobpool.engines.rq.client import Fenced, NoRetry
 from jobpool.engines.rq.fetcher import Fetcher
 from jobpool.engines.rq.server import AWAY, RETRY, backoff, unless_away
 from jobpool.integrations import django
-from jobpool.pool.engine import Ending, JobAborted, JobTimeout, Shutdown, throw
+from jobpool.pool.engine import Ending, JobAborted, JobTimeout, Shutdown, throw, with_backtrace
 from jobpool.pool.log import Outage, log
 from jobpool.pool.processes import kill_group
 
@@ -133,6 +132,11 @@ class Executor:
         """Whether RQ's stop command has come for this job."""
         return bool(self.fetcher.rq_worker._stopped_job_id == self.job.id)
 
+    @property
+    def is_retried(self) -> bool:
+        """Whether the job, which has failed, will run again. RQ may have counted that already."""
+        return self.ending is Ending.RETRIED or bool(self.job.retries_left and not self.is_stopped)
+
     def run_stopped_callback(self) -> None:
         """RQ does that only when it has killed a work horse."""
         job, limit = self.job, self.fetcher.rq_worker.death_penalty_class
@@ -147,7 +151,7 @@ class Executor:
         """Around the job's function, in whichever process runs it."""
         job, attempt, jobs = self.job, self.attempt, self.worker.jobs
         client = self.fetcher.server.apps_client
-        self._show_name()
+        jobs.rename(attempt, reporting.name_of(job))
         jobs.enforce_timeout(job.timeout or Queue.DEFAULT_TIMEOUT)
         try:
             attempt.on_interrupt = throw
@@ -226,19 +230,13 @@ class Executor:
             if hasattr(queue, "ready_job_registry"):  # RQ 3 moves them there first
                 queue.ready_job_registry.cleanup()
 
-    def _show_name(self) -> None:
-        try:
-            name = self.job.func_name
-        except DeserializationError:
-            name = "unreadable"
-        self.worker.jobs.rename(self.attempt, name)
-
     def _raise_pending_failure(self) -> None:
         """From here, so that callbacks, handlers and dependents see a failure like any other."""
-        name, _, message = self._failure.partition(": ")
+        headline, *backtrace = self._failure.split("\n")
+        name, _, message = headline.partition(": ")
         if name != JobTimeout.__name__:
             self.job.retries_left = 0
-        raise PENDING_FAILURES[name](message)
+        raise with_backtrace(PENDING_FAILURES[name](message), backtrace)
 
 
 def _has_callbacks(job: Any) -> bool:

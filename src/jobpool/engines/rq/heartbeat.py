@@ -59,10 +59,11 @@ class Heartbeat(Housekeeping):
         """A job that is to fail is counted by the next worker, which records that."""
         name, killed_for = worker_name(worker), death.killed_for
         blamed = not death.blameless and worker.scratch[ENDING] != Ending.INTERRUPTED
-        failure = f"{type(killed_for).__name__}: {death.why_killed}" if killed_for else ""
+        where = "".join(f"\n{place}" for place in death.backtrace)
+        failure = f"{type(killed_for).__name__}: {death.why_killed}{where}" if killed_for else ""
         try:
             if worker.scratch[ENROLLED]:
-                blame = (death.how, failure) if blamed else ()
+                blame = (death.how + where, failure) if blamed else ()
                 self._home(worker).settle(name, "dead", *blame, in_doubt=death.in_doubt)
         except AWAY:
             raise

@@ -13,14 +13,14 @@ from typing import Any
 
 from rq.command import parse_payload
 
-from jobpool.engines.rq import app_code
+from jobpool.engines.rq import app_code, reporting
 from jobpool.engines.rq.compat import OVERLAPS, PERFORM_PERSISTS, unhookable
 from jobpool.engines.rq.executor import Executor
 from jobpool.engines.rq.fetcher import Dequeued, Fetcher
 from jobpool.engines.rq.server import AWAY, unless_away
-from jobpool.pool.engine import Ending, Shutdown
-from jobpool.pool.log import flush_output, log
-from jobpool.pool.processes import forking, signals_blocked
+from jobpool.integrations import telemetry
+from jobpool.pool.engine import Ending, Shutdown, WorkerDied, with_backtrace
+from jobpool.pool.processes import forking, prepare_exit, signals_blocked
 from jobpool.pool.worker_state import describe_exit
 
 # RQ's cleanup fails a started job whose heartbeat has expired. This lets a pool get there first.
@@ -120,12 +120,13 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
     def perform_job(self, job: Any, *more: Any, **named: Any) -> Any:
         self._begin(job)
         try:
-            return super().perform_job(job, *more, **named)
+            with telemetry.observing(reporting.as_observed(job)):
+                return super().perform_job(job, *more, **named)
         except Shutdown:
             return False
         finally:
             if self.is_horse:
-                flush_output()  # RQ ends it with os._exit
+                prepare_exit()  # RQ ends it with os._exit
 
     def prepare_job_execution(self, job: Any, *more: Any, **named: Any) -> None:
         """RQ would record a lost connection as the job's own failure."""
@@ -145,19 +146,22 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
     def handle_job_retry(self, *more: Any, **named: Any) -> None:
         self._store(super().handle_job_retry, *more, **named)
 
-    def handle_exception(self, job: Any, *more: Any, **named: Any) -> Any:
+    def handle_exception(self, job: Any, *exc_info: Any, **named: Any) -> Any:
         if self._executor:
             self._executor.escape_if_shut_down()
-        with app_code.using(self._fetcher.server.apps_client, job):
-            return super().handle_exception(job, *more, **named)
+        final = not (self._executor and self._executor.is_retried)
+        with (
+            reporting.failure(job, exc_info[1], self.log, final=final),
+            app_code.using(self._fetcher.server.apps_client, job),
+        ):
+            return super().handle_exception(job, *exc_info, **named)
 
     def handle_job_failure(self, job: Any, *more: Any, **named: Any) -> None:
         if self._executor:
             self._executor.escape_if_shut_down()
             if self._executor.is_stopped and not self._executor.horse:
                 self._executor.run_stopped_callback()
-            retries = job.retries_left and not self._executor.is_stopped
-            self._executor.record(Ending.RETRIED if retries else Ending.FAILED)
+            self._executor.record(Ending.RETRIED if self._executor.is_retried else Ending.FAILED)
         self._store(super().handle_job_failure, job, *more, **named)
 
     # The work horse.
@@ -180,7 +184,11 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
         """RQ only warns."""
         if self._executor and self._executor.ending is not Ending.INTERRUPTED:
             how = describe_exit(os.waitstatus_to_exitcode(status)) if status else "was killed"
-            log.error("RQ job %.200r lost its work horse, which %s", job.id, how)
+            line = f"RQ job {job.id!r:.200} lost its work horse, which {how}"
+            error = WorkerDied(f"the work horse {how}")
+            with_backtrace(error, self._fetcher.worker.crash_backtrace())
+            observed = reporting.of_dead_horse(job, self._fetcher.worker)
+            telemetry.report_failure(observed, error, line, final=not self._executor.is_retried)
         super().handle_work_horse_killed(job, pid, status, *more)
 
     # RQ's commands, which arrive in a thread of their own.
