@@ -1,5 +1,6 @@
 """Sentry: a scope for each job, and one event when it fails for good."""
 
+import asyncio
 import contextlib
 import sys
 from collections.abc import Iterator
@@ -7,6 +8,9 @@ from functools import cache
 from typing import Any
 
 from jobpool.integrations.observed_job import REPORTED, ObservedJob
+
+# A failure waits for its event, or the next job's crash or the SDK's short queue could lose it.
+SEND_TIMEOUT = 0.5
 
 
 def is_set_up() -> bool:
@@ -43,6 +47,8 @@ def note_failure(error: BaseException, *, final: bool) -> None:
         mechanism = {"type": "jobpool", "handled": False}
         event, hint = sdk.utils.event_from_exception(error, mechanism=mechanism)
         sdk.capture_event(event, hint=hint)  # its RQ integration then finds it seen already
+        if not asyncio._get_running_loop():  # which other jobs may share
+            sdk.flush(SEND_TIMEOUT)
 
 
 def flush(timeout: float) -> None:

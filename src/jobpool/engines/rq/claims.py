@@ -142,7 +142,8 @@ class Claims:
         """End a worker's claim. settle.lua describes the arguments."""
         reply = self._run(SETTLE, worker, why, death, failure, max_deliveries(in_doubt), _sent_at())
         if reply and not quietly:
-            cause = f"lost its worker, which {death}" if death else "was interrupted"
+            how = death.partition("\n")[0]  # its backtrace follows
+            cause = f"lost its worker, which {how}" if death else "was interrupted"
             job = reply[0].decode(errors="replace")
             say = log.warning if reply[1] == b"back" else log.error
             say("RQ job %.200r %s; it %s", job, cause, SETTLED[reply[1]])
