@@ -1,19 +1,21 @@
 """Loading the user's app once, in the manager, for all workers to share."""
 
+import contextlib
 import gc
 import importlib.util
 import os
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from jobpool import integrations
-from jobpool.config import Config, ConfigError, Settings, redact
+from jobpool.config import Config, ConfigError, Settings, load, redact
 from jobpool.config.paths import absolute_url
 from jobpool.engines.custom import CustomEngine
 from jobpool.engines.native.engine import NativeEngine
+from jobpool.engines.native.in_flight import is_sibling
 from jobpool.integrations import django, preloaded, prometheus, random, telemetry, unforkable
 from jobpool.pool import process_state, stack_dump
 from jobpool.pool.control import Refused
@@ -32,6 +34,7 @@ def import_app(config: Config, given: App | None = None) -> App:
     """The App that the `app` setting leads to. Where there is none, an empty one."""
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
+    before = _stated_store(config)
     if os.environ.get("DJANGO_SETTINGS_MODULE"):
         importlib.import_module("django").setup()
     targets, has_tasks = config.settings.app, django.has_our_task_backend()
@@ -43,6 +46,7 @@ def import_app(config: Config, given: App | None = None) -> App:
         from jobpool.django.pool import with_tasks
 
         app = with_tasks(app)
+    _refuse_another_store(app, before, _stated_store(config))
     _agree_on_redis(app, config.settings)
     return app
 
@@ -131,6 +135,12 @@ def _show_result_waits(worker: Worker) -> None:
     # Async jobs share a worker, and are told apart by their SpawnedWork.
     handle.around_wait = lambda queue: worker.jobs.awaiting_result(SpawnedWork.current(), queue)
 
+    def on_running(name: str) -> None:
+        if not is_sibling(name, worker.record):
+            worker.jobs.result_is_coming()
+
+    handle.on_running = on_running
+
 
 def _engine(name: str, app: App, config: Config) -> Engine:
     if name == "native":
@@ -194,6 +204,27 @@ def _the_only(found: Sequence[App], targets: Sequence[str]) -> App:
     if len(with_jobs) > 1:
         raise ConfigError(f"{', '.join(targets)} has several Apps; name one as module:attribute")
     return (with_jobs or apps or [App()])[0]
+
+
+def _stated_store(config: Config) -> dict[str, str | None]:
+    """What the file and the variables say at this moment."""
+    with contextlib.suppress(ConfigError):  # the file has been changed since it was read
+        settings = load(str(config.path) if config.path else None, config.environment).settings
+        return {"redis": settings.redis, "namespace": settings.namespace}
+    return {}
+
+
+def _refuse_another_store(
+    app: App, before: Mapping[str, str | None], after: Mapping[str, str | None]
+) -> None:
+    """Producers read the variables after the app's import, and the pool before it."""
+    for name in before.keys() & after.keys():
+        if before[name] and before[name] != after[name] and not getattr(app, name):
+            raise ConfigError(
+                f"importing the app changes the setting `{name}` from {before[name]} to "
+                f"{after[name]}, so jobs would wait where no worker looks; if it loads a .env "
+                "file, set those variables before the pool starts, as with `dotenv run jobpool`"
+            )
 
 
 def _agree_on_redis(app: App, settings: Settings) -> None:

@@ -182,15 +182,17 @@ def test_async_jobs_that_fill_their_worker_with_waits_are_a_deadlock(site):
     assert (pool.wait(), len(site.waiting()), site.failures()) == (0, 4, [])
 
 
-@pytest.mark.full
-def test_a_stop_lets_a_job_wait_for_one_that_is_running(site):
-    site.config("default: 2")
+@pytest.mark.parametrize("where", [pytest.param("here", marks=pytest.mark.full), "in another pool"])
+def test_a_stop_lets_a_job_wait_for_one_that_is_running(site, where):
+    site.config(f"default,first: {2 if where == 'here' else 1}")
     site.app(JOBS + PARENTS)
     pool = site.start()
-    site.push("parent")
+    if where != "here":
+        site.run("--daemon", "-a", "other", "-c", site.write("other.yml", "default: 1"))
+    site.push("parent", queue="first")
     site.await_event("start", "g")
     pool.signal(signal.SIGQUIT)
-    holds_for(7, lambda: not site.waiting())
+    holds_for(7, lambda: not site.waiting("first"))
     site.open("g")
     assert pool.wait() == 0
     assert site.values("got") == [7]

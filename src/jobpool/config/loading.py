@@ -1,14 +1,17 @@
 """Finds the file and puts it together with variables and flags."""
 
+import contextlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 
 from jobpool.config import stated
 from jobpool.config.counts import Count
 from jobpool.config.errors import ConfigError, closest, quoted
 from jobpool.config.nodes import Node
+from jobpool.config.paths import absolute_url
 from jobpool.config.queue_list import QueueList
 from jobpool.config.sections import PoolFile, group_name
 from jobpool.config.settings import GROUP_SETTINGS, POOL_SETTINGS, SETTINGS, GroupSettings, Settings
@@ -92,15 +95,31 @@ def load(
     )
 
 
-def find_redis() -> tuple[str | None, str | None]:
-    """The stated Redis and namespace, for a producer. It reads no more of the file than those."""
-    store = stated.from_outside({})
+def find_redis(source: Path | None = None) -> tuple[str | None, str | None]:
+    """The stated Redis and namespace, for a producer. It reads no more of the file than those.
+
+    `source` is a folder of the app, for a producer that runs outside its project.
+    """
+    store, project = stated.from_outside({}), Path()
     if missing := [name for name in ("redis", "namespace") if name not in store]:
-        _, file = _open(None, None)
+        found, file = _open(None, None)
+        if not found and (above := _file_above(Path.cwd()) or (source and _file_above(source))):
+            _, file = _open(str(above[0] / above[1]), None)
+            project = above[0] if "redis" in missing else project
         file.refuse_near_misses(needed=missing)
         store |= stated.from_file(file.settings_blocks(), missing)
     values = stated.parse(store, ("redis", "namespace"))
-    return values.get("redis"), values.get("namespace")
+    url = values.get("redis")
+    return absolute_url(url, project) if url and project.parts else url, values.get("namespace")
+
+
+def _file_above(start: Path) -> tuple[Path, str] | None:
+    """The nearest project's folder and its file. A stranger's, as in /tmp, must not divert jobs."""
+    for folder, name in product((start, *start.parents), SEARCHED):
+        with contextlib.suppress(OSError):
+            if (folder / name).stat().st_uid in (0, os.geteuid(), start.stat().st_uid):
+                return folder, name
+    return None
 
 
 def _open(path: str | None, environment: str | None) -> tuple[Path | None, PoolFile]:

@@ -48,15 +48,17 @@ def socket_path(directory: Path, name: str) -> Path:
     return fallback_home(owner) / f"{digest(str(path))}.sock"
 
 
-def embedded_dir(url: str) -> Path | None:
+def embedded_dir(url: str, base: Path = Path()) -> Path | None:
     """The data directory that `embedded[:DIR]` names; None for any other Redis."""
     scheme, _, directory = url.partition(":")
-    return Path(directory or ".jobpool").expanduser().resolve() if scheme == "embedded" else None
+    if scheme != "embedded":
+        return None
+    return (base / Path(directory or ".jobpool").expanduser()).resolve()
 
 
-def absolute_url(url: str) -> str:
+def absolute_url(url: str, base: Path = Path()) -> str:
     """The same Redis, as it can be named from any working directory."""
-    directory = embedded_dir(url)
+    directory = embedded_dir(url, base)
     return f"embedded:{directory}" if directory else url
 
 

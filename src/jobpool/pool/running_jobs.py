@@ -251,6 +251,10 @@ class RunningJobs:
             waits.pop(wait, None)
             activity.waiting = len({*waits.values()})
 
+    def result_is_coming(self) -> None:
+        """Show that an awaited job runs where this pool cannot see it, so there is no deadlock."""
+        self._activity.results += 1
+
     def rename(self, attempt: Attempt, name: str) -> None:
         attempt.name = name
         self._publish()

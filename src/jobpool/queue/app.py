@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Mapping, Sequence
+from pathlib import Path
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -95,10 +97,16 @@ class App:
 
             url, namespace = self.redis, self.namespace
             if url is None or namespace is None:
-                found_url, found_namespace = find_redis()
+                found_url, found_namespace = find_redis(self._source())
                 url, namespace = url or found_url, namespace or found_namespace
             self._client = Client(url or default_redis(), namespace or DEFAULT_NAMESPACE)
         return self._client
+
+    def _source(self) -> Path | None:
+        """The folder of the first job's module."""
+        modules = (sys.modules.get(job.function.__module__) for job in self.jobs.values())
+        file = getattr(next(modules, None), "__file__", None)
+        return Path(file).absolute().parent if file else None
 
     @overload
     def job(

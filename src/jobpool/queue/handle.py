@@ -24,12 +24,14 @@ if TYPE_CHECKING:
 R = TypeVar("R", covariant=True)
 
 # A look that is not answered so long after its end tells a silent server from a slow job.
-LONGEST_WAIT, SILENCE = 10.0, 2.0
+LONGEST_WAIT, SILENCE = 2.0, 2.0
 POLL = 0.05
 
 # Entered for each wait, with the awaited job's queue. A pool's workers set it.
 around_wait: Callable[[str], contextlib.AbstractContextManager[object]]
 around_wait = contextlib.nullcontext
+# Told every few seconds of a wait which worker is running the awaited job. They set this too.
+on_running: Callable[[str], None] | None = None
 
 
 async def in_thread(call: Callable[..., R], *arguments: object) -> R:
@@ -84,11 +86,18 @@ class Handle(Generic[R]):
     async def acancel(self) -> bool:
         return await in_thread(self.cancel)
 
+    def _report_worker(self, tell: Callable[[str], None]) -> None:
+        status = read_status(self._client, self.run)
+        if status and status.state == "running":
+            tell(status.attempts[-1].worker)
+
     def _wait(self, timeout: Duration | None) -> bytes:
         for wait in (waiting := _ResultWait(self, timeout)):
             with waiting.through_outages():
                 if stored := self._client.borrow(waiting.look, wait):
                     return stored
+                if on_running and wait == LONGEST_WAIT:
+                    self._report_worker(on_running)
             time.sleep(waiting.pause)
         raise waiting.timed_out()
 
@@ -110,6 +119,8 @@ class Handle(Generic[R]):
                         loop.remove_reader(socket)
                     if stored := waiting.hear(connection, 0):
                         return stored
+                    if on_running and wait == LONGEST_WAIT:
+                        await in_thread(self._report_worker, on_running)
                 await asyncio.sleep(waiting.pause)
         raise waiting.timed_out()
 

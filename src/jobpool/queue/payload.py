@@ -72,13 +72,13 @@ class Payload(msgspec.Struct, gc=False):
     """A job that has been read."""
 
     name: str = msgspec.field(name="class")
-    args: list[Any] = []
+    args: list[Any] | None = None
     meta: Meta = msgspec.field(name="jobpool", default=Meta())
 
     def arguments(self) -> tuple[list[Any], dict[str, Any]]:
         if self.args and _looks_like_keywords(self.args[-1]):
             return self.args[:-1], self.args[-1][KEYWORDS]
-        return self.args, {}
+        return self.args or [], {}
 
 
 _OUR_FIELDS = Meta.__struct_encode_fields__

@@ -27,6 +27,11 @@ def worker_name(worker: WorkerRecord) -> str:
     return f"{worker.host}-{worker.token}:{worker.pid}:{queues}"
 
 
+def is_sibling(name: str, worker: WorkerRecord) -> bool:
+    """Whether the worker of that name has the same manager."""
+    return name.startswith(f"{worker.host}-{worker.token}:")
+
+
 def host_of(worker: str) -> str:
     """The hostname in a worker's id."""
     return worker.partition(":")[0].rpartition("-")[0]
