@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import rq
 from forks.libraries import REQUIREMENTS
 
 from support import until
+from support.site import title
 
 SETTINGS = {
     "native": "{}",
@@ -49,7 +51,9 @@ class Trial:
 
     def stop(self):
         self.site.run("stop")
-        until(lambda: not self.site.processes())
+        with contextlib.suppress(AssertionError):
+            until(lambda: not self.site.processes())
+        assert [title(process) for process in self.site.processes()] == []
 
 
 @pytest.fixture(params=SETTINGS)
