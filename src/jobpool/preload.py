@@ -82,6 +82,7 @@ def _preload(config: Config, given: App | None, will_fork: bool) -> tuple[App, A
         if not given:
             stack_dump.catch_crashes()
         process_state.watch()
+        imported_before = set(sys.modules)
         with random.noting_seeds(), prometheus.refusing_own_server():
             app = import_app(config, given)
             django.run_checks()
@@ -92,6 +93,7 @@ def _preload(config: Config, given: App | None, will_fork: bool) -> tuple[App, A
         with random.noting_seeds():
             application.run_hooks("before_fork")
         if will_fork:
+            random.warn_of_unwatched(imported_before & {j.__module__ for j in app.jobs.values()})
             preloaded.prepare()
         integrations.install()
         gc.freeze()

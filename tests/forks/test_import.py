@@ -98,6 +98,12 @@ def test_only_generators_without_a_seed_differ(trial):
     assert same == [False] * len(unseeded) + [True] * len(seeded)
 
 
+def test_generators_that_a_script_has_made_already_are_named(site):
+    site.app("import random; RNG = random.Random()")
+    assert "same numbers from jobs.RNG" in site.python("jobpool.run(jobs.app, burst=True)")
+    assert "same numbers" not in site.run("--burst").stdout
+
+
 DATABASES = {
     "scoped_session": """
         import os

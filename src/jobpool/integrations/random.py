@@ -56,7 +56,7 @@ def warn_of_unwatched(modules: Iterable[str]) -> None:
         kinds += [numpy.Generator, numpy.RandomState]
     names = [
         f"{module}.{name}"
-        for module in dict.fromkeys(modules)
+        for module in sorted(modules)
         for name, value in getattr(sys.modules.get(module), "__dict__", {}).items()
         if type(value) in kinds
     ]
