@@ -59,6 +59,7 @@ def quick():
     record("quick")
 """
 
+SLEEPING = "select 1 from pg_stat_activity where wait_event = 'PgSleep'"
 LIBRARIES = {"django": DJANGO, "sqlalchemy": SQLALCHEMY}
 OTHER_ENGINES = ("fork_per_job", "rq", "rq without forks", "custom")
 CASES = [
@@ -95,9 +96,21 @@ def test_a_timeout_cancels_the_query_and_spares_the_worker(
     engine.push(job)
     engine.push("quick")
     site.await_event("quick")
-    until(lambda: not postgres.query("select 1 from pg_stat_activity where wait_event = 'PgSleep'"))
+    until(lambda: not postgres.query(SLEEPING))
     assert cancellations() == before + 1
     assert len(site.events("cleaned up")) == (job == "slow")
     assert pool.workers() == workers
     if engine.name in ("native", "fork_per_job"):
         assert [failure["exception"] for failure in site.failures()] == ["JobTimeout"]
+
+
+@pytest.mark.parametrize("engine", ["native"], indirect=True)
+def test_so_does_a_cancellation_of_a_job_that_waits_in_c(engine, site, postgres):
+    pool = engine.start(f"DRIVER = 'psycopg2'\n{DJANGO.format(server=postgres)}{JOBS}")
+    workers = pool.workers()
+    site.python("jobs.slow.options(id='slow').enqueue()")
+    until(lambda: postgres.query(SLEEPING))
+    assert site.python("print(jobs.app.find('slow').cancel())") == "True"
+    site.await_event("cleaned up")
+    assert not postgres.query(SLEEPING)
+    assert pool.workers() == workers

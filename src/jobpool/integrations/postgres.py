@@ -144,5 +144,5 @@ def _watch() -> None:
 def _cancel_overdue() -> None:
     """A query that began after the interruption is the job's cleaning up, and may finish."""
     for connection, (work, began) in _noted():
-        if work.is_due(time.monotonic() - TICK) and not work.is_due(began):
+        if work.is_held_up(began):
             _cancel(connection)

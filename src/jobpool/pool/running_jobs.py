@@ -220,7 +220,7 @@ class RunningJobs:
         kill_all(subprocesses_of(self._row, attempt.started))
 
     def work_of(self, attempt: Attempt) -> SpawnedWork:
-        attempt.work = attempt.work or SpawnedWork(partial(self._is_due, attempt))
+        attempt.work = attempt.work or SpawnedWork(partial(self._is_held_up, attempt))
         return attempt.work
 
     def work_of_plain_job(self) -> SpawnedWork | None:
@@ -285,10 +285,14 @@ class RunningJobs:
             signal.signal(signal.SIGALRM, self._on_alarm)
         signal.setitimer(signal.ITIMER_REAL, seconds, ALARM_REPEAT)
 
-    def _is_due(self, attempt: Attempt, moment: float) -> bool:
+    def _is_held_up(self, attempt: Attempt, since: float) -> bool:
+        """Whether its interruption is overdue, and was not yet due when a call began."""
         row = self._row
+        if attempt.interrupt or attempt not in self._running:
+            return False
         deadline = row.deadline if row.running == 1 else attempt.deadline  # see enforce_timeout
-        return attempt in self._running and bool(self._stop_reason(attempt, moment, deadline))
+        overdue = self._stop_reason(attempt, time.monotonic() - SIGNAL_LAG, deadline)
+        return bool(overdue) and not row.due_stop_reason(since, attempt.started, deadline)
 
     def _stop_reason(self, attempt: Attempt, moment: float, deadline: float) -> StopReason:
         if attempt.ticket == self._cancellation.ticket:

@@ -13,12 +13,12 @@ from typing import Any
 
 
 class SpawnedWork:
-    """One job's share. `is_due` says whether the job was to be interrupted by a monotonic time."""
+    """One job's share. `is_held_up(since)`: does a call begun then keep an interruption from it?"""
 
     of_plain_job: Callable[[], "SpawnedWork | None"] = staticmethod(lambda: None)  # set by a worker
 
-    def __init__(self, is_due: Callable[[float], bool]) -> None:
-        self.is_due = is_due
+    def __init__(self, is_held_up: Callable[[float], bool]) -> None:
+        self.is_held_up = is_held_up
         self.calls: set[Future[Any]] = set()
         self.on_cancel: set[Callable[[SpawnedWork], None]] = set()
         self.subprocesses: list[Any] = []  # asyncio's transports

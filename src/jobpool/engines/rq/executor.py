@@ -78,6 +78,8 @@ class Executor:
             fetcher.rq_worker.execution = None
             if self.horse and self.ending and self.worker.jobs.is_ordered_to_end(self.attempt):
                 kill_group(self.horse)
+            elif self.horse:
+                self.worker.adopt_group(self.horse)
             self.worker.jobs.end(self.attempt, self.ending)
 
     @property

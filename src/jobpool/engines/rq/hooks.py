@@ -126,6 +126,7 @@ class WorkerHooks(Theirs):  # type: ignore[misc]
             return False
         finally:
             if self.is_horse:
+                self._fetcher.worker.end_process_pools()
                 prepare_exit()  # RQ ends it with os._exit
 
     def prepare_job_execution(self, job: Any, *more: Any, **named: Any) -> None:

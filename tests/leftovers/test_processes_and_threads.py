@@ -1,0 +1,198 @@
+"""Nothing that a job started outlives its worker, nor the job if that was interrupted."""
+
+import _multiprocessing
+import os
+import signal
+
+import pytest
+
+from support import alive, holds_for, until
+
+PROCESSES = """
+import multiprocessing, subprocess
+from concurrent.futures import ProcessPoolExecutor
+
+@app.job
+def start(apart=False):
+    global POOL, OLD
+    POOL, OLD = ProcessPoolExecutor(2), multiprocessing.Pool(1)
+    POOL.submit(int).result()
+    pooled = [*POOL._processes, OLD.apply(os.getpid)]
+    child = subprocess.Popen(["sleep", "600"], start_new_session=apart)
+    orphan = subprocess.check_output("sleep 600 > /dev/null & echo $!", shell=True)
+    daemon = subprocess.Popen(
+        "sleep 600 > /dev/null & echo $!", shell=True, stdout=-1, start_new_session=True
+    ).communicate()[0]
+    record("started", [*pooled, child.pid, int(orphan)], daemon=int(daemon))
+"""
+
+THREADS = """
+import threading
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+THREADS, PROCESSES = ThreadPoolExecutor(2), None
+
+def task(seconds):
+    record("task")
+    time.sleep(seconds)
+
+@app.job
+def fan_out():
+    calls = [THREADS.submit(task, 0.1) for _ in range(200)]
+    for call in calls:
+        call.result()
+
+@app.job
+def fan_out_within():
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(200):
+            pool.submit(task, 0.1)
+        time.sleep(600)
+
+@app.job
+def leave_thread():
+    threading.Thread(target=task, args=[600]).start()
+    time.sleep(600)
+
+@app.job
+def leave_call():
+    THREADS.submit(task, 600).result()
+
+@app.job
+def use_processes(seconds):
+    global PROCESSES
+    PROCESSES = PROCESSES or ProcessPoolExecutor(1)
+    PROCESSES.submit(time.sleep, seconds).result()
+    record("used")
+
+@app.job
+def use_threads():
+    record("used", THREADS.submit(int).result())
+"""
+
+native = pytest.mark.parametrize("engine", ["native"], indirect=True)
+
+
+def test_a_jobs_processes_end_with_their_worker_but_for_a_daemon(engine, site):
+    pool = engine.start(PROCESSES, "max_jobs: 2")
+    for _ in range(3):
+        engine.push("start")
+    site.await_event("started", count=3)
+    first, second, third = site.values("started")
+    until(lambda: not any(map(alive, first + second)))
+    if engine.name in ("fork_per_job", "rq"):  # then its process pools end with the job's process
+        until(lambda: not any(map(alive, third[:3])))
+    assert alive(third[3])
+    site.run("stop")
+    pool.wait()
+    until(lambda: not any(map(alive, third)))
+    assert all(alive(event["daemon"]) for event in site.events("started"))
+
+
+@native
+@pytest.mark.parametrize("killed", ["worker", "manager"])
+def test_so_they_do_when_an_idle_worker_or_its_manager_is_killed(engine, site, killed):
+    pool = engine.start(PROCESSES)
+    engine.push("start", killed == "manager")
+    started = site.await_event("started")
+    pool.await_workers(1, "Waiting")
+    os.kill(started["pid"] if killed == "worker" else pool.pid, signal.SIGKILL)
+    until(lambda: not any(map(alive, started["value"])))
+
+
+def test_a_timed_out_jobs_tasks_end_with_it(engine, site):
+    engine.start(THREADS, "timeout: 1" if "rq" in engine.name else "timeout: 0.3")
+    engine.push("fan_out")
+    engine.push("use_threads")
+    site.await_event("used", 0)
+    tasks = len(site.events("task"))
+    assert 0 < tasks < 200
+    holds_for(0.3, lambda: len(site.events("task")) == tasks)
+
+
+@native
+def test_an_executors_with_block_waits_for_no_more_tasks_and_the_worker_stays(engine, site):
+    engine.start(THREADS, "timeout: 0.3")
+    engine.push("fan_out_within")
+    engine.push("note")
+    assert site.await_event("note")["pid"] == site.await_event("task")["pid"]
+
+
+@native
+@pytest.mark.parametrize("job", ["leave_thread", "leave_call"])
+def test_a_thread_that_goes_on_costs_its_worker(engine, site, job):
+    engine.start(THREADS, "timeout: 0.3")
+    engine.push(job)
+    engine.push("note")
+    first = site.await_event("task")["pid"]
+    assert site.await_event("note")["pid"] != first
+    until(lambda: not alive(first))
+    assert [failure["exception"] for failure in site.failures()] == ["JobTimeout"]
+
+
+@native
+def test_a_timeout_leaves_no_broken_process_pool_to_the_next_job(engine, site):
+    engine.start(THREADS, "timeout: 1")
+    engine.push("use_processes", 600)
+    engine.push("use_processes", 0)
+    site.await_event("used")
+
+
+@native
+@pytest.mark.parametrize("concurrency", [1, 5])
+def test_async_jobs_run_on_the_apps_loop_and_their_work_ends_with_them(engine, site, concurrency):
+    code = """
+import asyncio, uvloop
+asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
+
+@app.job
+async def echo():
+    child = await asyncio.create_subprocess_shell("echo hello", stdout=-1)
+    output, _ = await child.communicate()
+    record("echo", [output.decode(), isinstance(asyncio.get_running_loop(), uvloop.Loop)])
+
+@app.job(timeout=0.5)
+async def hang():
+    child = await asyncio.create_subprocess_exec("sleep", "600")
+    record("child", child.pid)
+    for _ in range(200):
+        THREADS.submit(task, 0.1)
+    await child.wait()
+"""
+    pool = engine.start(THREADS + code, f"concurrency: {concurrency}")
+    engine.push("hang")
+    child = site.await_event("child")
+    assert until(site.failures)[0]["exception"] == "JobTimeout"
+    until(lambda: not alive(child["value"]))
+    tasks = len(site.events("task"))
+    engine.push("echo")
+    assert site.await_event("echo", ["hello\n", True])["pid"] == child["pid"]
+    holds_for(0.3, lambda: len(site.events("task")) == tasks)
+    pool.await_workers(1, "Waiting")
+    site.run("stop")
+    assert pool.wait() == 0
+
+
+@native
+@pytest.mark.parametrize("preload", ["true", "false"])
+def test_a_pool_of_spawned_processes_ends_and_its_semaphores_are_removed(engine, site, preload):
+    code = """
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+@app.job
+def start():
+    global POOL
+    POOL = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    POOL.submit(int).result()
+    record("started", semaphore=POOL._call_queue._rlock._semlock.name)
+"""
+    pool = engine.start(code, f"preload: {preload}")
+    engine.push("start")
+    started = site.await_event("started")
+    site.run("stop")
+    assert pool.wait() == 0
+    until(lambda: not site.processes())
+    with pytest.raises(FileNotFoundError):
+        _multiprocessing.sem_unlink(started["semaphore"])
+    assert "Traceback" not in site.log()
