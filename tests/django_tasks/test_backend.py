@@ -277,3 +277,33 @@ def test_the_manuals_tasks_run(project):
     project.start()
     project.python(files["producer.py"])
     project.site.await_log("invoice 7")
+
+
+@pytest.mark.parametrize("preload", [True, False])
+def test_a_task_of_a_views_module_runs_in_a_burst(project, preload):
+    views = "from django.tasks import task\nurlpatterns = []\n@task\ndef ping(): return 'pong'"
+    project.site.write("views.py", views)
+    project.settings("ROOT_URLCONF = 'views'")
+    project.site.config(f"default: 1\nsettings: {{preload: {preload}}}")
+    [id] = project.python("import views; show(views.ping.enqueue().id)")
+    project.command("--burst")
+    assert project.python(f"import views; show(views.ping.get_result({id!r}).return_value)") == [
+        "pong"
+    ]
+
+
+def test_a_task_that_is_killed_for_its_timeout_finishes_once(project):
+    project.tasks("""
+        @task(timeout=0.1)
+        def stubborn():
+            while True:
+                try:
+                    time.sleep(60)
+                except BaseException:
+                    pass
+    """)
+    project.start()
+    [result] = project.python("show(describe(finished(stubborn.enqueue())))")
+    assert "JobTimeout" in result["errors"][0][2]
+    assert project.site.await_event("finished")["seen"] == result | {"handling": "JobFailed"}
+    assert len(project.site.events("finished")) == 1
