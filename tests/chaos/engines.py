@@ -26,7 +26,7 @@ class Failure(NamedTuple):
 
 
 class Native:
-    lasting_keys = r"resque:(queues|failed|stat:(processed|failed)|jobpool:(taken|steady))"
+    lasting_keys = r"resque:(queues|failed|stat:(processed|failed)|jobpool:(taken|steady|removed))"
     stores_every_outcome = False  # the host remembers a plain success for a worker that has left
 
     def backlog(self, redis):

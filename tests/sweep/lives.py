@@ -22,6 +22,10 @@ JOBS = """
             runs.write(".")
         while (SITE / "linger").exists():
             time.sleep(0.005)
+        if act.startswith("redis:"):  # has itself replaced there, past the proxy, and asks to retry
+            direct = jobpool.App(act, "resque", keep_result=600).job(name="step")(print)
+            direct.options(id=name, replace=True).enqueue(f"{name}-b", "return")
+            act = "retry"
         if act == "retry":
             raise jobpool.Retry(delay=0.01)
         if act == "die":
@@ -61,7 +65,18 @@ class Native:
         return self._enqueue(self._plain, name, ["return"], Expected(1, []))
 
     def result_and_id(self, name):
-        return self._enqueue(self._kept.options(id=name), name, ["return"], Expected(1, ["result"]))
+        expected = Expected(1, ["result", "succeeded after 1"])
+        return self._enqueue(self._kept.options(id=name), name, ["return"], expected)
+
+    def recorded_through_a_retry(self, name):
+        expected = Expected(2, ["failed", "result", "failed after 2"])
+        return self._enqueue(self._kept, name, ["retry", "raise"], expected)
+
+    def replaced_while_running(self, name):
+        job, acts = self._kept.options(id=name, replace=True), [self.site.server.server.url]
+        first = self._enqueue(job, name, acts, Expected(1, ["cancelled after 1"]))
+        successor = Expected(1, ["result", "succeeded after 1"], first[name].certain)
+        return first | {f"{name}-b": successor}
 
     def delayed(self, name):
         return self._enqueue(self._plain.options(delay=0.01), name, ["return"], Expected(1, []))
@@ -71,7 +86,8 @@ class Native:
         return self._enqueue(job, name, ["retry", "raise"], Expected(2, ["failed"]))
 
     def killed(self, name):
-        return self._enqueue(self._kept, name, ["die", "return"], Expected(2, ["result"]))
+        expected = Expected(2, ["result", "succeeded after 2"])
+        return self._enqueue(self._kept, name, ["die", "return"], expected)
 
     def asynchronous(self, name):
         return self._enqueue(self.app.named("async step"), name, ["return"], Expected(1, []))
@@ -96,7 +112,12 @@ class Native:
         places = [place for place, jobs in found.items() for job in jobs if mark in job]
         places += ["id"] * redis.hexists("resque:jobpool:unique", name)
         results = (redis.lrange(key, 0, -1) for key in redis.keys("resque:jobpool:result:*"))
-        return places + ["result" for stored in results for each in stored if mark in each]
+        places += ["result" for stored in results for each in stored if mark in each]
+        for key in redis.keys("resque:jobpool:record:*"):
+            job, state, attempts = redis.hmget(key, "job", "state", "attempts")
+            if json.loads(job)["args"][0] == name:
+                places.append(f"{state.decode()} after {int(attempts or 0)}")
+        return places
 
     def _enqueue(self, job, name, acts, expected):
         try:

@@ -39,18 +39,18 @@ class Cleanup:
     def end_orphans(self) -> int:
         """Free the ids, and end the records, of jobs that are nowhere. Returns how many."""
         keys, ended = self._keys, 0
-        if not self.client.call(
-            "EXISTS", keys.unique, keys.unfinished, keys.running, keys.cancelled
-        ):
-            return 0
-        for search in self._orphans:
+        # One request says what to look at: 0 is nothing, 1 the ids alone, and more is all.
+        others = (keys.unfinished, keys.running, keys.cancelled)
+        found = self.client.call("EXISTS", keys.unique, *others, *others)
+        for search in self._orphans[:found]:
             left = search.find()
             while page := left[:PAGE]:
                 count, looked = self.client.run(scripts.END_ORPHANS, search.key, *chain(*page))
                 ended += count
                 del left[:looked]
-        self._forget_ended_claims()
-        self._forget_marks()
+        if found > 1:
+            self._forget_ended_claims()
+            self._forget_marks()
         return ended
 
     def _forget_ended_claims(self) -> None:

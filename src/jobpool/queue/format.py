@@ -7,7 +7,7 @@ from pathlib import Path
 from jobpool.queue import payload
 from jobpool.queue.keys import Keys
 from jobpool.queue.payload import Meta, Payload
-from jobpool.queue.scripts import script
+from jobpool.queue.scripts import Deferred, script
 
 
 @dataclass
@@ -21,9 +21,10 @@ class Format:
     rewrite_open: Callable[[bytes, Meta], bytes]  # likewise, for Lua's `stamp` to complete
 
     def __post_init__(self) -> None:
-        shared = (self.lua, "records", "push", "endings", "claims")
-        self.ack_and_claim = script(*shared, "ack_and_claim")
-        self.settle = script(*shared, "settle")
+        shared = (self.lua, "claims")
+        outcomes = Deferred(("records", "push", "endings", "outcomes"))
+        self.ack_and_claim = script(*shared, outcomes, "ack_and_claim")
+        self.settle = script(*shared, outcomes, "settle")
         self.read_held = script(*shared, "read_held")
         self.heartbeat = script(*shared, "leases", "heartbeat")
 

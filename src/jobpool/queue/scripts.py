@@ -17,9 +17,28 @@ class Script(NamedTuple):
     sha: str
 
 
-def script(*parts: str | Path) -> Script:
+class Deferred(NamedTuple):
+    """Files that run only once a script calls the function named as the last, whose value it gives.
+
+    Lua defines every function anew in each run of a script, which tiny jobs would pay for.
+    """
+
+    files: tuple[str, ...]
+
+
+def _text(part: str | Path | Deferred) -> str:
+    if not isinstance(part, Deferred):
+        return (FOLDER / f"{part}.lua").read_text()
+    name, body = part.files[-1], "\n".join(map(_text, part.files))
+    return (
+        f"local _{name}\n"
+        f"local function {name}() _{name} = _{name} or (function()\n{body}end)() return _{name} end"
+    )
+
+
+def script(*parts: str | Path | Deferred) -> Script:
     """Join files into one script. Redis has no `require`, so shared parts are named first."""
-    text = "\n".join((FOLDER / f"{part}.lua").read_text() for part in ("common", *parts))
+    text = "\n".join(map(_text, ("common", *parts)))
     names = vars(Keys(""))
     source = re.sub(r"\bKEY\.(\w+)", lambda key: f"(prefix .. '{names[key[1]]}')", text).encode()
     return Script(source, sha1(source, usedforsecurity=False).hexdigest())
@@ -28,7 +47,7 @@ def script(*parts: str | Path) -> Script:
 _PUSHING = ("resque", "records", "push")
 _CANCELLING = (*_PUSHING, "endings", "budget", "cancelling")
 
-ENQUEUE = script(*_PUSHING, "enqueue")
+ENQUEUE = script("resque", "push", "enqueue")  # it calls nothing of records.lua
 ENQUEUE_TRACKED = script(*_CANCELLING, "enqueue_tracked")
 CANCEL = script(*_CANCELLING, "cancel")
 SEARCH = script(*_CANCELLING, "search")

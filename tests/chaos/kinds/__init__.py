@@ -2,6 +2,7 @@
 
 from chaos.kinds.cron import Cron
 from chaos.kinds.plain import Async, Plain, RqPlain
+from chaos.kinds.rescheduled import Rescheduled
 from chaos.kinds.results import Result, RqResult
 from chaos.kinds.retries import Retried, RqRetried
 from chaos.kinds.timeouts import AsyncTimeout, RqTimeout, Timeout
@@ -13,6 +14,7 @@ KINDS = (
     *(Timeout, AsyncTimeout, RqTimeout),
     *(Result, RqResult),
     Unique,
+    Rescheduled,
     Cron,
 )
 

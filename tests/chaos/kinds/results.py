@@ -40,7 +40,8 @@ class Result(JobKind):
 
     def collect(self, redis):
         self.results = {number: _fetch(handle) for number, handle in self.handles.items()}
-        return [f"resque:jobpool:result:{handle.run}" for handle in self.handles.values()]
+        runs = [handle.run for handle in self.handles.values()]
+        return [f"resque:jobpool:{key}:{run}" for run in runs for key in ("result", "record")]
 
     def problems(self, runs, audit):
         return {
@@ -67,10 +68,12 @@ class RqResult(RqJobKind, Result):
 
 
 def _fetch(handle):
+    state = handle.status().state
     try:
-        return handle.result(timeout=0)
+        value = handle.result(timeout=0)
+        return value if state == "succeeded" else f"a value, but the state {state}"
     except jobpool.JobFailed:
-        return FAILED
+        return FAILED if state == "failed" else f"a failure, but the state {state}"
     except TimeoutError:
         return MISSING
 

@@ -13,18 +13,12 @@ local first_outcome = first_done + ARGV[8]
 local held = KEY.held .. worker
 local reply = {'ok', now}
 
-local function is_cancelled(payload)
-  if not has_marks() then return false end
-  local phase = phase_of((meta_of(payload)))
-  return phase == ASKED or phase == FINAL
-end
-
-local drops_left, bytes_to_drop = 200, PAGE_BYTES
+local find, drops_left, bytes_to_drop = string.find, 200, PAGE_BYTES
 
 -- The first job of a queue, once the cancelled ones before it are dropped.
 local function first_job(queue, key)
   local payload = job_at(key, '0')
-  while type(payload) == 'string' and is_cancelled(payload) do
+  while type(payload) == 'string' and has_marks() and outcomes().is_cancelled(payload) do
     if drops_left == 0 or bytes_to_drop <= 0 then
       reply[1] = 'again'
       return false
@@ -32,18 +26,16 @@ local function first_job(queue, key)
     drops_left, bytes_to_drop = drops_left - 1, bytes_to_drop - #payload
     remove_first(key, 1)
     redis.pcall('HINCRBY', KEY.claimed, queue, 1)
-    dropped(payload)
+    outcomes().dropped(payload)
     payload = job_at(key, '0')
   end
   return payload
 end
 
--- Note who holds a job that has a unique id or a record.
-local function track(payload, queue, its_ticket)
-  local run, id, keep = meta_of(payload)
-  if id == '' and keep == 0 then return end
-  call('HSET', KEY.running, run, worker .. '\0' .. its_ticket)
-  if keep > 0 then begin_attempt(run, id, keep, queue, payload, worker) end
+-- Quickly, whether a job of ours has nothing but its run and due time.
+local function is_bare(payload)
+  local _, stop = find(payload, '"jobpool":{"run":"', -80, true)
+  return stop and find(payload, '^%x+","at"', stop + 1)
 end
 
 -- Jobs are read one by one: a list does not tell their sizes, so any range may be gigabytes.
@@ -61,11 +53,14 @@ local function claim()
         fields[2 * n - 1], fields[2 * n] = whole(ticket + n - 1), label .. payload
         reply[3 + n] = payload
         payload = n < want and bytes <= PAGE_BYTES and job_at(key, whole(n))
-      until not payload or is_cancelled(payload)
+      until not payload or any_marks and outcomes().is_cancelled(payload)
       call('HSET', held, unpack(fields))
       remove_first(key, n)
       redis.pcall('HINCRBY', KEY.claimed, queue, n)
-      for j = 1, n do track(reply[3 + j], queue, fields[2 * j - 1]) end
+      for j = 1, n do
+        local job = reply[3 + j]
+        if not is_bare(job) then outcomes().track(worker, fields[2 * j - 1], queue, job) end
+      end
       return
     end
   end
@@ -85,11 +80,13 @@ call('DEL', KEY.worker_wakeup) -- those who waited on it have been woken by now
 
 if first_outcome > first_done then
   if has_marks() then
-    for i = first_done, first_outcome - 1 do ends_cancelled(worker, ARGV[i], '', true) end
+    for i = first_done, first_outcome - 1 do
+      outcomes().ends_cancelled(worker, ARGV[i], '', true)
+    end
   end
   count(worker, 'processed', call('HDEL', held, unpack(ARGV, first_done, first_outcome - 1)))
 end
-settle(worker, first_outcome)
+if ARGV[first_outcome] then outcomes().settle(worker, first_outcome) end
 
 local last = tonumber(call('HGET', KEY.tickets, worker))
 if not last then

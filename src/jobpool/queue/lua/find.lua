@@ -3,8 +3,8 @@
 local name = ARGV[2]
 
 local function describe(run, id, queue, job)
-  local recorded = call('HMGET', KEY.record .. run, 'id', 'queue', 'job')
-  if recorded[1] then return {run, recorded[1], recorded[2], 1, string.sub(recorded[3], 1, 4096)} end
+  local record = call('HMGET', KEY.record .. run, 'id', 'queue', 'job')
+  if record[1] then return {run, record[1], record[2], 1, string.sub(record[3], 1, 4096)} end
   if job then id = select(2, meta_of(job)) end
   local has_result = call('EXISTS', KEY.result .. run) -- 0.1.0 stores one without a record
   return (id or has_result == 1) and {run, id or '', queue or '', has_result, ''}
@@ -13,4 +13,5 @@ end
 local run, queue = read_place(call('HGET', KEY.successors, name) or call('HGET', KEY.unique, name))
 if run then return describe(run, name, queue) end
 local successor = call('HGET', KEY.successor_jobs, name)
-return describe(call('GET', KEY.latest .. name) or name, nil, nil, successor and stamp(successor, 0))
+run = call('GET', KEY.latest .. name) or name
+return describe(run, nil, nil, successor and stamp(successor, 0))

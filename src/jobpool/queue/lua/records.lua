@@ -12,7 +12,7 @@ local function meta_of(text)
   while at do
     starts[#starts + 1], at = at, string.find(text, field, at + 1, true)
   end
-  for i = #starts, math.max(#starts - 7, 1), -1 do -- of an argument or a header, the rest is no JSON
+  for i = #starts, math.max(#starts - 7, 1), -1 do -- if it is nested, the rest is no JSON
     local readable, rest = pcall(cjson.decode, '{' .. string.sub(text, starts[i] + 1))
     local meta = readable and rest.jobpool
     if type(meta) == 'table' and type(meta.run) == 'string' then

@@ -10,7 +10,7 @@ if why == 'silent' then
 end
 
 if ARGV[4] then
-  settle(worker, 4)
+  outcomes().settle(worker, 4)
   return false
 end
 if why == 'alive' or call('EXISTS', KEY.held .. worker) == 1 then

@@ -1,0 +1,82 @@
+-- All that a claim may need beyond taking a bare job and hearing of its success.
+
+local function is_cancelled(payload)
+  local phase = phase_of((meta_of(payload)))
+  return phase == ASKED or phase == FINAL
+end
+
+-- Note who holds a job that has a unique id or a record.
+local function track(worker, ticket, queue, payload)
+  local run, id, keep = meta_of(payload)
+  if id == '' and keep == 0 then return end
+  call('HSET', KEY.running, run, worker .. '\0' .. ticket)
+  if keep > 0 then begin_attempt(run, id, keep, queue, payload, worker) end
+end
+
+-- A claim ends. Returns whether its job ends as cancelled, whatever the worker made of it.
+local function ends_cancelled(worker, ticket, run, succeeded)
+  if not has_marks() then return false end
+  local claim = worker .. '\0' .. ticket
+  run = call('HGET', KEY.stopping, claim) or run
+  call('HDEL', KEY.stopping, claim)
+  if succeeded and phase_of(run) == ASKED then call('HDEL', KEY.cancelled, run) end -- too late
+  return clear_mark(run)
+end
+
+local function is_replaced(run, id)
+  return id ~= '' and call('HGET', KEY.successors, id) and holder_of(id) == run
+end
+
+local function settle_one(worker, ticket, to, counter, data, delay, id, run, result, keep, error,
+    notice)
+  local held, queue, start = KEY.held .. worker, nil, nil
+  local entry = to ~= 'done' and call('HGET', held, ticket) -- a finished job need not be read
+  if not entry and call('HDEL', held, ticket) == 0 then return end
+  keep = tonumber(keep)
+  if entry then
+    queue, start = unwrap(entry)
+    if run == '' then run, id, keep = meta_of(entry) end -- the caller has not read it
+  end
+  local goes_on = to == 'back' or to == 'later'
+  if ends_cancelled(worker, ticket, run, to == 'done') or goes_on and is_replaced(run, id) then
+    to, goes_on, result = 'cancelled', false, CANCELLED
+  end
+
+  local due = now + delay
+  if to == 'back' then
+    put_first(queue_key(queue), data ~= '' and data or string.sub(entry, start))
+    redis.pcall('HINCRBY', KEY.claimed, queue, -1)
+  elseif to == 'later' then
+    schedule(queue, data, due)
+    if id ~= '' and holder_of(id) == run then hold_id(id, run, queue, due) end
+  elseif to == 'failed' then
+    call('RPUSH', KEY.failed,
+      '{"failed_at":"' .. utc('%04d/%02d/%02d %02d:%02d:%02d UTC', time[1]) .. '",' .. data)
+    if notice ~= '' then
+      announce(redis.pcall('LPUSH', queue_key(queue), stamp(notice, now)), 1)
+    end
+  end
+  if entry then call('HDEL', held, ticket) end
+
+  if id ~= '' or keep > 0 then
+    call('HDEL', KEY.running, run)
+    if keep > 0 then end_attempt(run, error) end
+    if not goes_on then
+      end_run(run, id, keep, to == 'done' and 'succeeded' or to, result)
+    elseif keep > 0 then
+      if to == 'back' then due = tonumber(call('HGET', KEY.record .. run, 'due')) end
+      record_waiting(run, queue, due)
+    end
+  end
+  count(worker, 'processed', counter ~= '' and 1 or 0)
+  count(worker, 'failed', counter == 'failed' and 1 or 0)
+end
+
+-- Carry out the outcomes in ARGV from `first` on; claims.py describes their fields.
+-- A ticket that is no longer held changes nothing, so repeats and late answers are harmless.
+local function settle(worker, first)
+  for i = first, #ARGV, 11 do settle_one(worker, unpack(ARGV, i, i + 10)) end
+end
+
+return {is_cancelled = is_cancelled, dropped = dropped, track = track,
+  ends_cancelled = ends_cancelled, settle = settle}
