@@ -26,7 +26,7 @@ from jobpool.pool.running_jobs import (
 )
 from jobpool.pool.spawned_work import SpawnedWork
 from jobpool.pool.stack_dump import with_backtrace
-from jobpool.pool.worker_state import GRACE, Cancellation, Ending, Row
+from jobpool.pool.worker_state import GRACE, Cancellation, Ending, Row, describe_exit
 from jobpool.store import Stats
 
 __all__ = [
@@ -39,6 +39,7 @@ __all__ = [
     "JobTimeout",
     "Shutdown",
     "SpawnedWork",
+    "describe_exit",
     "throw",
     "with_backtrace",
 ]

@@ -19,9 +19,8 @@ from jobpool.engines.rq.executor import Executor
 from jobpool.engines.rq.fetcher import Dequeued, Fetcher
 from jobpool.engines.rq.server import AWAY, unless_away
 from jobpool.integrations import telemetry
-from jobpool.pool.engine import Ending, Shutdown, WorkerDied, with_backtrace
+from jobpool.pool.engine import Ending, Shutdown, WorkerDied, describe_exit, with_backtrace
 from jobpool.pool.processes import forking, prepare_exit, signals_blocked
-from jobpool.pool.worker_state import describe_exit
 
 # RQ's cleanup fails a started job whose heartbeat has expired. This lets a pool get there first.
 RESERVED = 7 * 86400
@@ -59,6 +58,14 @@ class QueueHooks(Theirs):  # type: ignore[misc]
     @classmethod
     def lmove(cls, _connection: Any, queue_key: str, *_: Any, **__: Any) -> tuple[str, str] | None:
         return cls._fetcher.pop([queue_key])
+
+    def schedule_job(self, *more: Any, pipeline: Any = None, **named: Any) -> Any:
+        """Older RQs schedule a retry ahead of the transaction that counts it, which may be lost."""
+        with contextlib.ExitStack() as restore:
+            if pipeline is not None:
+                named["pipeline"], self.connection.zadd = pipeline, pipeline.zadd
+                restore.callback(delattr, self.connection, "zadd")
+            return super().schedule_job(*more, **named)
 
 
 class WorkerHooks(Theirs):  # type: ignore[misc]
