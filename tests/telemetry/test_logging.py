@@ -21,7 +21,7 @@ RECORDING = """
 """
 ROOT_HANDLER = "logging.root.addHandler(Recording(logging.ERROR))"
 DJANGO = """
-    import django, django.conf
+    import django, django.conf, rq.worker  # whose logger Django then disables
     handlers = {"errors": {"()": Recording, "level": "ERROR"}}
     django.conf.settings.configure(
         LOGGING={"version": 1, "handlers": handlers, "root": {"handlers": ["errors"]}}
@@ -55,9 +55,9 @@ def test_without_a_set_up_a_retried_attempt_has_its_traceback_in_the_pools_log(s
 
 @pytest.mark.parametrize(
     ("shop", "set_up"),
-    [("native", DJANGO), ("fork_per_job", ROOT_HANDLER), ("rq", ROOT_HANDLER)],
+    [("native", DJANGO), ("fork_per_job", ROOT_HANDLER), ("rq", ROOT_HANDLER), ("rq", DJANGO)],
     indirect=["shop"],
-    ids=["django", "fork_per_job", "rq"],
+    ids=["django", "fork_per_job", "rq", "rq-django"],
 )
 def test_each_failed_attempt_reaches_the_apps_handlers(shop, site, set_up):
     shop.app(FLAKY, RECORDING, set_up)

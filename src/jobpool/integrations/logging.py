@@ -52,7 +52,7 @@ def to_pool(job: ObservedJob, error: BaseException, line: str, *, final: bool) -
 
 def to_app(job: ObservedJob, error: BaseException, line: str) -> None:
     if any(_apps_handlers()):
-        logging.getLogger("jobpool").error("%s", line, exc_info=error, extra=_extra(job))
+        _logger().error("%s", line, exc_info=error, extra=_extra(job))
 
 
 @contextlib.contextmanager
@@ -69,11 +69,19 @@ def amending(
             vars(record).update(_extra(job))
         return True
 
+    if logger.disabled:
+        to_app(job, error, line)
     logger.addFilter(amend)
     try:
         yield
     finally:
         logger.removeFilter(amend)
+
+
+def _logger() -> logging.Logger:
+    logger = logging.getLogger("jobpool")
+    logger.disabled = False  # as `dictConfig` leaves every logger that was made before it
+    return logger
 
 
 def _extra(job: ObservedJob) -> dict[str, object]:
@@ -82,7 +90,7 @@ def _extra(job: ObservedJob) -> dict[str, object]:
 
 def _apps_handlers() -> Iterator[logging.Handler]:
     """Those that an error of the logger `jobpool` would reach."""
-    logger: logging.Logger | None = logging.getLogger("jobpool")
+    logger: logging.Logger | None = _logger()
     if logger and logger.isEnabledFor(logging.ERROR):
         while logger:
             yield from (handler for handler in logger.handlers if handler.level <= logging.ERROR)
