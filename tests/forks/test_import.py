@@ -127,6 +127,8 @@ DATABASES = {
         def use():
             return CONNECTION.scalar(sqlalchemy.text("select pg_backend_pid()"))
         use()
+        import jobs
+        jobs.app.after_fork(lambda worker: use())
     """,
     "psycopg_pool": """
         import os, psycopg_pool

@@ -44,11 +44,14 @@ def prepare_session(session: Any) -> None:
         transaction.close()  # unlike the session's own methods, it leaves loaded objects usable
 
 
-def prepare_connection(connection: Any) -> None:
-    if not connection.closed and not connection.invalidated and _can_close(connection):
-        if transaction := connection.get_transaction():
-            transaction.rollback()
-        connection.invalidate()
+def prepare_connection(connection: Any) -> Repair | None:
+    def disconnect() -> None:
+        if not connection.closed and not connection.invalidated and _can_close(connection):
+            connection.invalidate()
+            connection.rollback()
+
+    disconnect()
+    return None if connection.closed else disconnect  # again, in case a hook has used it since
 
 
 def prepare_pooled(record: Any) -> None:
