@@ -51,6 +51,11 @@ class Engine:
         return json.loads(self.site.run("status", "--json").stdout)["notes"]
 
 
-@pytest.fixture(params=SETTINGS)
+@pytest.fixture(
+    params=[
+        name if name in ("native", "rq") else pytest.param(name, marks=pytest.mark.full)
+        for name in SETTINGS
+    ]
+)
 def engine(request, site):
     return Engine(request.param, site)

@@ -30,7 +30,15 @@ def project(site):
     site.env["DJANGO_SETTINGS_MODULE"] = "settings"
 
 
-@pytest.mark.parametrize("engine", ["fork_per_job", "rq", "custom"], indirect=True)
+@pytest.mark.parametrize(
+    "engine",
+    [
+        "rq",
+        pytest.param("fork_per_job", marks=pytest.mark.full),
+        pytest.param("custom", marks=pytest.mark.full),
+    ],
+    indirect=True,
+)
 def test_the_urlconf_is_imported_once_in_the_manager(engine, site):
     pool = engine.start(JOBS)
     engine.push("link")
