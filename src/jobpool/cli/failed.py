@@ -164,8 +164,8 @@ def clear(choice: Choice, yes: bool) -> None:
 def _cells(row: dict[str, Any]) -> list[str]:
     retried = "(retried) " if row["retried_at"] else ""
     error = f"{retried}{row['exception']}: {row['error']}"[:ERROR_WIDTH]
-    cells = [row[name][:60] for name in ("id", "failed_at", "queue", "job", "job_id")]
-    return [printable(cell) for cell in (*cells, error)]
+    cells = [row[name][:60] for name in ("id", "failed_at", "queue", "job")]
+    return [printable(cell) for cell in (*cells, error, row["job_id"][:60])]
 
 
 def _summary(record: FailureRecord) -> dict[str, str]:
