@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from jobpool.pool.processes import INFO, SIGNALS
+from jobpool.queue.keys import Keys
 from support import until
 
 ROOT = Path(__file__).parents[1]
@@ -43,6 +44,12 @@ def test_the_script_example_runs(site):
 def test_the_table_of_signals_is_complete():
     listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/signals.md").read_text(), re.MULTILINE)
     assert set(listed) == {"29" if each is INFO else each.name[3:] for each in SIGNALS}
+
+
+def test_every_key_in_redis_is_described():
+    page, keys = (ROOT / "docs/redis.md").read_text(), vars(Keys(""))
+    stored = {name.removeprefix("jobpool:") for name in keys.values()} - {"", "nothing"}
+    assert [name for name in stored if f"`{name}" not in page] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -16,7 +16,7 @@ from jobpool.config.paths import absolute_url
 from jobpool.engines.custom import CustomEngine
 from jobpool.engines.native.engine import NativeEngine
 from jobpool.engines.native.in_flight import is_sibling
-from jobpool.integrations import django, preloaded, prometheus, random, telemetry, unforkable
+from jobpool.integrations import django, prometheus, random, repairs, telemetry, unforkable
 from jobpool.pool import process_state, stack_dump
 from jobpool.pool.control import Refused
 from jobpool.pool.engine import Engine, SpawnedWork, Worker
@@ -87,21 +87,21 @@ def _preload(config: Config, given: App | None, will_fork: bool) -> tuple[App, A
             app = import_app(config, given)
             django.run_checks()
         engines = {name: _engine(name, app, config) for name in engines_in_use(config, app)}
-        app.hooks["after_fork"][:0] = _show_result_waits, preloaded.reconnect
+        app.hooks["after_fork"][:0] = _show_result_waits, repairs.reconnect
         app.hooks["after_fork"] += unforkable.look_after_hooks, lambda _: telemetry.start()
         application = Application(engines, app.hooks, app.loader)
         with random.noting_seeds():
             application.run_hooks("before_fork")
         if will_fork:
             random.warn_of_unwatched(imported_before & {j.__module__ for j in app.jobs.values()})
-            preloaded.prepare()
+            repairs.prepare()
         integrations.install()
         gc.freeze()
     finally:
         gc.enable()
     if not _may_preload(config.settings, given):
         return app, replace(application, preloaded=False)
-    if threads := preloaded.lost_threads():
+    if threads := repairs.lost_threads():
         advice = "they do not run in the workers; start them in an after_fork hook"
         log.warning("the app started threads at import (%s): %s", ", ".join(threads), advice)
     return app, application

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from native.rig import await_calm, await_failures, held, job, kill_host, push_all, stat, worker_ids
 
-from jobpool.queue import retries
+from jobpool.queue import outcomes
 from jobpool.queue.claims import Claim
 from jobpool.queue.format import RESQUE
 from jobpool.queue.payload import Meta
@@ -80,7 +80,7 @@ def test_a_third_death_that_others_shared_fails_no_job(site):
 def test_deaths_in_doubt_have_a_limit_too():
     claim = Claim("worker", 1, "default", job("hog").encode(), RESQUE)
     places = [
-        retries.died(claim, Meta(deaths=before, alone=True), "", alone=True, in_doubt=True).to
+        outcomes.died(claim, Meta(deaths=before, alone=True), "", alone=True, in_doubt=True).to
         for before in range(6)
     ]
     assert places == ["back"] * 5 + ["failed"]

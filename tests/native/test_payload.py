@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from jobpool.queue import payload, retries
+from jobpool.queue import outcomes, payload
 from jobpool.queue.claims import Claim
 from jobpool.queue.errors import BadPayload, seconds
 from jobpool.queue.failure import Failure
@@ -117,12 +117,12 @@ def test_any_bytes_either_run_or_fail_with_a_record_that_is_json(raw):
     try:
         meta = payload.read(raw).meta
     except BadPayload as error:
-        record = json.loads(b"{" + retries.unreadable(claim, error).data)
+        record = json.loads(b"{" + outcomes.unreadable(claim, error).data)
         assert base64.b64decode(record["raw_base64"]) == raw
     else:
-        record = json.loads(b"{" + retries.failed(claim, meta, Failure("E", "")).data)
+        record = json.loads(b"{" + outcomes.failed(claim, meta, Failure("E", "")).data)
         assert record["payload"] == json.loads(raw)
-        again = payload.read(retries.died(claim, meta, "died", alone=True).data)
+        again = payload.read(outcomes.died(claim, meta, "died", alone=True).data)
         assert (again.args, again.meta.deaths) == (payload.read(raw).args, 1)
 
 

@@ -123,8 +123,6 @@ def test_a_heartbeat_covers_a_few_workers_in_each_script(site):
     site.start()
     with requests(site) as seen:
         await_heartbeats(site, 6)
-    assert (
-        max(sum(b'"HKEYS"' in line for line in request) for request in seen)
-        == WORKERS_PER_HEARTBEAT
-    )
+    names = [name.encode() for name in worker_ids(site)]
+    assert max(sum(name in sent for name in names) for sent, *_ in seen) == WORKERS_PER_HEARTBEAT
     assert site.redis.zcard("resque:jobpool:beats") == count

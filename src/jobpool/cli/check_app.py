@@ -34,14 +34,14 @@ class Unserved:
 
 
 @dataclass
-class Findings:
+class LoadReport:
     """What `check --load` adds to the config."""
 
     jobs: list[str]
     unserved: list[Unserved]
 
 
-def load_and_look(selection: Selection, config: Config) -> tuple[Config, Findings]:
+def load_and_look(selection: Selection, config: Config) -> tuple[Config, LoadReport]:
     """Returns the config with a config loader's counts, and what was found."""
     with _running_the_apps_code(selection, config):
         start_if_embedded(config.settings.redis)  # first: an app may enqueue as it is imported
@@ -49,7 +49,7 @@ def load_and_look(selection: Selection, config: Config) -> tuple[Config, Finding
         if not config.settings.redis:
             start_if_embedded(app.client().url)
         config = _with_loaded_counts(config, app)
-    return config, Findings(sorted(app.jobs), _unserved(app, application, config))
+    return config, LoadReport(sorted(app.jobs), _unserved(app, application, config))
 
 
 def ask_the_app(selection: Selection, config: Config) -> Config:

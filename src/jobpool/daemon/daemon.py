@@ -24,7 +24,7 @@ RUN_DIR_CHECK = 0.5  # seconds between looks
 
 
 class Daemon:
-    """Implements `Host`, which describes the methods."""
+    """Connects a manager to its pidfile, init system and swaps. It implements `Host`."""
 
     def __init__(
         self,

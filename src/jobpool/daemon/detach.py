@@ -46,7 +46,7 @@ class CrashOutput:
 
 
 class Caller:
-    """It is answered once; later answers go nowhere."""
+    """The command that waits to hear how a start went. Only the first answer reaches it."""
 
     def __init__(self, connection: socket.socket, crash_output: CrashOutput) -> None:
         self.connection, self.crash_output = private(connection), crash_output

@@ -30,7 +30,7 @@ PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as spawn; 
 
 
 @dataclass(frozen=True)
-class ProcessState:
+class BeforeImport:
     """What the manager had before the app's import could change it."""
 
     directory: str = field(default_factory=os.getcwd)
@@ -47,11 +47,11 @@ def _share_log_counts() -> int:
 
 @dataclass(frozen=True)
 class Interpreters:
-    """Implements `Spawner`, which describes the methods."""
+    """Starts processes as new interpreters. It implements `Spawner`, which has the methods."""
 
     options: Options
     config: Config
-    state: ProcessState
+    state: BeforeImport
     store: tuple[str, str]  # the URL and the namespace that the manager's import led to
     import_time: float
     code: AppCode = field(default_factory=AppCode.as_imported)

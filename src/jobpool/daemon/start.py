@@ -17,7 +17,7 @@ from jobpool.daemon.options import Options
 from jobpool.daemon.pid_proxy_channel import ProxyChannel
 from jobpool.daemon.release import Invocation, pin_release, refuse_if_left_behind
 from jobpool.daemon.resources import Resources
-from jobpool.daemon.spawn import Interpreters, ProcessState
+from jobpool.daemon.spawn import BeforeImport, Interpreters
 from jobpool.daemon.successor import Inheritance
 from jobpool.daemon.swap import Swap
 from jobpool.daemon.systemd import Notifier
@@ -94,7 +94,7 @@ def _run(
             resources = Resources(options, config, inheritance.run_dir() if inheritance else None)
             on_exit.callback(resources.release)
             set_title("jobpool-manager", resources.identity.appname, "starting")
-            swap = Swap(resources, proxy, invocation)
+            swap = Swap(resources, proxy, invocation)  # a first start has nobody to replace
             swap.begin(may_replace=options.kill_others, timeout=timeout)
             resources.reserve(options.lock)
 
@@ -135,7 +135,7 @@ def _load(
     options.export(config)
     if settings.redis:
         use_redis(settings.redis)  # first, since an app may enqueue as it is imported
-    before_import = ProcessState()
+    before_import = BeforeImport()
     app, application = preload(config, given)
     client = app.client()
     use_redis(client.url)

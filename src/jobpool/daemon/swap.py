@@ -34,7 +34,7 @@ class Predecessor(msgspec.Struct):
 
     pid: int
     stopping: bool
-    lineage: str  # the name of its ProxyChannel
+    proxy_name: str = msgspec.field(name="lineage")  # of its ProxyChannel
     under_pid_1: bool
     embedded: str | None
     handover: Handover = msgspec.field(name="bequest")
@@ -79,7 +79,7 @@ class Swap:
                 raise Refused("the pool's container would end with it; use `jobpool swap` instead")
         elif found is None or found.stopping:
             raise Refused("the pool was stopped, so the new release has not taken over")
-        elif found.lineage != self.proxy.name:
+        elif found.proxy_name != self.proxy.name:
             raise Refused(f"pool {found.pid} has taken over meanwhile; swap again if need be")
 
     def _ask_for_introduction(self) -> Predecessor | None:
@@ -118,7 +118,7 @@ class Swap:
             if listener and address == tuple(request.arguments["address"]):
                 socket.send_fds(request.connection, [b"\n"], [listener.fileno()])
 
-    # 5, which the manager calls for after step 4.
+    # 5. Step 4 is the manager's, whose `_finish_start` then calls this.
 
     def take_over(self) -> tuple[socket.socket, Handover | None]:
         try:

@@ -113,7 +113,7 @@ class Worker:
 class DeathReports(pool.Housekeeping):
     """Tells telemetry of a job whose worker died. What becomes of it is the loop's affair."""
 
-    def recover(self, worker: pool.WorkerRecord, death: pool.Death) -> Sequence[Ending]:
+    def recover(self, worker: pool.WorkerIdentity, death: pool.Death) -> Sequence[Ending]:
         if worker.running and not death.blameless:
             job, error = ObservedJob(*worker.running), death.as_error()
             line = f"{job.name} lost its worker: {error}"

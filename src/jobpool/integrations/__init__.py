@@ -9,8 +9,8 @@ from jobpool.integrations import (
     numpy,
     openmp,
     postgres,
-    preloaded,
     prometheus,
+    repairs,
     sentry,
     sqlalchemy,
     sqlite,
@@ -27,6 +27,6 @@ def install() -> None:
     openmp.note_runtimes()
     fork_safety.BEFORE_FORK[:] = [django.close_connections, openmp.end_threads]
     fork_safety.AFTER_FORK[:] = [sqlite.refuse_inherited, sqlalchemy.disown_connections, numpy.seed]
-    fork_safety.AFTER_FORK += [sentry.empty_inherited_queue, preloaded.repair]
+    fork_safety.AFTER_FORK += [sentry.empty_inherited_queue, repairs.repair]
     processes.BEFORE_EXIT[:] = [telemetry.flush]
     prometheus.share_metrics()

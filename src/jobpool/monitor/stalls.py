@@ -33,7 +33,7 @@ MOST_PROBLEMS = 10  # a thousand queues may stall for one cause
 SETTLED = 10.0  # a problem that comes back within so many seconds is no news for the log
 
 
-class Suspect(NamedTuple):
+class Candidate(NamedTuple):
     """Jobs that look stuck in one look."""
 
     key: Hashable
@@ -44,10 +44,10 @@ class Suspect(NamedTuple):
 
 
 class Stalls:
-    """Remembers the suspects from one look to the next."""
+    """Remembers the candidates from one look to the next."""
 
     def __init__(self) -> None:
-        self._suspects: dict[Hashable, tuple[Suspect, float]] = {}  # each with its beginning
+        self._candidates: dict[Hashable, tuple[Candidate, float]] = {}  # each with its beginning
 
     def find(
         self,
@@ -57,28 +57,28 @@ class Stalls:
         now: float,
     ) -> dict[Hashable, str]:
         """The stalls as of this look. `engines` are by group, and `stats` by engine."""
-        before, self._suspects = self._suspects, {}
-        for suspect in _suspects(engines, stats, rows, now):
-            last, since = before.get(suspect.key, (suspect, now))
-            moved = suspect.jobs < last.jobs or suspect.progress != last.progress
-            if moved or suspect.due > last.due + PROMOTED_WITHIN:
-                self._suspects[suspect.key] = suspect, now
+        before, self._candidates = self._candidates, {}
+        for candidate in _candidates(engines, stats, rows, now):
+            last, since = before.get(candidate.key, (candidate, now))
+            moved = candidate.jobs < last.jobs or candidate.progress != last.progress
+            if moved or candidate.due > last.due + PROMOTED_WITHIN:
+                self._candidates[candidate.key] = candidate, now
             else:
-                self._suspects[suspect.key] = suspect._replace(due=last.due), since
+                self._candidates[candidate.key] = candidate._replace(due=last.due), since
         return {
-            key: suspect.problem
-            for key, (suspect, since) in self._suspects.items()
+            key: candidate.problem
+            for key, (candidate, since) in self._candidates.items()
             if now - since >= STALL
         }
 
 
-def _suspects(
+def _candidates(
     engines: Mapping[str, str], stats: Mapping[str, Stats], rows: Sequence[Row], now: float
-) -> Iterator[Suspect]:
+) -> Iterator[Candidate]:
     for engine, each in stats.items():
         if each.overdue > PROMOTED_WITHIN:
             problem = f"delayed {engine} jobs are due but do not reach their queues; see the log"
-            yield Suspect(engine, problem, each.delayed, due=now - each.overdue)
+            yield Candidate(engine, problem, each.delayed, due=now - each.overdue)
 
     own = by_group(rows)
     active = [row for row in rows if row.used and row.state != State.STANDBY and row.ready_at]
@@ -95,12 +95,12 @@ def _suspects(
             if blocked and not cause and (waiters := _deadlocked(queue.name, active)):
                 progress = [progress_of(row) for row in waiters]
                 problem = _deadlock(group, queue, waiters)
-                yield Suspect((group, queue.name, "deadlock"), problem, queue.waiting, progress)
+                yield Candidate((group, queue.name, "deadlock"), problem, queue.waiting, progress)
             elif free:
                 # Others' claims show that the queue moves, unless a worker here knows better.
                 signs, jobs = (None, 0) if cause else ((queue.claimed, rounds), queue.waiting)
                 problem = _stall(group, queue, cause)
-                yield Suspect((group, queue.name), problem, jobs, (starts, signs))
+                yield Candidate((group, queue.name), problem, jobs, (starts, signs))
 
 
 def _due(group: str, stats: Stats) -> list[QueueStats]:
@@ -163,7 +163,7 @@ def _deadlock(group: str, queue: QueueStats, waiters: Sequence[Row]) -> str:
     )
 
 
-class Findings:
+class Problems:
     """Puts stalls, pauses and a full store into words for `status`, `health` and the log."""
 
     def __init__(self, board: Scoreboard) -> None:

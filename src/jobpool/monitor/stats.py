@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from jobpool.config import GroupSettings, redact
 from jobpool.monitor.autoscaling import Autoscaler
-from jobpool.monitor.stalls import Findings
+from jobpool.monitor.stalls import Problems
 from jobpool.monitor.status import percentiles
 from jobpool.pool.control import QueueSummary, StatsSummary
 from jobpool.pool.engine import Context, Engine
@@ -26,7 +26,7 @@ class StatsCollector:
     def __init__(self, generation: Generation, context: Context) -> None:
         self._context, self._manager = context, generation.to_manager
         self._readers = {name: Reader(e) for name, e in generation.application.engines.items()}
-        self._autoscaler, self._findings = Autoscaler(generation), Findings(generation.board)
+        self._autoscaler, self._problems = Autoscaler(generation), Problems(generation.board)
         self._posted: tuple[Mapping[str, int], int] = ({}, 0)
         self._posted_at = -math.inf
 
@@ -36,7 +36,7 @@ class StatsCollector:
         answers = {name: reader.answer() for name, reader in readers}
         stats = {name: each for name, each in answers.items() if isinstance(each, Stats)}
         levels, summary = self._autoscaler.levels(self._context.state, stats), summarise(answers)
-        self._findings.add_to(summary, self._context.state, stats)
+        self._problems.add_to(summary, self._context.state, stats)
         news, now = (levels, state.reports_asked), time.monotonic()
         if news != self._posted or now - self._posted_at >= PERIOD:
             self._manager.post(StatsReport(summary, *news))

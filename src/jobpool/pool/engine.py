@@ -1,7 +1,7 @@
-"""The seam between the pool and its engines: all that each may know of the other.
+"""The seam between the pool and its engines.
 
 An engine implements `Engine`, and `Housekeeping` if its store needs any. The pool gives it a
-`Worker` in each worker, and a `Context` and `WorkerRecord`s in the housekeeper.
+`Worker` in each worker, and a `Context` and `WorkerIdentity`s in the housekeeper.
 """
 
 import math
@@ -63,7 +63,7 @@ class JobNotStarted(Exception):
     """No process got as far as the job, which is not to blame. The message gives the cause."""
 
 
-class WorkerRecord:
+class WorkerIdentity:
     """Who a worker is, and `scratch`: integers for its engine's own use, which outlive it."""
 
     def __init__(self, row: Row, wake: Callable[[Row], None] = lambda row: None) -> None:
@@ -128,7 +128,7 @@ class Worker(Protocol):
     recover_after: float
     burst: bool
     may_fork: bool  # for a job
-    record: WorkerRecord
+    record: WorkerIdentity
     jobs: RunningJobs
     is_ready: bool
     cause: str  # why it cannot go on, such as a refused command; `status` gives it if jobs stall
@@ -270,11 +270,11 @@ class Housekeeping:
     `heartbeat` and `recover` share a thread. Their workers may be those of an earlier generation.
     """
 
-    def heartbeat(self, workers: Sequence[WorkerRecord]) -> float:
+    def heartbeat(self, workers: Sequence[WorkerIdentity]) -> float:
         """Vouch for living workers. Returns the seconds until it must be called again."""
         return math.inf
 
-    def recover(self, worker: WorkerRecord, death: Death) -> Sequence[Ending]:
+    def recover(self, worker: WorkerIdentity, death: Death) -> Sequence[Ending]:
         """Settle the jobs of a worker that has ended. Returns how those that it ran have ended."""
         return ()
 

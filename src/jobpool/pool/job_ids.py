@@ -7,7 +7,7 @@ from pathlib import Path
 from jobpool.pool.worker_state import Row
 
 SIZE = 4096  # an id has up to 1,000 characters
-START = 32  # before it lies the worker's token, since the next worker of a row may write no file
+START = 32  # before it the worker names itself, since the next of its row may write no file
 
 
 class ShownId:
@@ -16,7 +16,7 @@ class ShownId:
     def __init__(self, path: Path, row: Row) -> None:
         self._map = mmap.mmap(-1, SIZE)  # trouble with the disk must not stop the worker
         with contextlib.suppress(OSError), path.open("w+b", buffering=0) as file:
-            if file.write(row.token.ljust(SIZE, b"\0")) == SIZE:
+            if file.write(_owner(row).ljust(SIZE, b"\0")) == SIZE:
                 self._map = mmap.mmap(file.fileno(), SIZE)
 
     def show(self, id: str) -> None:
@@ -26,6 +26,10 @@ class ShownId:
 
 def read_id(path: Path, row: Row) -> str | None:
     with contextlib.suppress(OSError):
-        if (stored := path.read_bytes()).startswith(row.token):
+        if (stored := path.read_bytes()).startswith(_owner(row)):
             return stored[START:].partition(b"\0")[0].decode(errors="replace") or None
     return None
+
+
+def _owner(row: Row) -> bytes:
+    return b"%s %d " % (row.token, row.pid)

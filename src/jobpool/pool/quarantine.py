@@ -1,5 +1,8 @@
 """Quarantine: jobs that may kill the whole pool start apart, so that a death has one suspect.
 
+When one job has the pool killed, all that ran go back together, and would run and die together
+until all had failed.
+
 A job holds the lock of the period in which it began, and keeps others out for that period and the
 next. So an innocent job that runs for hours delays the others by two periods at most.
 """

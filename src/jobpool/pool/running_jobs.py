@@ -106,7 +106,7 @@ class Attempt:
 
 
 class RunningJobs:
-    """An engine tells it when each attempt begins and ends."""
+    """A worker's attempts in progress. An engine tells it when each begins and ends."""
 
     def __init__(
         self,

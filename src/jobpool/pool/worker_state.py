@@ -172,7 +172,7 @@ def describe_exit(status: int) -> str:
 
 
 # Each of these words of the row's scratch, and the next, is used by no engine.
-CANCELLATION_WORD, SCRATCH_WORD = 4, 6
+CANCELLATION_WORD, ACTIVITY_WORD = 4, 6
 
 
 class Cancellation(ctypes.Structure):
@@ -201,7 +201,7 @@ class Activity(ctypes.Structure):
 
     @classmethod
     def of(cls, row: Row) -> Self:
-        return cls.from_buffer(row, Row.scratch.offset + 8 * SCRATCH_WORD)
+        return cls.from_buffer(row, Row.scratch.offset + 8 * ACTIVITY_WORD)
 
 
 def has_room(row: Row) -> bool:

@@ -167,8 +167,8 @@ class OrphanSearch:
         now = self.client.now() * 1e6
         if not (horizon := promoted_until(self.client, now)):
             return []
-        cursor, suspects = self._suspects(now, horizon)
-        missing = self._not_at_a_worker(suspects)
+        cursor, candidates = self._candidates(now, horizon)
+        missing = self._not_at_a_worker(candidates)
         for look in range(LOOKS):
             if missing:
                 time.sleep(BETWEEN_LOOKS if look else 0)
@@ -178,9 +178,9 @@ class OrphanSearch:
             self._last_views, self._views = self._views, {}
         return [hold.entry for hold in missing]
 
-    def _suspects(self, now: float, horizon: float) -> tuple[int, list[Hold]]:
-        cursor, suspects = self._cursor, list[Hold]()
-        while len(suspects) < MOST_SUSPECTS:
+    def _candidates(self, now: float, horizon: float) -> tuple[int, list[Hold]]:
+        cursor, candidates = self._cursor, list[Hold]()
+        while len(candidates) < MOST_SUSPECTS:
             cursor, flat = self.client.call("HSCAN", self.key, cursor, "COUNT", PAGE)
             holds = [Hold.of(entry) for entry in pairs(flat)]
             # A time ahead that no delayed job has was stamped by a clock since put back.
@@ -190,10 +190,10 @@ class OrphanSearch:
                     self._views[hold.queue] = self._view(hold.queue, horizon)
                 view = self._views[hold.queue]
                 if not view.front <= hold.due < view.search_from:
-                    suspects.append(hold)
+                    candidates.append(hold)
             if not (cursor := int(cursor)):
                 break
-        return cursor, suspects
+        return cursor, candidates
 
     def _view(self, queue: bytes, horizon: float) -> QueueView:
         """A queue is searched unless it is as it was at its last search, or will soon be empty."""

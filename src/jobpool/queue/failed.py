@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 
-from jobpool.queue import payload, scripts
-from jobpool.queue import retries as outcomes
+from jobpool.queue import outcomes, payload, scripts
 from jobpool.queue.claims import Claim
 from jobpool.queue.client import Client
 from jobpool.queue.connection import Argument

@@ -41,6 +41,8 @@ class SkippingClient(Client):
 
 
 class _Connection(Connection):
+    """Runs each script behind clock.lua."""
+
     def invocation(self, script: Script, *arguments: Argument) -> Command:
         return super().invocation(_behind_clock(script, self.address), *arguments)
 

@@ -13,7 +13,7 @@ from jobpool.engines.native.async_executor import AsyncExecutor
 from jobpool.engines.native.executor import ClaimedJob, Executor
 from jobpool.engines.native.fetcher import Fetcher
 from jobpool.engines.native.standing_claims import StandingClaims
-from jobpool.pool.engine import Attempt, Worker, WorkerRecord
+from jobpool.pool.engine import Attempt, Worker, WorkerIdentity
 from jobpool.pool.running_jobs import RunningJobs
 from jobpool.pool.worker_state import Row
 from jobpool.queue import failure_hooks
@@ -103,6 +103,8 @@ class _Executor(Executor):
 
 
 class _AsyncExecutor(AsyncExecutor):
+    """Runs async jobs with the test's database connections."""
+
     def using(self, connections: Callable[[], Any]) -> Callable[..., Outcome | None]:
         self._connections = connections
         return self.call
@@ -119,6 +121,8 @@ class _AsyncExecutor(AsyncExecutor):
 
 
 class _Fetcher(Fetcher):
+    """Claims from the queues that the test asks for."""
+
     wanted: list[str]
 
     def queues(self) -> list[str]:
@@ -133,7 +137,7 @@ class _NoPool:
         for field, text in {"host": socket.gethostname(), "token": "test", "group": "*"}.items():
             row.set_text(field, text)
         row.pid = os.getpid()
-        self.record, self.queue_list = WorkerRecord(row), QueueList.parse("*")
+        self.record, self.queue_list = WorkerIdentity(row), QueueList.parse("*")
         self.jobs = _UntimedJobs(row, None, show=lambda title: None, wake=lambda: None)
         self.settings, self.recover_after = GroupSettings(), Settings().recover_after
 

@@ -4,20 +4,20 @@ import time
 from collections.abc import Sequence
 
 from jobpool.engines.native.in_flight import RUNNING, UNDER_WAY, marks_of, worker_name
-from jobpool.pool.engine import GRACE, WorkerRecord
+from jobpool.pool.engine import GRACE, WorkerIdentity
 from jobpool.queue.connection import Connection
 
 LOOK_EVERY, TICK = 0.2, 0.003
 
 
 class Cancellations:
-    """Asks Redis for them only while some worker is running a job."""
+    """Passes cancellations on to workers. It asks Redis only while one of them runs a job."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection, self._next_look = connection, 0.0
-        self._since: dict[WorkerRecord, dict[int, float]] = {}  # by ticket
+        self._since: dict[WorkerIdentity, dict[int, float]] = {}  # by ticket
 
-    def deliver(self, workers: Sequence[WorkerRecord]) -> float:
+    def deliver(self, workers: Sequence[WorkerIdentity]) -> float:
         """Returns the seconds until it must be called again."""
         now = time.monotonic()
         if now >= self._next_look:
@@ -34,7 +34,7 @@ class Cancellations:
                 worker.kill_for_cancellation()
         return pause
 
-    def _look(self, busy: list[WorkerRecord], now: float) -> None:
+    def _look(self, busy: list[WorkerIdentity], now: float) -> None:
         claims = self._connection.call("HKEYS", self._connection.keys.stopping) if busy else []
         workers = {worker_name(worker).encode(): worker for worker in busy} if claims else {}
         before, self._since = self._since, {}

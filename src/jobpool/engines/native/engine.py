@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from jobpool.config import GroupSettings, QueueList
 from jobpool.engines.native.fetcher import Fetcher
-from jobpool.engines.native.heartbeat import Heartbeat
+from jobpool.engines.native.heartbeat import NativeHousekeeping
 from jobpool.engines.native.loop import Loop
 from jobpool.engines.native.scheduler import Scheduler, list_unlisted_queues
 from jobpool.pool.engine import Context, Engine, Housekeeping, Worker
@@ -33,7 +33,7 @@ class NativeEngine(Engine):
     def housekeeping(self, context: Context) -> Housekeeping:
         claims = Claims(self.client.connection(), RESQUE)
         tasks = Scheduler(self.app, self.admin, context).tasks()
-        return Heartbeat(context, claims, self.app.jobs, tasks)
+        return NativeHousekeeping(context, claims, self.app.jobs, tasks)
 
     def stats(self, groups: Mapping[str, GroupSettings]) -> Stats:
         return self.admin.stats(name for g in groups for name in QueueList.parse(g).expand(()))

@@ -26,8 +26,7 @@ from jobpool.pool.engine import (
 )
 from jobpool.pool.log import log
 from jobpool.pool.processes import leave
-from jobpool.queue import failure_hooks, status
-from jobpool.queue import retries as outcomes
+from jobpool.queue import failure_hooks, outcomes, status
 from jobpool.queue.app import App
 from jobpool.queue.claims import Claim, Outcome
 from jobpool.queue.client import Client

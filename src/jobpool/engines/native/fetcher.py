@@ -6,7 +6,7 @@ from typing import Any
 from jobpool.engines.native.in_flight import DONE, WAITING, InFlight, worker_name
 from jobpool.pool.engine import Dismissed, Worker
 from jobpool.pool.log import Outage
-from jobpool.queue import retries
+from jobpool.queue import outcomes
 from jobpool.queue.claims import PAGE_BYTES, Claim, Outcome, flatten, pages
 from jobpool.queue.client import Client
 from jobpool.queue.compat import check_server
@@ -50,7 +50,7 @@ class Fetcher:
         if outcome is None and len(claim.raw) <= LARGE:
             self._done.append(claim.ticket)
         else:
-            outcome = outcome or retries.succeeded(claim, Meta())
+            outcome = outcome or outcomes.succeeded(claim, Meta())
             self._outcomes.append(outcome)
             if not outcome.follows_from_success:
                 return False
@@ -72,7 +72,7 @@ class Fetcher:
     def give_back(self, claims: list[Claim]) -> None:
         for claim in claims:
             self.in_flight.mark(claim.ticket, WAITING)
-            self._outcomes.append(retries.given_back(claim))
+            self._outcomes.append(outcomes.given_back(claim))
         if claims:
             self._take_turn(claims[0].queue, 0)  # a job that did not run has not had its turn
 

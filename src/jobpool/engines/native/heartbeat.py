@@ -7,14 +7,14 @@ from jobpool.engines.native.cancellation import Cancellations
 from jobpool.engines.native.in_flight import NEXT_TICKET, worker_name
 from jobpool.engines.native.prefetch import Recall
 from jobpool.engines.native.recovery import Recovery
-from jobpool.pool.engine import Context, Death, Ending, Housekeeping, PeriodicTask, WorkerRecord
+from jobpool.pool.engine import Context, Death, Ending, Housekeeping, PeriodicTask, WorkerIdentity
 from jobpool.pool.log import log
 from jobpool.queue.claims import Claims
 from jobpool.queue.compat import check_server
 from jobpool.queue.job import AnyJob
 
 
-class Heartbeat(Housekeeping):
+class NativeHousekeeping(Housekeeping):
     """The housekeeping of any engine whose workers hold `Claims`."""
 
     def __init__(
@@ -32,10 +32,10 @@ class Heartbeat(Housekeeping):
     def periodic_tasks(self) -> Sequence[PeriodicTask]:
         return self._tasks
 
-    def recover(self, worker: WorkerRecord, death: Death) -> Sequence[Ending]:
+    def recover(self, worker: WorkerIdentity, death: Death) -> Sequence[Ending]:
         return self._recovery.after_death(worker, death)
 
-    def heartbeat(self, workers: Sequence[WorkerRecord]) -> float:
+    def heartbeat(self, workers: Sequence[WorkerIdentity]) -> float:
         registered = [worker for worker in workers if worker.scratch[NEXT_TICKET]]
         pause = self._recall.overdue_prefetches(registered)
         if time.monotonic() >= self._next_heartbeat:

@@ -7,7 +7,7 @@ and they outlive the worker. Each change is one aligned word, so a kill cannot t
 import time
 
 from jobpool.config import QueueList
-from jobpool.pool.engine import WorkerRecord
+from jobpool.pool.engine import WorkerIdentity
 
 # A ticket's mark. A lane holds `ticket * 4 + mark`, or 0.
 WAITING, RUNNING, INTERRUPTED, DONE = range(4)
@@ -20,14 +20,14 @@ RECALLED = 3  # the housekeeper's: no ticket below it may start
 FIRST_LANE = 8
 
 
-def worker_name(worker: WorkerRecord) -> str:
+def worker_name(worker: WorkerIdentity) -> str:
     """Resque's worker id. The token makes it unique among containers that share a hostname and
     process ids, and keeps a Ruby worker on this host from pruning it as one of its own dead."""
     queues = ",".join(QueueList.parse(worker.group).patterns)
     return f"{worker.host}-{worker.token}:{worker.pid}:{queues}"
 
 
-def is_sibling(name: str, worker: WorkerRecord) -> bool:
+def is_sibling(name: str, worker: WorkerIdentity) -> bool:
     """Whether the worker of that name has the same manager."""
     return name.startswith(f"{worker.host}-{worker.token}:")
 
@@ -37,7 +37,7 @@ def host_of(worker: str) -> str:
     return worker.partition(":")[0].rpartition("-")[0]
 
 
-def marks_of(worker: WorkerRecord) -> dict[int, int]:
+def marks_of(worker: WorkerIdentity) -> dict[int, int]:
     """By ticket."""
     return {lane >> 2: lane & 3 for lane in worker.scratch[FIRST_LANE:].tolist() if lane}
 
@@ -45,7 +45,7 @@ def marks_of(worker: WorkerRecord) -> dict[int, int]:
 class InFlight:
     """The marks as their own worker keeps them."""
 
-    def __init__(self, worker: WorkerRecord) -> None:
+    def __init__(self, worker: WorkerIdentity) -> None:
         self.words = worker.scratch
         self._lanes: dict[int, int] = {}
         self._free = list(range(len(self.words) - 1, FIRST_LANE - 1, -1))

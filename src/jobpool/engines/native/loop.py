@@ -3,6 +3,7 @@
 import signal
 import time
 
+from jobpool.engines.faults import backoff
 from jobpool.engines.idle import POLL
 from jobpool.engines.native.async_executor import STALL_GRACE, AsyncExecutor, can_share
 from jobpool.engines.native.executor import Call, ClaimedJob, Executor
@@ -12,12 +13,11 @@ from jobpool.engines.native.prefetch import PREFETCH_WORK, next_prefetch_size
 from jobpool.engines.native.standing_claims import StandingClaims
 from jobpool.pool.engine import JobNotStarted, Worker
 from jobpool.pool.log import Outage
-from jobpool.queue import delayed, retries
+from jobpool.queue import delayed, outcomes
 from jobpool.queue.app import App
 from jobpool.queue.claims import Claim, Outcome
 from jobpool.queue.errors import RedisUnavailable
 
-FIRST_BACKOFF, LONGEST_BACKOFF = 0.1, 2.0
 QUARANTINE_RETRY = 1.0
 
 
@@ -92,13 +92,9 @@ class Loop:
         return next_prefetch_size(ran, time.monotonic() - began)
 
     def _run_suspect(self, claimed: ClaimedJob, call: Call) -> Outcome | None:
-        """Run a job that has been in a worker's death, unless it has to wait for another such.
-
-        When one job has the whole pool killed, all that ran go back together, and would run and
-        die together until all had failed.
-        """
+        """Run a job that has been in a worker's death, unless it has to wait for another such."""
         claim, meta = claimed.claim, claimed.payload.meta
-        if not retries.is_prime_suspect(meta):
+        if not outcomes.is_prime_suspect(meta.deaths):
             return self.executor.run_alone(claimed, call)
         with self.worker.quarantine() as admitted:
             if admitted:
@@ -106,15 +102,15 @@ class Loop:
         self.fetcher.in_flight.mark(claim.ticket, WAITING)
         if self.worker.burst:  # which would end without a delayed job
             self.worker.wait(POLL)
-            return retries.given_back(claim)
-        return retries.later(claim, meta, QUARANTINE_RETRY)
+            return outcomes.given_back(claim)
+        return outcomes.later(claim, meta, QUARANTINE_RETRY)
 
     def _back_off(self, cause: JobNotStarted) -> None:
         """No job's process could be started. Leave the jobs to others, and try again later."""
         self._cannot_start.began(cause)
         self.worker.cause = str(cause)
         self.fetcher.flush()
-        self._backoff = min(2 * self._backoff or FIRST_BACKOFF, LONGEST_BACKOFF)
+        self._backoff = backoff(self._backoff)
         self.worker.wait(self._backoff)
 
     def _end_backoff(self) -> None:

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from jobpool.engines.native import in_flight
 from jobpool.engines.native.in_flight import PREFETCH_AT, PREFETCH_END, RECALLED, UNDER_WAY
 from jobpool.engines.native.recovery import unstarted_or_done
-from jobpool.pool.engine import WorkerRecord
+from jobpool.pool.engine import WorkerIdentity
 from jobpool.pool.log import log
 from jobpool.queue.claims import Claim, Claims, Outcome
 
 PREFETCH_WORK = 0.004  # seconds that a prefetch should take
 TINY = 0.0015  # a job that takes longer is claimed singly
 LARGEST_PREFETCH = 256
-TICK, OVERDUE, WATCHED_FOR = 0.005, 0.01, 1.0
+POLL_INTERVAL, OVERDUE, WATCHED_FOR = 0.005, 0.01, 1.0
 RECALL_SETTLES = 0.002  # far longer than a write takes to reach another core
 
 
@@ -30,22 +30,22 @@ class Recall:
 
     def __init__(self, claims: Claims) -> None:
         self._claims = claims
-        self._idle_since: dict[tuple[WorkerRecord, int], float] = {}  # by worker and ticket
-        self._recalled: dict[WorkerRecord, int] = {}  # the end of the last recall
+        self._idle_since: dict[tuple[WorkerIdentity, int], float] = {}  # by worker and ticket
+        self._recalled: dict[WorkerIdentity, int] = {}  # the end of the last recall
 
-    def overdue_prefetches(self, workers: Sequence[WorkerRecord]) -> float:
+    def overdue_prefetches(self, workers: Sequence[WorkerIdentity]) -> float:
         """Recall what waits behind a long job. Returns the seconds until it must look again."""
         now, pause, ends = time.monotonic_ns(), math.inf, {}
         for worker in workers:
             end, age = worker.scratch[PREFETCH_END], (now - worker.scratch[PREFETCH_AT]) / 1e9
             if age < WATCHED_FOR:
-                pause = TICK
+                pause = POLL_INTERVAL
             if end and age > OVERDUE and self._recalled.get(worker) != end:
                 ends[worker] = end
         self._recall(ends)
         return pause
 
-    def stranded_jobs(self, held: dict[WorkerRecord, list[int]], after: float) -> None:
+    def stranded_jobs(self, held: dict[WorkerIdentity, list[int]], after: float) -> None:
         """Recall what has not run for so long: a failover lost its acknowledgement, or the worker
         is frozen, or its connection hangs."""
         now, before = time.monotonic(), self._idle_since
@@ -60,7 +60,7 @@ class Recall:
                 ends[worker] = max(late) + 1
         self._recall(ends)
 
-    def _recall(self, ends: dict[WorkerRecord, int]) -> None:
+    def _recall(self, ends: dict[WorkerIdentity, int]) -> None:
         """Settle each worker's tickets below an end, but for those that it has under way."""
         if not ends:
             return

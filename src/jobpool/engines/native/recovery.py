@@ -1,22 +1,22 @@
 """Recovery: settling the jobs of a worker that has died, here or with another host."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+from jobpool.engines import faults
+from jobpool.engines.faults import SILENT
 from jobpool.engines.native import executor, in_flight
 from jobpool.engines.native.in_flight import DONE, INTERRUPTED, NEXT_TICKET, UNDER_WAY
 from jobpool.integrations import telemetry
-from jobpool.pool.engine import Death, Ending, JobTimeout, WorkerDied, WorkerRecord
+from jobpool.pool.engine import Death, Ending, JobTimeout, WorkerDied, WorkerIdentity
 from jobpool.pool.log import log
-from jobpool.queue import failure_hooks, retries
+from jobpool.queue import failure_hooks, outcomes
 from jobpool.queue.claims import Claim, Claims, Outcome
 from jobpool.queue.errors import BadPayload, RedisUnavailable
 from jobpool.queue.failure import Failure, import_path
 from jobpool.queue.job import AnyJob
 from jobpool.queue.payload import Payload
-
-SILENT = "went silent with its host"
 
 
 class Recovery:
@@ -27,7 +27,7 @@ class Recovery:
         # By worker and ticket, since an outage may have a page repeated.
         self._ended = defaultdict[str, dict[int, tuple[Ending, Callable[[], None]]]](dict)
 
-    def after_death(self, worker: WorkerRecord, death: Death) -> Sequence[Ending]:
+    def after_death(self, worker: WorkerIdentity, death: Death) -> Sequence[Ending]:
         """The worker died on this host, so its marks say which jobs it was running."""
         name, marks = in_flight.worker_name(worker), in_flight.marks_of(worker)
         running = [ticket for ticket, mark in marks.items() if mark in UNDER_WAY]
@@ -46,18 +46,18 @@ class Recovery:
                 delay = None
                 if job and isinstance(death.killed_for, JobTimeout):
                     delay = job.retry_policy.delay_after(meta.tries + 1, death.killed_for)
-                outcome = retries.raised(claim, meta, failure, delay)
+                outcome = outcomes.raised(claim, meta, failure, delay)
             elif len(running) == 1:
-                outcome = retries.died(claim, meta, how, alone=True, in_doubt=death.in_doubt)
+                outcome = outcomes.died(claim, meta, how, alone=True, in_doubt=death.in_doubt)
             else:
-                outcome = retries.died_overlapping(claim, meta, how)
+                outcome = outcomes.died_overlapping(claim, meta, how)
             return self._note(claim, payload, how, death.as_error(), outcome)
 
         def decide(claim: Claim) -> Outcome:
             if claim.ticket in blamed:
                 return self._blame(blame, claim)
             if claim.ticket in running:
-                return retries.interrupted(claim, Failure("WorkerDied", f"its worker {death.how}"))
+                return outcomes.interrupted(claim, Failure("WorkerDied", f"its worker {death.how}"))
             return unstarted_or_done(claim, marks.get(claim.ticket))
 
         try:  # a standing claim may take a job until Redis sees its socket close
@@ -72,14 +72,14 @@ class Recovery:
         """Their hosts are gone, and with them all knowledge of which jobs had begun."""
         # One by one, since each may hold a thousand.
         held = {name: self._claims.tickets([name])[name] for name in workers}
-        busy = Counter(in_flight.host_of(name) for name, tickets in held.items() if tickets)
+        doubted = faults.in_doubt([name for name in held if held[name]], in_flight.host_of)
 
         def blame(claim: Claim, payload: Payload) -> Outcome:
             job, alone = self._jobs.get(payload.name), len(held[claim.worker]) == 1
             if job and job.is_async and not alone:
-                return retries.died_overlapping(claim, payload.meta, SILENT)
-            in_doubt = busy[in_flight.host_of(claim.worker)] > 1
-            outcome = retries.died(claim, payload.meta, SILENT, alone=alone, in_doubt=in_doubt)
+                return outcomes.died_overlapping(claim, payload.meta, SILENT)
+            in_doubt = claim.worker in doubted
+            outcome = outcomes.died(claim, payload.meta, SILENT, alone=alone, in_doubt=in_doubt)
             if outcome.to == "failed":
                 self._note(claim, payload, SILENT, WorkerDied(f"the worker {SILENT}"), outcome)
             return outcome
@@ -123,12 +123,12 @@ class Recovery:
 def unstarted_or_done(claim: Claim, mark: int | None) -> Outcome:
     """The outcome of a job that its worker is not running."""
     if mark == DONE:
-        return _if_readable(lambda claim, payload: retries.succeeded(claim, payload.meta), claim)
-    return retries.given_back(claim)
+        return _if_readable(lambda claim, payload: outcomes.succeeded(claim, payload.meta), claim)
+    return outcomes.given_back(claim)
 
 
 def _if_readable(decide: Callable[[Claim, Payload], Outcome], claim: Claim) -> Outcome:
     try:
         return decide(claim, claim.format.read(claim.raw))
     except BadPayload as error:
-        return retries.unreadable(claim, error)
+        return outcomes.unreadable(claim, error)

@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from jobpool.pool.engine import WorkerRecord
+from jobpool.pool.engine import WorkerIdentity
 from jobpool.pool.log import log
 from jobpool.queue.client import LIMITS, WIRE
 from jobpool.queue.connection import Argument, Connection
 from jobpool.queue.keys import Keys
-from jobpool.queue.retries import max_deliveries
+from jobpool.queue.outcomes import max_deliveries
 from jobpool.queue.scripts import Script, script
 
 # Words of a worker's scratch.
@@ -65,7 +65,7 @@ class QueueCounts(NamedTuple):
         return 0 if self.next_due is None else max(time.time() - self.next_due, 0)
 
 
-def worker_name(worker: WorkerRecord) -> str:
+def worker_name(worker: WorkerIdentity) -> str:
     """32 hex digits, as RQ's own names are: for the host, the process id and the fork.
 
     It is new for each fork, since RQ refuses the name of a killed worker for minutes.

@@ -7,7 +7,7 @@ from jobpool.config import Config, GroupSettings, QueueList
 from jobpool.config.errors import located
 from jobpool.engines.rq.claims import QueueCounts
 from jobpool.engines.rq.fetcher import Fetcher
-from jobpool.engines.rq.heartbeat import Heartbeat
+from jobpool.engines.rq.heartbeat import RqHousekeeping
 from jobpool.engines.rq.hooks import install_hooks
 from jobpool.engines.rq.no_horse import replace_horse
 from jobpool.engines.rq.server import Server
@@ -43,7 +43,7 @@ class RqEngine(Engine):
             raise fetcher.error
 
     def housekeeping(self, context: Context) -> Housekeeping:
-        return Heartbeat(self.name, self._server, context)
+        return RqHousekeeping(self.name, self._server, context)
 
     def stats(self, groups: Mapping[str, GroupSettings]) -> Stats:
         found: dict[tuple[str, str], QueueCounts] = {}

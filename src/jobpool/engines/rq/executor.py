@@ -13,11 +13,12 @@ from typing import Any, NoReturn, TypeVar
 from rq import Queue, Retry
 from rq.timeouts import JobTimeoutException
 
+from jobpool.engines.faults import backoff
 from jobpool.engines.rq import app_code, reporting
 from jobpool.engines.rq.claims import ENDING, age
 from jobpool.engines.rq.client import Fenced, NoRetry
 from jobpool.engines.rq.fetcher import Fetcher
-from jobpool.engines.rq.server import AWAY, RETRY, backoff, unless_away
+from jobpool.engines.rq.server import AWAY, RETRY, unless_away
 from jobpool.integrations import django
 from jobpool.pool.engine import Ending, JobAborted, JobTimeout, Shutdown, throw, with_backtrace
 from jobpool.pool.log import Outage, log

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from rq import worker_registration
 from rq.exceptions import DequeueTimeout
 
+from jobpool.engines.faults import backoff
 from jobpool.engines.idle import MOST_PEEKS, PEEK, POLL, Peeks
 from jobpool.engines.rq.claims import (
     ENDING,
@@ -20,11 +21,11 @@ from jobpool.engines.rq.claims import (
     worker_name,
 )
 from jobpool.engines.rq.compat import unhookable
-from jobpool.engines.rq.server import AWAY, RETRY, Server, backoff
+from jobpool.engines.rq.server import AWAY, RETRY, Server
 from jobpool.pool.engine import Dismissed, Ending, Worker
 from jobpool.pool.log import Outage
 from jobpool.queue.errors import RedisUnavailable
-from jobpool.queue.retries import MAX_DELIVERIES
+from jobpool.queue.outcomes import is_prime_suspect
 
 GLOB_REFRESH = 1.0
 OWN_HEARTBEAT = 10.0  # RQ's worker sends its own, so it may not queue for longer
@@ -102,7 +103,7 @@ class Fetcher:
         self.claim = self.claims.claim(self.name, self.worker.recover_after, queue_keys)
         if not self.claim:
             self._held_up("")
-        elif self.claim.deaths >= MAX_DELIVERIES - 1 and not self.claim.failure:
+        elif is_prime_suspect(self.claim.deaths) and not self.claim.failure:
             self._enter_quarantine()
         self.in_backlog |= bool(self.claim)
         return self.claim and self.claim[:2]
@@ -123,11 +124,7 @@ class Fetcher:
         self._resume_at = time.monotonic() + self._backoff
 
     def _enter_quarantine(self) -> None:
-        """Run a job that one more death may fail apart from others like it.
-
-        When one job has the whole pool killed, all that ran go back together, and would run and
-        die together until all had failed.
-        """
+        """Run a job that one more death may fail apart from others like it."""
         if not self._quarantine.enter_context(self.worker.quarantine()):
             self._quarantine.close()
             raise Postponed

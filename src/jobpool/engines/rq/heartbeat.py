@@ -1,37 +1,37 @@
 """The housekeeper's part for RQ: heartbeats, recovery, and running RQ's scheduler."""
 
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from jobpool.config import GroupSettings
+from jobpool.engines.faults import SILENT, in_doubt
 from jobpool.engines.rq.claims import ENDING, ENROLLED, Claims, host_of, worker_name
 from jobpool.engines.rq.server import AWAY, Server, as_unavailable
-from jobpool.pool.engine import Context, Death, Ending, Housekeeping, PeriodicTask, WorkerRecord
+from jobpool.pool.engine import Context, Death, Ending, Housekeeping, PeriodicTask, WorkerIdentity
 from jobpool.pool.log import log
 
 T = TypeVar("T")
 
 
-class Heartbeat(Housekeeping):
+class RqHousekeeping(Housekeeping):
     """The housekeeping of the groups of one RQ engine, which may use different servers."""
 
     def __init__(
         self, engine: str, server_of: Callable[[str, GroupSettings], Server], context: Context
     ) -> None:
         self._engine, self._server_of, self._context = engine, server_of, context
-        self._homes: dict[str, Claims] = {}  # by worker; a reload may move its group meanwhile
+        self._claims: dict[str, Claims] = {}  # by worker; a reload may move its group meanwhile
         self._warned: set[str] = set()
         self._next_heartbeat = 0.0
 
-    def heartbeat(self, workers: Sequence[WorkerRecord]) -> float:
+    def heartbeat(self, workers: Sequence[WorkerIdentity]) -> float:
         if time.monotonic() >= self._next_heartbeat:
             lease = self._context.state.config.settings.recover_after
             living: dict[Claims, list[str]] = {}
 
-            def add_worker(worker: WorkerRecord) -> None:
-                living.setdefault(self._home(worker), []).append(worker_name(worker))
+            def add_worker(worker: WorkerIdentity) -> None:
+                living.setdefault(self._claims_of(worker), []).append(worker_name(worker))
 
             def add_group(group: str) -> None:
                 server = self._server(group)
@@ -42,10 +42,9 @@ class Heartbeat(Housekeeping):
 
             def send(claims: Claims) -> None:
                 silent = claims.heartbeat(living[claims], lease)
-                busy = Counter(map(host_of, silent))
+                doubted = in_doubt(silent, host_of)
                 for name in silent:
-                    in_doubt = busy[host_of(name)] > 1
-                    claims.settle(name, "silent", "went silent with its host", in_doubt=in_doubt)
+                    claims.settle(name, "silent", SILENT, in_doubt=name in doubted)
 
             self._next_heartbeat = time.monotonic() + min(1.0, lease / 5)
             try:
@@ -55,7 +54,7 @@ class Heartbeat(Housekeeping):
                 each(send, list(living))
         return max(0.0, self._next_heartbeat - time.monotonic())
 
-    def recover(self, worker: WorkerRecord, death: Death) -> Sequence[Ending]:
+    def recover(self, worker: WorkerIdentity, death: Death) -> Sequence[Ending]:
         """A job that is to fail is counted by the next worker, which records that."""
         name, killed_for = worker_name(worker), death.killed_for
         blamed = not death.blameless and worker.scratch[ENDING] != Ending.INTERRUPTED
@@ -64,12 +63,12 @@ class Heartbeat(Housekeeping):
         try:
             if worker.scratch[ENROLLED]:
                 blame = (death.how + where, failure) if blamed else ()
-                self._home(worker).settle(name, "dead", *blame, in_doubt=death.in_doubt)
+                self._claims_of(worker).settle(name, "dead", *blame, in_doubt=death.in_doubt)
         except AWAY:
             raise
         except Exception as error:  # a worker of an earlier release, whose group this one lacks
             log.warning("the job of %s, if any, waits for its lease to expire: %s", name, error)
-        self._homes.pop(name, None)
+        self._claims.pop(name, None)
         return ()
 
     def periodic_tasks(self) -> Sequence[PeriodicTask]:
@@ -90,10 +89,10 @@ class Heartbeat(Housekeeping):
             server.reconnect()
             raise
 
-    def _home(self, worker: WorkerRecord) -> Claims:
-        if (name := worker_name(worker)) not in self._homes:
-            self._homes[name] = self._server(worker.group).claims
-        return self._homes[name]
+    def _claims_of(self, worker: WorkerIdentity) -> Claims:
+        if (name := worker_name(worker)) not in self._claims:
+            self._claims[name] = self._server(worker.group).claims
+        return self._claims[name]
 
     def _server(self, group: str) -> Server:
         return self._server_of(group, self._context.state.config.group(group))

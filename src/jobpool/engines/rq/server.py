@@ -19,7 +19,7 @@ from jobpool.queue.connection import is_lasting
 from jobpool.queue.errors import RedisUnavailable, RedisUnusable
 
 AWAY = (RedisError, RedisUnavailable)
-RETRY, LONGEST_RETRY = 0.2, 2.0
+RETRY = 0.2
 SCHEDULER_LEASE = 10
 
 
@@ -31,11 +31,6 @@ def as_unavailable() -> Iterator[None]:
     except RedisError as error:
         kind = RedisUnusable if is_lasting(error) else RedisUnavailable
         raise kind(redact(str(error))) from None
-
-
-def backoff(last: float) -> float:
-    """The wait that follows one of `last` seconds, which is 0 at first."""
-    return min(2 * last or RETRY, LONGEST_RETRY)
 
 
 def unless_away(method: Callable[..., object], *more: Any, **named: Any) -> None:

@@ -21,7 +21,7 @@ from jobpool.pool.engine import (
     Housekeeping,
     ManagerState,
     PeriodicTask,
-    WorkerRecord,
+    WorkerIdentity,
 )
 from jobpool.pool.generation import Generation
 from jobpool.pool.housekeeper import timeouts
@@ -32,8 +32,8 @@ from jobpool.pool.scoreboard import HOUSEKEEPER, MANAGER, Scoreboard
 from jobpool.pool.worker_state import Ending, Row, State, StopReason
 from jobpool.store import StoreUnavailable
 
-TICK = 0.25
-ORPHAN_TICK = 0.02  # no manager tells when an orphan dies
+POLL_INTERVAL = 0.25
+ORPHAN_POLL_INTERVAL = 0.02  # no manager tells when an orphan dies
 LAST_ATTEMPTS = 3.0  # then the rows stay, for the next pool in this run directory
 LAST_ANSWERS = 2.0
 RETRY = 0.2
@@ -45,7 +45,7 @@ class Adopted:
     """A worker that this housekeeper looks after."""
 
     row: Row
-    record: WorkerRecord
+    record: WorkerIdentity
     death: Death | None = None  # judged once, so that a later death does not put it in doubt
     recovery_tried_at: float = 0
 
@@ -120,17 +120,17 @@ class Housekeeper:
                     continue
                 if (name := row.text("engine")) not in self.engines:  # an earlier release's
                     self.engines[name] = EngineThread(name, Housekeeping(), self.board)
-                record = WorkerRecord(row, self.board.wake)
+                record = WorkerIdentity(row, self.board.wake)
                 self.engines[name].living[row.index] = Adopted(row, record)
 
     def _make_round(self) -> float:
         """Look at each living worker. Returns how long the next round may wait."""
-        pause = ORPHAN_TICK if self.orphaned else TICK
+        pause = ORPHAN_POLL_INTERVAL if self.orphaned else POLL_INTERVAL
         for engine in self.engines.values():
             for row in [each.row for each in engine.living.values()]:
                 unwatched = self.orphaned or row.generation != self.board.generation
                 if unwatched or row.reaped:
-                    pause = min(pause, 0.002 if row.reaped else ORPHAN_TICK)
+                    pause = min(pause, 0.002 if row.reaped else ORPHAN_POLL_INTERVAL)
                     if self._is_dead(row):
                         if timeouts.kill_leftovers(self.board, row):
                             engine.dead[row.index] = engine.living.pop(row.index)

@@ -14,7 +14,7 @@ import psutil
 
 from jobpool.config import Config, QueueList
 from jobpool.pool import fork_safety, quarantine, stack_dump
-from jobpool.pool.engine import Attempt, Dismissed, WorkerRecord
+from jobpool.pool.engine import Attempt, Dismissed, WorkerIdentity
 from jobpool.pool.generation import Generation
 from jobpool.pool.job_ids import ShownId
 from jobpool.pool.log import log, reopen_logs
@@ -49,7 +49,7 @@ class WorkerProcess:
 
     def __init__(self, generation: Generation, row: Row, config: Config) -> None:
         self.generation, self.row = generation, row
-        self.pid, self.group, self.record = os.getpid(), row.text("group"), WorkerRecord(row)
+        self.pid, self.group, self.record = os.getpid(), row.text("group"), WorkerIdentity(row)
         self.queue_list = QueueList.parse(self.group)
         self.queues = list(self.queue_list.patterns)
         self.settings, self.recover_after = config.group(self.group), config.settings.recover_after

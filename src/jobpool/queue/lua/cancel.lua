@@ -20,9 +20,9 @@ function steps.begin(id, queue, had_record)
   local recorded_id, finished = unpack(call('HMGET', KEY.record .. run, 'id', 'finished'))
   if finished then return 'no' end
   id = recorded_id or id
-  local successor = call('HGET', KEY.successor_jobs, run)
-  if successor then
-    cancel_successor((select(2, meta_of(stamp(successor, now)))))
+  local replacement = call('HGET', KEY.replacement_jobs, run)
+  if replacement then
+    cancel_replacement((select(2, meta_of(stamp(replacement, now)))))
     return 'yes'
   end
 

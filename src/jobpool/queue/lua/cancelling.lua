@@ -57,18 +57,18 @@ local function cancel_waiting(id, run, queue, due)
   end_as_cancelled(run, id, keep or kept_for(run))
 end
 
-local function cancel_successor(id)
-  local run = take_successor(id)
+local function cancel_replacement(id)
+  local run = take_replacement(id)
   if run then end_as_cancelled(run, id, kept_for(run)) end
 end
 
 -- As `push`, but the job that waits under this id makes way, and one that runs is waited for.
 local function replace(queue, payload, due, id, run, keep)
-  cancel_successor(id)
+  cancel_replacement(id)
   local holder, its_queue, its_due = read_place(call('HGET', KEY.unique, id))
   if holder and call('HGET', KEY.running, holder) then
-    call('HSET', KEY.successor_jobs, run, payload)
-    call('HSET', KEY.successors, id, place(run, queue, due))
+    call('HSET', KEY.replacement_jobs, run, payload)
+    call('HSET', KEY.replacements, id, place(run, queue, due))
     if keep > 0 then create_record(run, id, keep, queue, stamp(payload, due), due) end
     return false
   end

@@ -26,18 +26,18 @@ local function clear_mark(run)
 end
 
 -- Take the job that is to follow the running one of this id. Returns its run, queue, due and bytes.
-local function take_successor(id)
-  local run, queue, due = read_place(call('HGET', KEY.successors, id))
+local function take_replacement(id)
+  local run, queue, due = read_place(call('HGET', KEY.replacements, id))
   if not run then return end
-  local payload = call('HGET', KEY.successor_jobs, run)
-  call('HDEL', KEY.successors, id)
-  call('HDEL', KEY.successor_jobs, run)
+  local payload = call('HGET', KEY.replacement_jobs, run)
+  call('HDEL', KEY.replacements, id)
+  call('HDEL', KEY.replacement_jobs, run)
   return run, queue, due, payload
 end
 
 local function release_id(id)
   call('HDEL', KEY.unique, id)
-  local run, queue, due, payload = take_successor(id)
+  local run, queue, due, payload = take_replacement(id)
   if not run then return end
   due = math.max(due, now)
   if due > now or not append(queue, stamp(payload, now)) then schedule(queue, payload, due) end

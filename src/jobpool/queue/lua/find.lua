@@ -10,8 +10,8 @@ local function describe(run, id, queue, job)
   return (id or has_result == 1) and {run, id or '', queue or '', has_result, ''}
 end
 
-local run, queue = read_place(call('HGET', KEY.successors, name) or call('HGET', KEY.unique, name))
+local run, queue = read_place(call('HGET', KEY.replacements, name) or call('HGET', KEY.unique, name))
 if run then return describe(run, name, queue) end
-local successor = call('HGET', KEY.successor_jobs, name)
+local replacement = call('HGET', KEY.replacement_jobs, name)
 run = call('GET', KEY.latest .. name) or name
-return describe(run, nil, nil, successor and stamp(successor, 0))
+return describe(run, nil, nil, replacement and stamp(replacement, 0))

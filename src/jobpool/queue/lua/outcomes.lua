@@ -24,7 +24,7 @@ local function ends_cancelled(worker, ticket, run, succeeded)
 end
 
 local function is_replaced(run, id)
-  return id ~= '' and call('HGET', KEY.successors, id) and holder_of(id) == run
+  return id ~= '' and call('HGET', KEY.replacements, id) and holder_of(id) == run
 end
 
 local function settle_one(worker, ticket, to, counter, data, delay, id, run, result, keep, error,

@@ -42,7 +42,7 @@ end
 -- If its unique id is held, it is left out, and the latest run of that id is returned.
 local function push(queue, payload, due, id, run, keep)
   local holder = id ~= '' and holder_of(id)
-  if holder then return read_place(call('HGET', KEY.successors, id)) or holder end
+  if holder then return read_place(call('HGET', KEY.replacements, id)) or holder end
   due = math.max(due, now)
   if due > now then
     schedule(queue, payload, due)

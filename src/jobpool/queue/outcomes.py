@@ -91,9 +91,9 @@ def _back_after_death(claim: Claim, meta: Meta, how: str) -> Outcome:
     return outcome._replace(data=claim.format.rewrite(claim.raw, meta))
 
 
-def is_prime_suspect(meta: Meta) -> bool:
-    """Whether the next death of its worker may fail the job."""
-    return _charged(meta) >= MAX_DELIVERIES - 1
+def is_prime_suspect(deaths: int) -> bool:
+    """Whether the next death of its worker may fail a job that is charged with so many."""
+    return deaths >= MAX_DELIVERIES - 1
 
 
 def _charged(meta: Meta) -> int:
