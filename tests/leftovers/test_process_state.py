@@ -6,13 +6,11 @@ STATE = """
 import decimal, locale, pickle, socket, sys
 from os import chdir
 
-os.environ["KEPT"] = os.environ["CHANGED"] = "at import"
-
 @app.job
 def look():
     os.umask(mask := os.umask(0))
     record("state", [
-        os.getcwd(), mask, dict(os.environ), time.tzname, locale.setlocale(locale.LC_ALL),
+        os.getcwd(), mask, os.getenv("TZ"), time.tzname, locale.setlocale(locale.LC_ALL),
         socket.getdefaulttimeout(), sys.getrecursionlimit(), decimal.getcontext().prec,
     ])
 
@@ -22,8 +20,7 @@ def change():
     chdir("..")
     chdir("state")
     os.umask(0o777 - 0o700)
-    os.environ.update(CHANGED="by a job", ADDED="too", TZ="XYZ-9")
-    del os.environ["KEPT"]
+    os.environ["TZ"] = "XYZ-9"
     time.tzset()
     locale.setlocale(locale.LC_ALL, "C")
     socket.setdefaulttimeout(77)
@@ -51,8 +48,31 @@ def test_the_next_job_finds_the_process_as_it_was(engine, site):
 
 @pytest.mark.parametrize("engine", ["native"], indirect=True)
 def test_what_an_import_sets_up_stays(engine, site):
-    site.write("late.py", "import os; os.environ['LATE'] = 'set'")
+    site.write("late.py", "import socket; socket.setdefaulttimeout(55)")
     engine.start(STATE)
     engine.push("import_late")
     engine.push("look")
-    assert site.await_event("state")["value"][2]["LATE"] == "set"
+    assert site.await_event("state")["value"][5] == 55
+
+
+LAZY_CLIENT = """
+import functools
+
+@functools.cache
+def client():
+    os.environ.update(CREDENTIALS="key.json", PATH=os.environ["PATH"] + ":tools")
+
+@app.job
+def call():
+    client()
+    record("called", [os.getenv("CREDENTIALS"), os.environ["PATH"].endswith(":tools")])
+"""
+
+
+@pytest.mark.parametrize("engine", ["native"], indirect=True)
+def test_a_client_that_is_made_on_first_use_keeps_its_variables(engine, site):
+    engine.start(LAZY_CLIENT)
+    engine.push("call")
+    engine.push("call")
+    site.await_event("called", count=2)
+    assert site.values("called") == [["key.json", True]] * 2

@@ -2,6 +2,9 @@
 
 The functions that make such changes are wrapped, so a job that calls none pays nothing. Reading the
 state after each job would slow a tiny one, and an audit hook would slow every call of `id`.
+
+`os.environ` is left alone, like globals: a client that is made on first use sets its variables
+once, and later jobs rely on them.
 """
 
 import contextlib
@@ -35,8 +38,7 @@ def watch() -> None:
     setters: list[tuple[Any, tuple[str, ...], Save]] = [
         (os, ("chdir", "fchdir"), _saver(os.getcwd, os.chdir)),
         (os, ("umask",), _saver(_read_umask, os.umask)),
-        (os, ("putenv", "unsetenv"), _save_variable),  # which os.environ calls
-        (time, ("tzset",), lambda: ("time zone", time.tzset)),
+        (os, ("putenv", "unsetenv"), _save_time_zone),  # which os.environ calls
         (locale, ("setlocale",), _saver(*[partial(_setlocale, locale.LC_ALL)] * 2)),
         (
             socket,
@@ -54,12 +56,9 @@ def watch() -> None:
 
 def restore() -> None:
     """Call it when no job is running."""
-    zone = changes.pop("time zone", None)  # last, for it reads the environment
     while changes:
         with contextlib.suppress(OSError):  # the directory is gone
             changes.popitem()[1]()
-    if zone:
-        zone()
 
 
 class _Setter:
@@ -93,12 +92,19 @@ def _read_umask() -> int:
     return mask
 
 
-def _save_variable(name: str | bytes, *_: object) -> tuple[Hashable, Undo]:
-    key = os.fsencode(name)
-    value = os.environb.get(key)
-    if value is None:
-        return key, partial(os.environb.pop, key, None)
-    return key, partial(os.environb.__setitem__, key, value)
+def _save_time_zone(variable: str | bytes, *_: object) -> tuple[Hashable, Undo]:
+    if os.fsdecode(variable) != "TZ":
+        return None, bool
+    zone = os.environ.get("TZ")
+
+    def undo() -> None:
+        if zone is None:
+            os.environ.pop("TZ", None)
+        else:
+            os.environ["TZ"] = zone
+        time.tzset()
+
+    return "time zone", undo
 
 
 def _save_decimal_context(*_: object) -> tuple[Hashable, Undo]:
