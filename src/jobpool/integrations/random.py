@@ -4,6 +4,7 @@ No generator remembers whether it was given a seed, so the import is watched.
 """
 
 import contextlib
+import copy
 import os
 import random
 import sys
@@ -14,6 +15,8 @@ from typing import Any
 
 from jobpool.integrations.inherited import Repair
 from jobpool.pool.log import log
+
+SEARCHED_DRAWS = (1000, 1_000_000)  # the longer search takes some milliseconds
 
 _unseeded: weakref.WeakValueDictionary[int, random.Random] = weakref.WeakValueDictionary()
 _drawn: set[int] = set()  # 128-bit numbers from the system, which is how NumPy seeds by default
@@ -72,4 +75,15 @@ def prepare(generator: random.Random) -> Repair | None:
 def prepare_numpy(bits: Any) -> Repair | None:
     """For the bit generator beneath a Generator or a RandomState."""
     entropy = getattr(bits._seed_seq, "entropy", None)
-    return bits.__init__ if isinstance(entropy, int) and hash(entropy) in _drawn else None
+    unseeded = isinstance(entropy, int) and hash(entropy) in _drawn
+    return bits.__init__ if unseeded and _follows_its_seed(bits) else None
+
+
+def _follows_its_seed(bits: Any) -> bool:
+    """`jumped`, `set_state` and the like put a chosen state into a generator that had no seed."""
+    fresh = type(bits)(bits._seed_seq)
+    if stream := fresh.state["state"].get("inc"):  # PCG's, which no draw changes
+        return bool(stream == bits.state["state"]["inc"])
+    upcoming = copy.deepcopy(bits).random_raw(4).tobytes()
+    searched = (copy.deepcopy(fresh).random_raw(count).tobytes() for count in SEARCHED_DRAWS)
+    return any(upcoming in draws for draws in searched)
