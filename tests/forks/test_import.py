@@ -83,11 +83,19 @@ def test_a_queue_listener_writes_each_line_once(trial):
 
 def test_only_generators_without_a_seed_differ(trial):
     unseeded = ["random.Random()", "default_rng()", "RandomState()", "default_rng().spawn(1)[0]"]
+    unseeded += ["used(default_rng(), 2_000_000)", "used(RandomState(), 5000)"]
     seeded = ["random.Random(7)", "default_rng(7)", "RandomState(7)", "default_rng(2**127 + 7)"]
-    seeded += ["copy.deepcopy(random.Random(7))"]
+    seeded += ["copy.deepcopy(random.Random(7))", "restored(RandomState(7).get_state())"]
+    seeded += [f"Generator({bits}(7).jumped())" for bits in ("PCG64", "MT19937", "Philox")]
     code = f"""
         import copy, random
-        from numpy.random import RandomState, default_rng
+        from numpy.random import MT19937, PCG64, Generator, Philox, RandomState, default_rng
+        def used(generator, draws):
+            generator.random(draws)
+            return generator
+        def restored(state):
+            (generator := RandomState()).set_state(state)
+            return generator
         GENERATORS = [{", ".join(unseeded + seeded)}]
         def use():
             return [each.random() for each in GENERATORS]
@@ -96,6 +104,24 @@ def test_only_generators_without_a_seed_differ(trial):
     one, other = (results["random"] for results in trial.on_both_workers())
     same = [a == b for a, b in zip(one, other, strict=True)]
     assert same == [False] * len(unseeded) + [True] * len(seeded)
+
+
+@pytest.mark.parametrize("trial", ["native", "rq"], indirect=True)
+def test_a_process_pool_with_a_fork_server_works_and_leaves_no_folder(trial, tmp_path_factory):
+    """That is the default from Python 3.14."""
+    code = """
+        import multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+        POOL = ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"))
+        def use():
+            return POOL.submit(abs, -1).result()
+        use()
+    """
+    temporary = tmp_path_factory.mktemp("t")
+    trial.start({"pool": code}, TMPDIR=str(temporary))
+    assert trial.on_both_workers() == [{"pool": 1}] * 2
+    trial.stop()
+    assert [*temporary.glob("pymp-*")] == []
 
 
 def test_generators_that_a_script_has_made_already_are_named(site):

@@ -81,8 +81,8 @@ def test_a_jobs_processes_end_with_their_worker_but_for_a_daemon(engine, site):
     first, second, third = site.values("started")
     until(lambda: not any(map(alive, first + second)))
     if engine.name in ("fork_per_job", "rq"):  # then its process pools end with the job's process
-        until(lambda: not any(map(alive, third[:3])))
-    assert alive(third[3])
+        until(lambda: not any(map(alive, third[:-2])))
+    assert alive(third[-2])
     site.run("stop")
     pool.wait()
     until(lambda: not any(map(alive, third)))

@@ -6,6 +6,7 @@ None is imported on the app's behalf: each function acts only if the app has loa
 from jobpool.integrations import (
     django,
     gevent,
+    multiprocessing,
     numpy,
     openmp,
     postgres,
@@ -27,6 +28,7 @@ def install() -> None:
     openmp.note_runtimes()
     fork_safety.BEFORE_FORK[:] = [django.close_connections, openmp.end_threads]
     fork_safety.AFTER_FORK[:] = [sqlite.refuse_inherited, sqlalchemy.disown_connections, numpy.seed]
-    fork_safety.AFTER_FORK += [sentry.empty_inherited_queue, repairs.repair]
+    fork_safety.AFTER_FORK += [sentry.empty_inherited_queue, multiprocessing.forget_fork_server]
+    fork_safety.AFTER_FORK += [repairs.repair]
     processes.BEFORE_EXIT[:] = [telemetry.flush]
     prometheus.share_metrics()

@@ -1,5 +1,6 @@
 """multiprocessing: its pools and queues expect to be forked by multiprocessing alone."""
 
+import os
 import sys
 from functools import partial
 from typing import Any
@@ -29,3 +30,12 @@ def prepare_pool(pool: Any) -> Repair | None:
 def prepare_queue(queue: Any) -> Repair | None:
     """It stays shared, but each fork needs a thread of its own to feed it."""
     return None if queue._closed else queue._after_fork
+
+
+def forget_fork_server() -> None:
+    """Only its parent can use one, so each fork starts its own, with a folder for the socket."""
+    module = sys.modules.get("multiprocessing.forkserver")
+    if module and (server := module._forkserver)._forkserver_pid:
+        os.close(server._forkserver_alive_fd)
+        server._forkserver_pid = server._forkserver_alive_fd = server._forkserver_address = None
+        sys.modules["multiprocessing"].current_process()._config.pop("tempdir", None)

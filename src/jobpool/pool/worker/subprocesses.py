@@ -11,6 +11,7 @@ import psutil
 from jobpool.pool.processes import kill_all
 
 GRACE = 1.0
+FOLDER_PRIORITY = -100  # of the finalizer for multiprocessing's temporary folder
 
 
 def end_all(adopted: Iterable[psutil.Process]) -> None:
@@ -31,6 +32,7 @@ def end_all(adopted: Iterable[psutil.Process]) -> None:
         os.close(tracker._fd)
         tracker._fd = None
         _await_end(trackers)
+    _remove_temporary_folder()
 
 
 def end_process_pools() -> None:
@@ -39,12 +41,22 @@ def end_process_pools() -> None:
     if multiprocessing and (pids := {child.pid for child in multiprocessing.active_children()}):
         _finalize_multiprocessing()
         kill_all(process for process in _descendants() if process.pid in pids)  # not the worker's
+    _remove_temporary_folder()
 
 
 def _finalize_multiprocessing() -> None:
     """Remove semaphores, and end each Pool, which would replace children that are killed."""
     if util := sys.modules.get("multiprocessing.util"):
         util._run_finalizers(0)  # it skips those of other processes
+
+
+def _remove_temporary_folder() -> None:
+    """Run that one of multiprocessing's last finalizers. The others may wait for ever."""
+    if util := sys.modules.get("multiprocessing.util"):
+        for (priority, _), finalize in util._finalizer_registry.copy().items():
+            if priority == FOLDER_PRIORITY:
+                with contextlib.suppress(OSError):
+                    finalize()
 
 
 def _descendants() -> list[psutil.Process]:
