@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+import django
+
 HERE = Path(__file__).parent
 
 if "PGDATABASE" in os.environ:
@@ -13,7 +15,11 @@ else:
 DATABASES = {"default": DATABASE | {"ATOMIC_REQUESTS": True}}
 INSTALLED_APPS = ["shop"]
 ROOT_URLCONF = "shop.views"
-EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 SECRET_KEY = "for this example only"
 DEBUG = True
+
+if django.VERSION >= (6, 1):
+    MAILERS = {"default": {"BACKEND": "django.core.mail.backends.console.EmailBackend"}}
+else:
+    EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"

@@ -17,6 +17,8 @@ PRODUCER = """
         print(note.enqueue_on_commit(value).id)
         value.clear()
         second = note.options(id="held").enqueue_on_commit("left out")
+        cancelled = note.enqueue_on_commit("cancelled")
+        assert cancelled.cancel() and not cancelled.cancel() and not cancelled.enqueued
         with pytest.raises(jobpool.BadPayload):
             note.enqueue_on_commit(object())
         with contextlib.suppress(KeyError), transaction.atomic():
@@ -27,6 +29,9 @@ PRODUCER = """
     with transaction.atomic("other"):
         note.options(using="other").enqueue_on_commit("other")
         assert waiting() == 2
+    with transaction.atomic():
+        sent = note.enqueue_on_commit("cancelled after the commit")
+    assert waiting() == 4 and sent.cancel()
 """
 
 

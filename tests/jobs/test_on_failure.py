@@ -84,3 +84,15 @@ def test_a_hook_whose_worker_is_killed_runs_again(site, define):
     site.open("hook")
     site.await_event("end", "hook")
     assert (len(site.events("failure")), len(site.failures())) == (2, 1)
+
+
+def test_a_hooks_error_is_logged_after_dictconfig(site, define):
+    """The job's worker dies, so no report of a failure has used the logger in the hook's worker."""
+    logging = """
+    import logging.config
+    logging.getLogger("jobpool")
+    logging.config.dictConfig({"version": 1})
+    """
+    define(JOBS + logging).crash.enqueue()
+    site.start()
+    site.await_log("the pager is down")

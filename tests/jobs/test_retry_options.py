@@ -1,6 +1,7 @@
 """`retry_on`, `backoff`, `Fail`, `Snooze`, `current_job()` and headers."""
 
 import json
+import pickle
 from datetime import timedelta
 
 import pytest
@@ -63,6 +64,36 @@ def test_a_job_steers_its_retries_and_keeps_its_headers(site, define, keyword, s
     assert [e["job"] for e in site.events("drop")] == [["jobs.act", "default", "d", headers]] * 6
     site.run("stop")
     assert site.values("outside") == [None]
+
+
+def test_retry_on_and_backoff_hold_for_a_job_that_had_to_be_killed(site, define):
+    jobs = define("""
+        import signal
+
+        def stuck():
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            time.sleep(60)
+
+        options = {"timeout": 0.1, "retries": 1, "keep_result": 60, "backoff": lambda n: n * 3600}
+        retried = app.job(name="retried", retry_on=jobpool.JobTimeout, **options)(stuck)
+        failed = app.job(name="failed", retry_on=OSError, **options)(stuck)
+    """)
+    site.config("default: 2")
+    retried, failed = jobs.retried.enqueue(), jobs.failed.enqueue()
+    site.start()
+    with pytest.raises(jobpool.JobFailed, match="JobTimeout"):
+        failed.result(30)
+    until(lambda: retried.status().state == "scheduled")
+    status = retried.status()
+    assert timedelta(hours=1) < status.due_at - status.started_at < timedelta(hours=1, minutes=1)
+    assert [error.exception for error in status.errors] == ["JobTimeout"]
+    assert len(failed.status().attempts) == len(site.failures()) == 1
+    assert site.log().count("killing worker") == 2
+
+
+@pytest.mark.parametrize("kind", [jobpool.Retry, jobpool.Snooze])
+def test_a_delay_can_be_asked_for_from_a_process_pool(kind):
+    assert pickle.loads(pickle.dumps(kind(30))).delay == 30
 
 
 def test_cron_gets_headers_and_fires_though_a_hook_fails(site):

@@ -3,6 +3,8 @@
 import asyncio
 import os
 import signal
+from decimal import Decimal
+from uuid import uuid4
 
 import pytest
 
@@ -110,6 +112,24 @@ def test_a_unique_id_names_its_latest_run(site, define):
     assert asyncio.run(jobs.app.afind("x")) == second != first
     assert jobs.app.find(first.run).status().state == "succeeded"
     assert jobs.app.find("nothing") is None
+
+
+@pytest.mark.parametrize("id", ["bill:7", "0b9f3c1e7d524c0a9a553f6e1d2c8b47"])
+def test_a_handle_from_a_unique_id_has_the_jobs_types(app, id):
+    @app.job(name="double", keep_result=60)
+    def double(amount: Decimal) -> Decimal:
+        return amount * 2
+
+    with jobpool.testing.isolated(app) as queue:
+        double.options(id=id).enqueue(Decimal("1.10"))
+        queue.drain()
+        assert double.handle(id).result(0) == Decimal("2.20")
+        assert double.handle(id).status().args == [Decimal("1.10")]
+
+
+def test_an_id_is_text(app):
+    with pytest.raises(TypeError, match="id is a str, not UUID"):
+        app.find(uuid4())
 
 
 def test_a_job_without_a_record_is_found_but_has_no_status(site, define):

@@ -9,6 +9,7 @@ from typing import Any
 from jobpool.integrations import observed_job
 from jobpool.integrations.observed_job import REPORTED, ObservedJob
 from jobpool.pool.log import log
+from jobpool.queue.logger import app_logger
 
 LONGEST_TRACEBACK = 10_000
 
@@ -52,7 +53,7 @@ def to_pool(job: ObservedJob, error: BaseException, line: str, *, final: bool) -
 
 def to_app(job: ObservedJob, error: BaseException, line: str) -> None:
     if any(_apps_handlers()):
-        _logger().error("%s", line, exc_info=error, extra=_extra(job))
+        app_logger().error("%s", line, exc_info=error, extra=_extra(job))
 
 
 @contextlib.contextmanager
@@ -78,19 +79,13 @@ def amending(
         logger.removeFilter(amend)
 
 
-def _logger() -> logging.Logger:
-    logger = logging.getLogger("jobpool")
-    logger.disabled = False  # as `dictConfig` leaves every logger that was made before it
-    return logger
-
-
 def _extra(job: ObservedJob) -> dict[str, object]:
     return {**job.fields, REPORTED: True}
 
 
 def _apps_handlers() -> Iterator[logging.Handler]:
     """Those that an error of the logger `jobpool` would reach."""
-    logger: logging.Logger | None = _logger()
+    logger: logging.Logger | None = app_logger()
     if logger and logger.isEnabledFor(logging.ERROR):
         while logger:
             yield from (handler for handler in logger.handlers if handler.level <= logging.ERROR)

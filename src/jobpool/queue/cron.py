@@ -1,6 +1,5 @@
 """Jobs on a calendar. Any number of housekeepers may ask; Redis lets one fire each tick."""
 
-import logging
 import math
 import re
 from collections import defaultdict
@@ -15,6 +14,7 @@ from cronsim import CronSim, CronSimError
 from jobpool.queue import payload, scripts
 from jobpool.queue.client import Client
 from jobpool.queue.enqueuer import Enqueuer
+from jobpool.queue.logger import app_logger
 
 PAGE = 500
 
@@ -74,7 +74,7 @@ class Schedule:
             job = self.job.write(self.args, self.kwargs, run, id)
         except Exception:  # there is no caller to tell, and the tick must not be lost
             problem = "an on_enqueue hook failed, so %s is enqueued without headers"
-            logging.getLogger("jobpool").exception(problem, self.job.name)
+            app_logger().exception(problem, self.job.name)
             job = replace(self.job, hooks=()).write(self.args, self.kwargs, run, id)
         return client.run(scripts.CRON_FIRE, self.key, last, self.job.queue, job, id, run) is None
 

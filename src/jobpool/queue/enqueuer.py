@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 from jobpool.queue import payload, scripts, search, tracing
 from jobpool.queue.errors import Duration, RedisUnavailable, seconds
 from jobpool.queue.handle import Handle
-from jobpool.queue.signature import Signature
+from jobpool.queue.signature import ANY_CALL, Signature
 
 if TYPE_CHECKING:
     from jobpool.queue.client import Client
@@ -118,8 +118,14 @@ class Enqueuer(Generic[P, R]):
     def enqueue_on_commit(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
         """Check the call now, and send it when Django's transaction commits; outside one, now."""
         job, handle = self._prepare(args, kwargs)
-        transaction = import_module("django.db.transaction")
-        transaction.on_commit(lambda: self._submit(job, handle), self.using)
+        handle._awaits_commit = True
+
+        def send() -> None:
+            if handle._awaits_commit:  # else it was cancelled
+                handle._awaits_commit = False
+                self._submit(job, handle)
+
+        import_module("django.db.transaction").on_commit(send, self.using)
         return handle
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
@@ -171,7 +177,8 @@ class Enqueuer(Generic[P, R]):
     def handle(self, run: str) -> Handle[R]:
         """The handle of an earlier enqueue, from its `run` or its `id`."""
         if not payload.is_run(run) and (job := search.find(self.client(), run)):
-            return Handle(run, job.run, True, self.client(), bool(job.keep), job.queue)
+            signature = self.signature if job.name == self.name else ANY_CALL
+            return Handle(run, job.run, True, self.client(), bool(job.keep), job.queue, signature)
         keeps = bool(self.keep_result)
         return Handle(run, run, True, self.client(), keeps, self.queue, self.signature)
 

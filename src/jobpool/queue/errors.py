@@ -40,6 +40,10 @@ class Retry(Exception):
         super().__init__("the job asked for a retry")
         self.delay = None if delay is None else seconds(delay, "delay")
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Its `args` are the message, which pickle would pass as the delay."""
+        return type(self), (self.delay,), vars(self)
+
 
 class Fail(Exception):
     """Raised by a job to fail for good, whatever retries are left."""

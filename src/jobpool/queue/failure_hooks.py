@@ -3,7 +3,6 @@
 So they are as safe from a crash as any job, and run in a worker whoever saw the failure.
 """
 
-import logging
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
@@ -14,12 +13,11 @@ from jobpool.queue.claims import Claim, Outcome
 from jobpool.queue.errors import BadPayload
 from jobpool.queue.failure import Failure
 from jobpool.queue.job import AnyJob
+from jobpool.queue.logger import app_logger
 from jobpool.queue.payload import Meta, Payload
 from jobpool.queue.running_job import RunningJob
 
 JOB_NAME = "jobpool.on_failure"
-
-log = logging.getLogger("jobpool")
 
 
 def with_notice(claim: Claim, outcome: Outcome, jobs: Container[str]) -> Outcome:
@@ -61,6 +59,7 @@ def caller(
             try:
                 hook(job, failure)
             except Exception:
-                log.exception("an on_failure hook raised for %.200s %.200s", job.name, job.id)
+                problem = "an on_failure hook raised for %.200s %.200s"
+                app_logger().exception(problem, job.name, job.id)
 
     return call_hooks

@@ -51,6 +51,7 @@ class Handle(Generic[R]):
     _keeps_result: bool = field(repr=False)
     _queue: str = field(repr=False, compare=False)
     _signature: Signature = field(default=ANY_CALL, repr=False, compare=False)
+    _awaits_commit: bool = field(default=False, repr=False, compare=False)
 
     def __bool__(self) -> bool:
         return self.enqueued
@@ -81,6 +82,9 @@ class Handle(Generic[R]):
 
     def cancel(self) -> bool:
         """True if this stopped the job or kept it from starting; False if it had ended."""
+        if self._awaits_commit:
+            self._awaits_commit = self.enqueued = False
+            return True
         return cancel(self._client, self.run, "" if self.id == self.run else self.id, self._queue)
 
     async def acancel(self) -> bool:

@@ -92,8 +92,11 @@ def new_run(*, recorded: bool = False) -> str:
 
 
 def is_run(text: str) -> bool:
-    """Whether it has the form of one. `enqueue_many` adds a number to its runs."""
-    return bool(re.fullmatch(f"[{RECORDED}0-9a-f][0-9a-f]{{23,39}}", text))
+    """Whether it has the form of one. `enqueue_many` adds a number to its runs.
+
+    From 32 digits on it is taken for a user's id, such as a UUID or a digest.
+    """
+    return bool(re.fullmatch(f"[{RECORDED}0-9a-f][0-9a-f]{{23,30}}", text))
 
 
 def milliseconds(keep: float) -> int:

@@ -1,11 +1,11 @@
 """A job's options for retries: how often, after which exceptions, and how much later."""
 
-import logging
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from jobpool.queue.errors import Duration, Fail, Retry, Snooze, seconds
+from jobpool.queue.logger import app_logger
 
 FIRST_RETRY, LONGEST_RETRY = 1.0, 600.0
 
@@ -51,7 +51,7 @@ class RetryPolicy:
             try:
                 return seconds(self.backoff(attempt), "what backoff returns")
             except Exception:
-                logging.getLogger("jobpool").exception("a backoff failed; using the default")
+                app_logger().exception("a backoff failed; using the default")
         return retry_delay(attempt - 1, random.random())
 
 

@@ -34,6 +34,8 @@ class Found(NamedTuple):
 
 def find(client: Client, id: str) -> Found | None:
     """`id` is a run, or a unique id, which names its latest run."""
+    if not isinstance(id, str):
+        raise TypeError(f"a job's id is a str, not {id!r}")
     if reply := client.run(scripts.FIND, id):
         run, unique, queue, keeps, start = reply
         name = msgspec.json.decode(match[1]) if (match := _NAME.match(start)) else ""
