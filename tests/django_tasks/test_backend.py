@@ -292,9 +292,11 @@ def test_a_task_of_a_views_module_runs_in_a_burst(project, preload):
     ]
 
 
-def test_a_task_that_is_killed_for_its_timeout_finishes_once(project):
+@pytest.mark.parametrize("fork_per_job", [False, True])
+def test_a_task_that_is_killed_for_its_timeout_finishes_once(project, fork_per_job):
+    project.site.config(f"default: 1\nsettings: {{fork_per_job: {fork_per_job}}}")
     project.tasks("""
-        @task(timeout=0.1)
+        @task(timeout=2)  # enough for it to begin
         def stubborn():
             while True:
                 try:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 from asgiref.sync import sync_to_async
@@ -13,7 +14,7 @@ from django.utils import timezone
 from django.utils.json import normalize_json
 
 from jobpool.django import results
-from jobpool.pool.engine import Interrupt, JobTimeout, Shutdown
+from jobpool.pool.engine import JobCancelled, JobTimeout, Shutdown
 from jobpool.queue import payload
 from jobpool.queue.app import App
 from jobpool.queue.errors import JobFailed, RedisUnavailable
@@ -26,15 +27,12 @@ from jobpool.queue.status import read_status
 def job_function(task: Task, app: App) -> Callable[..., Any]:
     """It has no annotations of the task's, as Django's arguments are plain JSON."""
 
-    def start() -> Attempt:
-        attempt = Attempt(task, current_job(), app)
-        attempt.started()
-        return attempt
-
     def plain(*args: Any, **kwargs: Any) -> Any:
-        attempt = start()
+        attempt = Attempt(task, current_job(), app)
         try:
-            value = _storable(task.func(*attempt.context, *args, **kwargs))
+            with attempt.interruptible():
+                attempt.started()
+                value = _storable(task.func(*attempt.context, *args, **kwargs))
         except BaseException as error:
             attempt.raised(error)
             raise
@@ -43,9 +41,10 @@ def job_function(task: Task, app: App) -> Callable[..., Any]:
 
     # Receivers may use the ORM, so they are called in the job's thread for that.
     async def asynchronous(*args: Any, **kwargs: Any) -> Any:
-        attempt = await sync_to_async(start)()
+        attempt = Attempt(task, current_job(), app)
         try:
-            with _raising_the_interrupt():
+            with attempt.interruptible():
+                await sync_to_async(attempt.started)()
                 value = _storable(await task.func(*attempt.context, *args, **kwargs))
         except BaseException as error:
             await sync_to_async(attempt.raised)(error)
@@ -63,10 +62,28 @@ class Attempt:
     """
 
     def __init__(self, task: Task, job: RunningJob, app: App) -> None:
-        self._job, self._app = job, app
-        self._result = self._read_result(task)
-        self.context = [TaskContext(task_result=self._result)] if task.takes_context else []
-        self._sender = type(task_backends[self._result.backend])
+        self._task, self._job, self._app = task, job, app
+        self._interrupt: BaseException | None = None
+
+    @property
+    def context(self) -> list[TaskContext]:
+        return [TaskContext(task_result=self._result)] if self._task.takes_context else []
+
+    @contextlib.contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Raise this block's interrupt even if it was swallowed, and allow none after it.
+
+        The job's outcome is then the one that `task_finished` tells of.
+        """
+        try:
+            yield
+        except asyncio.CancelledError as cancelled:  # as an async job is interrupted
+            cause = self._job._stop_interrupts() or cancelled
+            raise cause.with_traceback(cancelled.__traceback__) from None
+        finally:
+            self._interrupt = self._job._stop_interrupts()
+        if self._interrupt:
+            raise self._interrupt
 
     def started(self) -> None:
         task_started.send_robust(self._sender, task_result=self._result)
@@ -76,6 +93,8 @@ class Attempt:
 
     def raised(self, error: BaseException) -> None:
         """Call it while the exception is being handled: receivers look at `sys.exc_info()`."""
+        if isinstance(self._interrupt, JobCancelled):
+            error = self._interrupt
         if self._is_final(error):
             self._result.errors.append(results.as_error(Failure.of(error, in_full=True)))
             self._finish(status=TaskResultStatus.FAILED)
@@ -91,14 +110,22 @@ class Attempt:
         task_finished.send_robust(self._sender, task_result=self._result)
 
     def _is_final(self, error: BaseException) -> bool:
-        if isinstance(error, Interrupt) and not isinstance(error, JobTimeout):
-            return not isinstance(error, Shutdown)
+        interrupt = self._interrupt
+        if interrupt and not isinstance(interrupt, JobTimeout):
+            return not isinstance(interrupt, Shutdown)
+        if not interrupt and snooze_in(error):
+            return False
         policy = self._app.jobs[self._job.name].retry_policy
-        return not snooze_in(error) and policy.delay_after(self._job.attempt, error) is None
+        return policy.delay_after(self._job.attempt, error, interrupt) is None
 
-    def _read_result(self, task: Task) -> TaskResult:
+    @property
+    def _sender(self) -> type:
+        return type(task_backends[self._result.backend])
+
+    @cached_property
+    def _result(self) -> TaskResult:
         """Another producer's job has no record, and an outage is no reason to fail the task."""
-        job = self._job
+        task, job = self._task, self._job
         with contextlib.suppress(RedisUnavailable):
             if record := read_status(self._app.client(), job.run):
                 return results.from_record(task, record)
@@ -115,14 +142,3 @@ def _storable(value: Any) -> Any:
     payload.check(value, "the task's result")
     payload.encode({"value": value}, "the task's result")
     return value
-
-
-@contextlib.contextmanager
-def _raising_the_interrupt() -> Iterator[None]:
-    """An async job is interrupted by a cancellation, whose message is the interrupt."""
-    try:
-        yield
-    except asyncio.CancelledError as cancelled:
-        if cancelled.args and isinstance(cause := cancelled.args[0], Interrupt):
-            raise cause.with_traceback(cancelled.__traceback__) from None
-        raise

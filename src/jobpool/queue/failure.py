@@ -49,7 +49,8 @@ class Failure(msgspec.Struct):
         if isinstance(error, BaseExceptionGroup):  # whose own message says only how many
             message += f", first {_headline(error.exceptions[0])}"
         kind = type(error)
-        printed = "".join(traceback.format_exception(error)) if in_full else ""
+        was_raised = error.__traceback__ is not None
+        printed = "".join(traceback.format_exception(error)) if in_full and was_raised else ""
         printed = encodable(printed[-LONGEST_TRACEBACK:])
         return cls(kind.__name__, message, lines[:LONGEST_BACKTRACE], import_path(kind), printed)
 

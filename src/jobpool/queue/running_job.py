@@ -27,6 +27,10 @@ class RunningJob:
     _store_progress: Callable[[float], object] | None = field(
         default=None, repr=False, compare=False
     )
+    # Has no further interrupt raised in this attempt, and returns the one that was, if any.
+    _stop_interrupts: Callable[[], BaseException | None] = field(
+        default=lambda: None, repr=False, compare=False
+    )
 
     def progress(self, fraction: float) -> None:
         """Tell `handle.status()` how far the job has come, from 0 to 1."""

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import os
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import CoroutineType
 from typing import Any
 
@@ -53,6 +54,7 @@ class ClaimedJob(msgspec.Struct, gc=False):
     job: AnyJob
     payload: Payload
     client: Client
+    attempt: Attempt | None = None  # once it has begun
     _running: RunningJob | None = None
     _arguments: Arguments | None = None
 
@@ -88,6 +90,7 @@ class ClaimedJob(msgspec.Struct, gc=False):
                 headers=copy.deepcopy(meta.headers or {}),  # a retry gets them as they were sent
                 run=meta.run,
                 _store_progress=self._store_progress if meta.keep else None,
+                _stop_interrupts=partial(_stop_interrupts, self.attempt),
             )
         return self._running
 
@@ -137,7 +140,7 @@ class Executor:
         waited = max(self.fetcher.now - meta.at, 0) / 1e6 if meta.at > 0 else None
         timeout = self._timeout if job.timeout is None else job.timeout
         current.set(claimed.running)
-        attempt = self.worker.jobs.begin(job.name, claim.queue, timeout, waited)
+        claimed.attempt = attempt = self.worker.jobs.begin(job.name, claim.queue, timeout, waited)
         self.worker.jobs.identify(attempt, meta.id or meta.run, claim.ticket)
         return attempt
 
@@ -255,6 +258,13 @@ class Executor:
             current.set(None)
             self.worker.jobs.withdraw(attempt)
             raise
+
+
+def _stop_interrupts(attempt: Attempt | None) -> BaseException | None:
+    if attempt is None:
+        return None
+    attempt.on_interrupt = None
+    return attempt.interrupt
 
 
 def _ending(outcome: Outcome) -> Ending:
