@@ -166,3 +166,24 @@ def test_the_record_of_a_deleted_job_ends(site, define):
     with pytest.raises(jobpool.JobFailed, match="JobCancelled"):
         handle.result(30)
     assert own_keys(site) == {"record", "result"}
+
+
+def test_a_worker_keeps_nothing_of_a_job_that_has_ended(site, define):
+    jobs = define("""
+        import gc
+
+        @app.job(keep_result=60)
+        def count():
+            jobpool.current_job().progress(1)
+            gc.collect()
+            return sum(type(each) is jobpool.RunningJob for each in gc.get_objects())
+
+        @app.job(timeout=0.05)
+        def slow():
+            jobpool.current_job()
+            time.sleep(60)
+    """)
+    jobs.slow.enqueue_many([()] * 4)
+    site.start()
+    counts = [jobs.count.enqueue().result(30) for _ in range(6)]
+    assert max(counts) <= 2

@@ -47,7 +47,7 @@ ENDINGS = {
 }
 
 
-class ClaimedJob(msgspec.Struct, gc=False):
+class ClaimedJob(msgspec.Struct):
     """A claim that has been read, and names a job that this app has."""
 
     claim: Claim
@@ -89,14 +89,15 @@ class ClaimedJob(msgspec.Struct, gc=False):
                 last_attempt=meta.tries >= self.job.retries,
                 headers=copy.deepcopy(meta.headers or {}),  # a retry gets them as they were sent
                 run=meta.run,
-                _store_progress=self._store_progress if meta.keep else None,
+                _store_progress=self._progress_writer() if meta.keep else None,
                 _stop_interrupts=partial(_stop_interrupts, self.attempt),
             )
         return self._running
 
-    def _store_progress(self, fraction: float) -> None:
+    def _progress_writer(self) -> Callable[[float], object]:
+        """It does not refer to this object, since a cycle would keep the arguments in memory."""
         claim, run = self.claim, self.payload.meta.run
-        status.store_progress(self.client, run, claim.worker, claim.ticket, fraction)
+        return partial(status.store_progress, self.client, run, claim.worker, claim.ticket)
 
     def observed(self) -> ObservedJob:
         return as_observed(self.claim, self.payload)
