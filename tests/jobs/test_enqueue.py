@@ -49,7 +49,7 @@ def test_a_job_is_a_resque_record_and_still_a_function(site, define):
         (lambda job: job.options(queue="a,b"), "no queue list could name"),
         (lambda job: job.enqueue_many(["ab"]), r"write \(value,\)"),
         (lambda job: job.options(id="a").enqueue_many([(1,)]), "one id cannot name many"),
-        (lambda job: job.handle("run").result(), "keeps no result"),
+        (lambda job: job.handle("5f0c7e1ab2d94c6e8f3a7b10").result(), "keeps no result"),
     ],
 )
 def test_a_mistake_is_named_before_redis_is_asked(tmp_path, mistake, message):

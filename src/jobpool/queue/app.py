@@ -144,7 +144,7 @@ class App:
         def register(function: Callable[..., Any]) -> Any:
             if isinstance(function, Job) and options.keys() - {"queue"}:
                 raise TypeError(
-                    f"{function.name} has its options; a schedule can add queue= and args"
+                    f"{function.name} has its options; a schedule can only add queue= and arguments"
                 )
             job = function if isinstance(function, Job) else self._register(function, **options)
             schedule = Schedule(
