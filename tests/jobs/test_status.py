@@ -114,7 +114,9 @@ def test_a_unique_id_names_its_latest_run(site, define):
     assert jobs.app.find("nothing") is None
 
 
-@pytest.mark.parametrize("id", ["bill:7", "0b9f3c1e7d524c0a9a553f6e1d2c8b47"])
+@pytest.mark.parametrize(
+    "id", ["bill:7", "0b9f3c1e7d524c0a9a553f6e1d2c8b47", "507f1f77bcf86cd799439011"]
+)
 def test_a_handle_from_a_unique_id_has_the_jobs_types(app, id):
     @app.job(name="double", keep_result=60)
     def double(amount: Decimal) -> Decimal:

@@ -3,7 +3,6 @@
 import pytest
 
 from support import until
-from support.postgres import PostgresServer
 
 DJANGO = """
 import sys
@@ -70,15 +69,6 @@ CASES = [
     ),
     *(pytest.param(engine, "slow", marks=pytest.mark.full) for engine in OTHER_ENGINES),
 ]
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    server = PostgresServer()
-    try:
-        yield server.start()
-    finally:
-        server.stop()
 
 
 @pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])

@@ -176,9 +176,17 @@ class Enqueuer(Generic[P, R]):
 
     def handle(self, run: str) -> Handle[R]:
         """The handle of an earlier enqueue, from its `run` or its `id`."""
-        if not payload.is_run(run) and (job := search.find(self.client(), run)):
-            signature = self.signature if job.name == self.name else ANY_CALL
-            return Handle(run, job.run, True, self.client(), bool(job.keep), job.queue, signature)
+        try:
+            job = search.look_up(self.client(), run)
+        except RedisUnavailable:
+            if not payload.is_run(run):  # a run needs no look-up, and `result` waits out outages
+                raise
+            job = None
+        if job:
+            signature = self.signature if job.name in (self.name, "") else ANY_CALL
+            id, queue = job.id or job.run, job.queue or self.queue
+            keeps = bool(job.keep or (self.keep_result and not job.name))
+            return Handle(id, job.run, True, self.client(), keeps, queue, signature)
         keeps = bool(self.keep_result)
         return Handle(run, run, True, self.client(), keeps, self.queue, self.signature)
 

@@ -32,14 +32,21 @@ class Found(NamedTuple):
     due: int = 0  # of a delayed one
 
 
-def find(client: Client, id: str) -> Found | None:
-    """`id` is a run, or a unique id, which names its latest run."""
+def look_up(client: Client, id: str) -> Found | None:
+    """A job that Redis tracks. `id` is a run, or a unique id, which names its latest run."""
     if not isinstance(id, str):
         raise TypeError(f"a job's id is a str, not {id!r}")
     if reply := client.run(scripts.FIND, id):
         run, unique, queue, keeps, start = reply
         name = msgspec.json.decode(match[1]) if (match := _NAME.match(start)) else ""
         return Found(run.decode(), unique.decode(), queue.decode(), keeps, name)
+    return None
+
+
+def find(client: Client, id: str) -> Found | None:
+    """As `look_up`, and else by a search."""
+    if found := look_up(client, id):
+        return found
     if id.startswith(payload.RECORDED) or not payload.is_run(id):
         return None
     return search(client, id) or _at_a_worker(client, id)  # it may have been claimed meanwhile
