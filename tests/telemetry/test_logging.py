@@ -78,6 +78,22 @@ def test_no_line_is_doubled(shop, site, recipe):
     assert [site.log().count(text) for text in expected] == [1, 1, 1]
 
 
+def test_a_logger_with_a_handler_of_its_own_keeps_its_level(shop, site):
+    alerts = """
+        import logging
+        logging.getLogger("alerts").addHandler(logging.FileHandler("alerts.log"))
+
+        @app.job
+        def alert():
+            logging.getLogger("alerts.stock").info("routine")
+            logging.getLogger("alerts.stock").warning("urgent")
+    """
+    shop.app(alerts)
+    shop.enqueue("alert")
+    site.run("--burst")
+    assert (site.path / "alerts.log").read_text() == "urgent\n"
+
+
 def test_a_job_may_still_set_up_logging(shop, site, recipe):
     late = """
         @app.job

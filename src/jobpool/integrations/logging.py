@@ -31,6 +31,7 @@ def adopt_unhandled_lines() -> None:
         return
     logging.lastResort = ToPoolLog()
     if lowered := root.level == logging.WARNING:
+        _keep_levels_of_handled_loggers()
         root.setLevel(logging.INFO)
 
     def basic_config(**options: Any) -> None:
@@ -77,6 +78,13 @@ def amending(
         yield
     finally:
         logger.removeFilter(amend)
+
+
+def _keep_levels_of_handled_loggers() -> None:
+    """A handler of the app's, which may send mail, must get no more lines than it did."""
+    for logger in list(logging.root.manager.loggerDict.values()):
+        if isinstance(logger, logging.Logger) and logger.handlers:
+            logger.setLevel(logger.getEffectiveLevel())
 
 
 def _extra(job: ObservedJob) -> dict[str, object]:
