@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import psutil
 
+from chaos import internals
 from chaos.plan import FaultKind
 from support import alive, until
 from support.site import title
@@ -121,6 +122,14 @@ def _on_a_serving_host(strike):
     return on_world
 
 
+def _drop_and_reconnect(world, dice):
+    """While Redis has a fork, a dropped connection looks sound, and an enqueue on it would fail."""
+    fault = _on_a_sound_redis(drop)(world, dice)
+    internals.disconnect(world.producer)
+    world.servers.client.connection_pool.disconnect()
+    return fault
+
+
 def _on_a_sound_redis(strike):
     def on_world(world, dice):
         may_strike = world.servers.is_up and not any(host.spared for host in world.hosts)
@@ -138,7 +147,7 @@ STRIKES = {
     FaultKind.TERM: _on_a_serving_host(term),
     FaultKind.SWAP: _on_a_serving_host(swap),
     FaultKind.DISTURBED_SWAP: _on_a_serving_host(disturbed_swap),
-    FaultKind.DROP: _on_a_sound_redis(drop),
+    FaultKind.DROP: _drop_and_reconnect,
     FaultKind.RESTART_REDIS: _on_a_sound_redis(restart_redis),
     FaultKind.STALL_REDIS: _on_a_sound_redis(stall_redis),
     FaultKind.LONG_STALL: _on_a_sound_redis(stall_redis_long),

@@ -24,3 +24,7 @@ def enqueued_at():
 def disable_recovery():
     """Replaces the script by which housekeepers put jobs back with one that does nothing."""
     RESQUE.settle = scripts.script()
+
+
+def disconnect(app):
+    app.client()._close_spare_connections()

@@ -18,7 +18,8 @@ class World:
         self.journal.touch()
         env = {} if recovery else {"CHAOS_WITHOUT_RECOVERY": "1"}
         self.hosts = [Host(path / name, self.servers, env) for name in POOLS]
-        self.kinds = {k.name: k for k in all_kinds(jobpool.App(self.servers.url, "resque"))}
+        self.producer = jobpool.App(self.servers.url, "resque")
+        self.kinds = {kind.name: kind for kind in all_kinds(self.producer)}
         self.accepted = {}
         self._unsent = defaultdict(list)
 
