@@ -24,8 +24,12 @@ JOBS = """
             time.sleep(0.005)
         if act.startswith("redis:"):  # has itself replaced there, past the proxy, and asks to retry
             direct = jobpool.App(act, "resque", keep_result=600).job(name="step")(print)
-            direct.options(id=name, replace=True).enqueue(f"{name}-b", "return")
-            act = "retry"
+            while act != "retry":
+                try:
+                    direct.options(id=name, replace=True).enqueue(f"{name}-b", "return")
+                    act = "retry"
+                except jobpool.RedisUnavailable:  # the server itself is full or read-only
+                    time.sleep(0.01)
         if act == "retry":
             raise jobpool.Retry(delay=0.01)
         if act == "die":
@@ -75,8 +79,8 @@ class Native:
     def replaced_while_running(self, name):
         job, acts = self._kept.options(id=name, replace=True), [self.site.server.server.url]
         first = self._enqueue(job, name, acts, Expected(1, ["cancelled after 1"]))
-        successor = Expected(1, ["result", "succeeded after 1"], first[name].certain)
-        return first | {f"{name}-b": successor}
+        replacement = Expected(1, ["result", "succeeded after 1"], first[name].certain)
+        return first | {f"{name}-b": replacement}
 
     def delayed(self, name):
         return self._enqueue(self._plain.options(delay=0.01), name, ["return"], Expected(1, []))
