@@ -53,7 +53,7 @@ def print_figures(audit):
         print(f"{kind.name:16}{jobs[kind]:10,}{runs[kind]:10,}")
     print(
         f"\n{jobs.total():,} jobs, {len(evidence.runs):,} runs, {audit.batched():,} of them"
-        f" in batches and {repeats[RETRY]:,} retries\n{len(evidence.failures):,} jobs failed,"
+        f" prefetched and {repeats[RETRY]:,} retries\n{len(evidence.failures):,} jobs failed,"
         f" {len(audit.killed_for_good)} of them by kills;"
         f" {sum(bool(fault.refusal) for fault in evidence.faults)} swaps were refused"
     )
