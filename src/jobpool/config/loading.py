@@ -100,17 +100,20 @@ def find_redis(source: Path | None = None) -> tuple[str | None, str | None]:
 
     `source` is a folder of the app, for a producer that runs outside its project.
     """
-    store, project = stated.from_outside({}), Path()
+    store, project = stated.from_outside({}), None
     if missing := [name for name in ("redis", "namespace") if name not in store]:
         found, file = _open(None, None)
         if not found and (above := _file_above(Path.cwd()) or (source and _file_above(source))):
-            _, file = _open(str(above[0] / above[1]), None)
-            project = above[0] if "redis" in missing else project
+            folder, name = above
+            _, file = _open(str(folder / name), None)
+            project = folder if "redis" in missing else None
         file.refuse_near_misses(needed=missing)
         store |= stated.from_file(file.settings_blocks(), missing)
     values = stated.parse(store, ("redis", "namespace"))
     url = values.get("redis")
-    return absolute_url(url, project) if url and project.parts else url, values.get("namespace")
+    if url and project:  # `embedded` lies in the project, not in the working directory
+        url = absolute_url(url, project)
+    return url, values.get("namespace")
 
 
 def _file_above(start: Path) -> tuple[Path, str] | None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
 from jobpool.queue import payload, scripts, search, tracing
 from jobpool.queue.errors import Duration, RedisUnavailable, seconds
-from jobpool.queue.handle import Handle
+from jobpool.queue.handle import Handle, in_thread
 from jobpool.queue.signature import ANY_CALL, Signature
 
 if TYPE_CHECKING:
@@ -129,9 +129,7 @@ class Enqueuer(Generic[P, R]):
         return handle
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
-        import asyncio  # slow to import, and the caller has done so already
-
-        return await asyncio.to_thread(self.enqueue, *args, **kwargs)
+        return await in_thread(self.enqueue, *args, **kwargs)
 
     def enqueue_many(
         self,

@@ -34,10 +34,10 @@ around_wait = contextlib.nullcontext
 on_running: Callable[[str], None] | None = None
 
 
-async def in_thread(call: Callable[..., R], *arguments: object) -> R:
+async def in_thread(call: Callable[..., R], /, *args: object, **kwargs: object) -> R:
     import asyncio  # slow to import, and the caller has done so already
 
-    return await asyncio.to_thread(call, *arguments)
+    return await asyncio.to_thread(call, *args, **kwargs)
 
 
 @dataclass(slots=True)
