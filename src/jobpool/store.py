@@ -3,6 +3,9 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+MOST_JOB_NAMES = 500  # that have figures of their own
+OTHER_JOBS = "(other)"  # stands for all further names
+
 
 class StoreUnavailable(ConnectionError):
     """The store does not answer or refuses a request, but may do better later."""
@@ -46,3 +49,32 @@ class Stats:
     overdue: float = 0  # seconds for which a delayed job has been due, yet not in its queue
     pauses: list[Pause] = field(default_factory=list)
     full: str | None = None  # if the store is at or over its memory limit, a clause that says so
+    urls: list[str] = field(default_factory=list)  # of its Redis servers, with their passwords
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Sums over attempts that have ended. A failure is one that raised, timed out or crashed."""
+
+    attempts: int = 0
+    failures: int = 0
+    run_seconds: float = 0
+    waits: int = 0  # attempts whose time in the queue is known
+    wait_seconds: float = 0
+
+    @property
+    def mean_run(self) -> float | None:
+        return self.run_seconds / self.attempts if self.attempts else None
+
+    @property
+    def mean_wait(self) -> float | None:
+        return self.wait_seconds / self.waits if self.waits else None
+
+    def __add__(self, other: "Figures") -> "Figures":
+        return Figures(
+            self.attempts + other.attempts,
+            self.failures + other.failures,
+            self.run_seconds + other.run_seconds,
+            self.waits + other.waits,
+            self.wait_seconds + other.wait_seconds,
+        )

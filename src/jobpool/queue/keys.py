@@ -49,4 +49,9 @@ class Keys:
         self.cron = f"{own}cron"
         self.cron_pools = f"{own}cron_pools"
         self.cron_retired = f"{own}cron_retired"
+        self.pools = f"{own}pools"
+        self.pool_reports = f"{own}pool_reports"
+        self.history = f"{own}history:"
+        self.job_history = f"{own}job_history:"
+        self.deploys = f"{own}deploys"
         self.nothing = f"{own}nothing"  # never exists; for requests that are to change nothing
