@@ -6,7 +6,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
 
-from jobpool.queue import scripts
+from jobpool.queue import pauses, scripts
 from jobpool.queue.client import Client
 from jobpool.queue.compat import fullness
 from jobpool.queue.connection import Connection
@@ -67,12 +67,13 @@ class Admin:
         pages = math.ceil(seconds / PAGE)
         self._surplus = {page: count for page, count in self._surplus.items() if page < pages}
         self._page = self._page + 1 if self._page + 1 < pages else 0
+        resques = [Pause(f"the key {switch} in Redis", f"`DEL {switch}`")] if paused else []
         return Stats(
             list(self._queues(connection, sorted(names))),
             delayed=delayed + seconds + sum(self._surplus.values()),
             failed=failed,
             overdue=overdue / 1e6,
-            pauses=[Pause(f"the key {switch} in Redis", f"`DEL {switch}`")] if paused else [],
+            pauses=resques + pauses.described(pauses.read_pauses(connection)),
             full=fullness(connection),
         )
 

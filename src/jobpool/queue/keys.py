@@ -46,6 +46,8 @@ class Keys:
         self.cancelled = f"{own}cancelled"
         self.stopping = f"{own}stopping"
         self.removed = f"{own}removed"
+        self.paused = f"{own}paused"
+        self.pauses_changed = f"{own}pauses_changed"
         self.cron = f"{own}cron"
         self.cron_pools = f"{own}cron_pools"
         self.cron_retired = f"{own}cron_retired"

@@ -1,5 +1,6 @@
 """A worker's dealings with Redis: reporting the jobs it is through with, and claiming more."""
 
+import math
 import time
 from typing import Any
 
@@ -13,9 +14,11 @@ from jobpool.queue.compat import check_server
 from jobpool.queue.connection import Argument, Command
 from jobpool.queue.errors import RedisUnavailable
 from jobpool.queue.format import Format
+from jobpool.queue.pauses import read_pauses
 from jobpool.queue.payload import Meta
 
 GLOB_REFRESH, GLOB_REREAD = 0.1, 2.0
+PAUSED_POLL = 0.25
 RETRY, PROBE_EVERY = 0.1, 10
 WAKE_EVERY = 0.5  # the housekeeper watches closely for a second after each prefetch
 LARGE = 16 * 1024  # even dropping jobs takes Redis time, so larger ones count towards a page
@@ -28,7 +31,9 @@ class Fetcher:
         self.worker, self.client, self.format = worker, client, format
         self.name, self.in_flight = worker_name(worker.record), InFlight(worker.record)
         self.connection = client.connection()
-        self.all_paused = False  # by Resque's `pause-all-workers`
+        self.all_paused = False  # by `pause --everywhere`, or Resque's `pause-all-workers`
+        self.paused: set[str] = set()  # its own queues that are, which it leaves out meanwhile
+        self._pauses_due = math.inf  # when to read the pauses
         self.now = 0  # on Redis's clock at the last reply, in microseconds
         self._lease = round(worker.recover_after * 1e6)
         self._known: set[str] = set()
@@ -94,6 +99,8 @@ class Fetcher:
     def queues(self) -> list[str]:
         if self.worker.queue_list.has_globs and time.monotonic() > self._expanded_at + GLOB_REFRESH:
             self._expand_globs()
+        if time.monotonic() > self._pauses_due:
+            self._follow_pauses()
         return self._queues
 
     def any_job(self) -> bool:
@@ -112,16 +119,30 @@ class Fetcher:
         """None if it was refused, which a plain claim will mend."""
         if not isinstance(reply, list) or reply[0] == b"unknown":
             return None
-        self.all_paused = reply[0] == b"paused"
+        self._hear_of_pauses(reply[0])
         return self._accept(reply) if len(reply) > 2 else []
 
     def _standing(self, want: int) -> tuple[Argument, ...]:
         return self._arguments(want, 1, self.queues(), 0)
 
     def _take_queues(self, queues: list[str]) -> None:
-        self._queues = queues
+        self._served = queues
+        self._queues = queues = [queue for queue in queues if queue not in self.paused]
         # In the order as written, which a fair worker's turns do not disturb.
         self.queue_keys = [self.format.queue_key(self.client.keys, queue) for queue in queues]
+
+    def _hear_of_pauses(self, state: bytes) -> None:
+        self.all_paused = state == b"paused"
+        if state == b"skipped":
+            self._pauses_due = 0
+
+    def _follow_pauses(self) -> None:
+        """A peek at a paused queue would end at once, again and again."""
+        paused = read_pauses(self.connection).keys() & self._served
+        self._pauses_due = time.monotonic() + PAUSED_POLL if paused else math.inf
+        if paused != self.paused:
+            self.paused = paused
+            self._take_queues(self._served)
 
     def _expand_globs(self) -> None:
         """Counting the names is cheap. Reading them also shows that one has replaced another."""
@@ -144,7 +165,7 @@ class Fetcher:
         reply = self.connection.run(self.format.ack_and_claim, *head, *done, *flatten(settled))
         self.in_flight.remove(done + [outcome.ticket for outcome in settled])
         self._done, self._outcomes = [], []
-        self.all_paused = reply[0] == b"paused"
+        self._hear_of_pauses(reply[0])
         self._is_dropping = reply[0] == b"again"
         return self._accept(reply)
 

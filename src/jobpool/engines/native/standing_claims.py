@@ -11,11 +11,9 @@ import time
 from functools import partial
 
 from jobpool.engines.idle import MOST_PEEKS, POLL, Peek, Peeks
-from jobpool.engines.native.fetcher import GLOB_REFRESH, Fetcher
+from jobpool.engines.native.fetcher import GLOB_REFRESH, PAUSED_POLL, Fetcher
 from jobpool.queue.claims import Claim
 from jobpool.queue.errors import RedisUnavailable
-
-PAUSED_POLL = 0.25
 
 
 class StandingClaims:
@@ -57,7 +55,8 @@ class StandingClaims:
             under_way = peeks.under_way()
             polling = many or len(under_way) < len(queues) or fetcher.all_paused
             pause = POLL if polling else GLOB_REFRESH if worker.queue_list.has_globs else 1
-            pause = PAUSED_POLL if fetcher.all_paused else pause
+            if fetcher.all_paused or (fetcher.paused and pause > PAUSED_POLL):
+                pause = PAUSED_POLL
             for descriptor in worker.wait(pause, [*under_way, *wakeups]):
                 if descriptor in wakeups:
                     return None

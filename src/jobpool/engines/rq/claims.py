@@ -38,7 +38,7 @@ Why = Literal["done", "unsure", "postponed", "dead", "silent"]  # see settle.lua
 
 
 class Suspended(Exception):
-    """By `rq suspend`."""
+    """By `rq suspend`, or `jobpool pause --everywhere`."""
 
 
 class Claim(NamedTuple):
@@ -104,6 +104,7 @@ class Claims:
         server = server or f"{where.get('host')}:{where.get('port', 6379)}"
         self.address = f"{server}/{where.get('db') or 0}"
         self.connection = self.new_connection()
+        self.paused_keys: set[str] = set()  # of queues, as of the last claim that found no job
 
     def new_connection(self) -> Connection:
         options = self._pool.connection_kwargs | LIMITS | {"retry": WIRE["retry"]}
@@ -111,10 +112,14 @@ class Claims:
         return Connection(connection, self.address, Keys(self._prefix))
 
     def claim(self, worker: str, lease: float, queue_keys: Sequence[str]) -> Claim | None:
-        reply = self._run(CLAIM, worker, _sent_at(), lease, self._job_prefix, *queue_keys)
+        prefixes = self._job_prefix, self._queues.redis_queue_namespace_prefix
+        reply = self._run(CLAIM, worker, _sent_at(), lease, *prefixes, *queue_keys)
         if reply == 0:
             raise Suspended
-        return Claim._make([*(part.decode() for part in reply[:3]), reply[3]]) if reply else None
+        if len(reply) == 1:
+            self.paused_keys = set(map(bytes.decode, reply[0]))
+            return None
+        return Claim._make([*(part.decode() for part in reply[:3]), reply[3]])
 
     def still_held(self, worker: str) -> tuple[Argument, ...]:
         """For a Fence: that the worker has its claim, and has not given up on this request."""

@@ -13,6 +13,7 @@ from jobpool.engines.rq.no_horse import replace_horse
 from jobpool.engines.rq.server import Server
 from jobpool.engines.rq.worker_factory import DjangoWorkerFactory, WorkerFactory
 from jobpool.pool.engine import Context, Engine, Housekeeping, Worker
+from jobpool.queue import pauses
 from jobpool.queue.compat import fullness
 from jobpool.store import Pause, QueueStats, Stats
 
@@ -61,6 +62,7 @@ class RqEngine(Engine):
                 stats.full = stats.full or fullness(claims.connection)
                 if claims.is_suspended():
                     stats.pauses.append(Pause("`rq suspend`", "`rq resume`", known))
+                stats.pauses += pauses.described(pauses.read_pauses(claims.connection))
         for (name, _), counts in sorted(found.items()):
             stats.queues.append(QueueStats(name, counts.waiting, counts.oldest))
             stats.delayed += counts.scheduled

@@ -180,13 +180,14 @@ class Fetcher:
         if worker.burst:
             worker.wait(0.02)
         else:
-            longest = GLOB_REFRESH if self.server.follows_globs else PEEK + 1
+            may_change = self.server.follows_globs or self.claims.paused_keys
+            longest = GLOB_REFRESH if may_change else PEEK + 1
             self._wait_in_turn(max(0, min(longest, deadline - asked_at)))
         return None
 
     def _wait_in_turn(self, longest: float) -> None:
         """One worker of a group waits, and the rest queue behind it, or a job would wake all."""
-        keys = self.rq_worker.queue_keys()
+        keys = [key for key in self.rq_worker.queue_keys() if key not in self.claims.paused_keys]
         try:
             with self.worker.idle_turn(OWN_HEARTBEAT) as has_turn:
                 if has_turn:

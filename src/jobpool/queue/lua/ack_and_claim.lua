@@ -3,7 +3,8 @@
 -- prefix, worker, ticket, jobs wanted, whether this is a standing claim, lease,
 -- number of queues, number of finished tickets, the queues, those tickets, then outcomes.
 -- Returns {state, now, queue, payload...}; the payloads have the tickets from `ticket` up.
--- The state is "again" if cancelled jobs, more than one call may drop, lie before the next.
+-- The state is "again" if cancelled jobs, more than one call may drop, lie before the next;
+-- "paused" if all queues are; and "skipped" if the worker has named a queue that is paused.
 --
 -- Only the first call to use a ticket claims. That makes a call safe to repeat after a lost
 -- reply, and lets an idle worker leave a standing claim behind a wait on each of its queues.
@@ -38,12 +39,20 @@ local function is_bare(payload)
   return stop and find(payload, '^%x+","at"', stop + 1)
 end
 
+local any_pause -- most often there is none, which one look shows
+
+local function is_skipped(queue)
+  if not (any_pause and call('HGET', KEY.paused, queue)) then return false end
+  reply[1] = 'skipped'
+  return true
+end
+
 -- Jobs are read one by one: a list does not tell their sizes, so any range may be gigabytes.
 local function claim()
   for i = 9, first_done - 1 do
     local queue = ARGV[i]
     local key = queue_key(queue)
-    local payload = first_job(queue, key)
+    local payload = not is_skipped(queue) and first_job(queue, key)
     if reply[1] == 'again' then return end
     if type(payload) == 'string' then -- a broken key hides no other queue
       local fields, label, bytes, n = {}, time[1] .. '\0' .. queue .. '\0', 0, 0
@@ -96,7 +105,9 @@ end
 
 if not last or last < ticket then
   if want > 0 then
-    if is_paused() then reply[1] = 'paused' else claim() end
+    any_pause = call('EXISTS', KEY.pause_all, KEY.paused) > 0
+    local all_paused = any_pause and (is_paused() or call('HGET', KEY.paused, ''))
+    if all_paused then reply[1] = 'paused' else claim() end
   end
   if reply[3] or not standing then call('HSET', KEY.tickets, worker, ARGV[3]) end
   if reply[3] then show_job(worker, reply[4], reply[3], 1, time[1]) end

@@ -1,8 +1,9 @@
 -- Move the first waiting job under a worker's name. After a lost reply it gives the same job again.
--- ARGV: prefix, worker, when this was sent, lease in seconds, prefix of job keys, then each queue's key
--- Returns {queue key, job id, a failure to record in place of a run, deaths so far}, {} if none
--- waits, or 0 during `rq suspend`.
-local worker, sent, lease, job_prefix = unpack(ARGV, 2, 5)
+-- ARGV: prefix, worker, when this was sent, lease in seconds, prefixes of job keys and of queue keys,
+-- then each queue's key
+-- Returns {queue key, job id, a failure to record in place of a run, deaths so far}, 0 if all is
+-- paused or suspended, or if no job waits {{the keys of the paused queues}}.
+local worker, sent, lease, job_prefix, queue_prefix = unpack(ARGV, 2, 6)
 
 local earlier = call('HGET', held, worker)
 if earlier then
@@ -10,11 +11,15 @@ if earlier then
   raise_fence(claim, worker, sent)
   return {claim.queue, claim.id, claim.doom, claim.deaths}
 end
-if call('EXISTS', prefix .. 'suspended') == 1 then return 0 end
+local suspended, skipped = prefix .. 'suspended', {}
+local any_pause = call('EXISTS', suspended, KEY.paused) > 0
+if any_pause and (call('EXISTS', suspended) == 1 or call('HGET', KEY.paused, '')) then return 0 end
 
-for index = 6, #ARGV do
+for index = 7, #ARGV do
   local queue = ARGV[index]
-  local id = call('LINDEX', queue, 0)
+  local paused = any_pause and call('HGET', KEY.paused, string.sub(queue, #queue_prefix + 1))
+  if paused then skipped[#skipped + 1] = queue end
+  local id = not paused and call('LINDEX', queue, 0)
   if id then
     local job = job_prefix .. id
     local was = call('HMGET', job, 'started_at', 'jobpool_deaths', 'jobpool_doom')
@@ -31,4 +36,4 @@ for index = 6, #ARGV do
     return {queue, id, claim.doom, claim.deaths}
   end
 end
-return {}
+return {skipped}
