@@ -1,7 +1,12 @@
+import functools
+import subprocess
+import sys
+
 import pytest
 
 from support import RedisServer, Site
 from support.postgres import PostgresServer
+from support.shop import Shop
 
 
 @pytest.fixture
@@ -51,3 +56,23 @@ def postgres():
         yield server.start()
     finally:
         server.stop()
+
+
+@pytest.fixture
+def shop(request, site, installed):
+    """Under the native engine, unless `shops` names others."""
+    return Shop(site, getattr(request, "param", "native"), installed)
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """Installs packages into a folder of their own, and gives the variable that leads to it."""
+
+    @functools.cache
+    def install(*arguments):
+        folder = tmp_path_factory.mktemp("installed") / "site-packages"
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", folder]
+        subprocess.run([*pip, *arguments], check=True)
+        return {"PYTHONPATH": str(folder)}
+
+    return install

@@ -2,9 +2,8 @@
 
 import re
 
-import pytest
-
 from support import until
+from support.shop import shops
 
 LATE = """
 @app.job
@@ -14,13 +13,14 @@ def report():
 """
 
 
-def test_status_names_a_late_import_with_its_cost_and_the_line_that_preloads_it(engine, site):
+@shops("native", "rq", slow=["fork_per_job", "rq-no-fork", "custom"])
+def test_status_names_a_late_import_with_its_cost_and_the_line_that_preloads_it(shop, site):
     site.write("heavy.py", "import time, part; time.sleep(0.1)")
     site.write("part.py", "DATA = b'x' * (20 << 20)")
-    engine.start(LATE)
-    engine.push("report")
+    shop.start(LATE)
+    shop.enqueue("report")
     site.await_event("reported")
-    [note] = engine.notes()
+    [note] = shop.notes()
     milliseconds, memory = re.search(r"heavy \(([\d,]+)ms, ([\d.]+)MiB\)", note).groups()
     assert int(milliseconds.replace(",", "")) >= 100
     assert 19 < float(memory) < 25
@@ -28,15 +28,15 @@ def test_status_names_a_late_import_with_its_cost_and_the_line_that_preloads_it(
     assert "`app: [jobs, heavy" in note
 
     config, line = site.path / "pool.yml", re.search("`(.*?)`", note)[1]
-    config.write_text(config.read_text().replace("settings: {", f"settings: {{{line}, "))
+    config.write_text(config.read_text().replace("app: jobs", line))
     site.run("swap")
-    engine.push("report")
+    shop.enqueue("report")
     site.await_event("reported", count=2)
-    assert not [note for note in engine.notes() if "heavy" in note]
+    assert not [note for note in shop.notes() if "heavy" in note]
 
 
-@pytest.mark.parametrize("engine", ["native", "rq without forks"], indirect=True)
-def test_status_says_that_reading_preloaded_data_costs_each_worker(engine, site):
+@shops("native", "rq-no-fork")
+def test_status_says_that_reading_preloaded_data_costs_each_worker(shop, site):
     code = """
 ROWS = [str(number).rjust(500) for number in range(110_000)]
 
@@ -44,9 +44,9 @@ ROWS = [str(number).rjust(500) for number in range(110_000)]
 def read():
     record("read", sum(map(len, ROWS)))
 """
-    engine.start(code, "max_memory: 30MB")
-    engine.push("read")
-    [note] = until(engine.notes)
+    shop.start(code, "max_memory: 30MB")
+    shop.enqueue("read")
+    [note] = until(shop.notes)
     assert "of default after only 1 job(s)" in note
     assert "preloaded data" in note
     assert "raise max_memory" in note
@@ -54,16 +54,15 @@ def read():
     config = site.path / "pool.yml"
     config.write_text(config.read_text().replace("30MB", "300MB"))
     site.run("reload")
-    assert engine.notes() == []
+    assert shop.notes() == []
 
 
-@pytest.mark.parametrize("engine", ["native"], indirect=True)
-def test_an_import_that_fails_points_at_the_job_and_is_no_note(engine, site):
+def test_an_import_that_fails_points_at_the_job_and_is_no_note(shop, site):
     site.write("heavy.py", "import missing")
-    engine.start(LATE)
-    engine.push("report")
+    shop.start(LATE)
+    shop.enqueue("report")
     [failure] = until(site.failures)
     assert "heavy.py" in str(failure["backtrace"])
     assert "importlib" not in str(failure["backtrace"])
     assert "imports.py" not in str(failure["backtrace"])
-    assert engine.notes() == []
+    assert shop.notes() == []

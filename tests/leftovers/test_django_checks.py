@@ -2,6 +2,8 @@
 
 import pytest
 
+from support.shop import shops
+
 URLS = """
     import jobs
     jobs.record("urls imported")
@@ -30,26 +32,17 @@ def project(site):
     site.env["DJANGO_SETTINGS_MODULE"] = "settings"
 
 
-@pytest.mark.parametrize(
-    "engine",
-    [
-        "rq",
-        pytest.param("fork_per_job", marks=pytest.mark.full),
-        pytest.param("custom", marks=pytest.mark.full),
-    ],
-    indirect=True,
-)
-def test_the_urlconf_is_imported_once_in_the_manager(engine, site):
-    pool = engine.start(JOBS)
-    engine.push("link")
+@shops("rq", slow=["fork_per_job", "custom"])
+def test_the_urlconf_is_imported_once_in_the_manager(shop, site):
+    pool = shop.start(JOBS)
+    shop.enqueue("link")
     site.await_event("linked")
     assert [event["pid"] for event in site.events("urls imported")] == [pool.pid]
     assert "(shop.W001) old setting" in site.log()
 
 
-@pytest.mark.parametrize("engine", ["native"], indirect=True)
-def test_a_release_whose_checks_fail_is_refused_unless_they_are_silenced(engine, site):
-    engine.start(JOBS)
+def test_a_release_whose_checks_fail_is_refused_unless_they_are_silenced(shop, site):
+    shop.start(JOBS)
     site.write("broken", "")
     refusal = site.run("swap", status=None)
     assert refusal.returncode

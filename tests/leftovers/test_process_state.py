@@ -1,6 +1,6 @@
 """What a job changes for its whole process does not reach the next job."""
 
-import pytest
+from support.shop import shops
 
 STATE = """
 import decimal, locale, pickle, socket, sys
@@ -34,24 +34,23 @@ def import_late():
 """
 
 
-@pytest.mark.parametrize("engine", ["native", "rq without forks", "custom"], indirect=True)
-def test_the_next_job_finds_the_process_as_it_was(engine, site):
+@shops("native", "rq-no-fork", "custom")
+def test_the_next_job_finds_the_process_as_it_was(shop, site):
     site.env["LC_ALL"] = "C.UTF-8"
-    engine.start(STATE)
+    shop.start(STATE)
     for job in ["look", *["change", "look"] * 20]:
-        engine.push(job)
+        shop.enqueue(job)
     site.await_event("state", count=41)
     first, *rest = site.values("state")
     assert all(before != changed for before, changed in zip(first, rest[0], strict=True))
     assert rest[1::2] == [first] * 20
 
 
-@pytest.mark.parametrize("engine", ["native"], indirect=True)
-def test_what_an_import_sets_up_stays(engine, site):
+def test_what_an_import_sets_up_stays(shop, site):
     site.write("late.py", "import socket; socket.setdefaulttimeout(55)")
-    engine.start(STATE)
-    engine.push("import_late")
-    engine.push("look")
+    shop.start(STATE)
+    shop.enqueue("import_late")
+    shop.enqueue("look")
     assert site.await_event("state")["value"][5] == 55
 
 
@@ -69,10 +68,9 @@ def call():
 """
 
 
-@pytest.mark.parametrize("engine", ["native"], indirect=True)
-def test_a_client_that_is_made_on_first_use_keeps_its_variables(engine, site):
-    engine.start(LAZY_CLIENT)
-    engine.push("call")
-    engine.push("call")
+def test_a_client_that_is_made_on_first_use_keeps_its_variables(shop, site):
+    shop.start(LAZY_CLIENT)
+    shop.enqueue("call")
+    shop.enqueue("call")
     site.await_event("called", count=2)
     assert site.values("called") == [["key.json", True]] * 2

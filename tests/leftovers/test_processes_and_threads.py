@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from support import alive, holds_for, until
+from support.shop import shops
 
 PROCESSES = """
 import multiprocessing, subprocess
@@ -70,17 +71,16 @@ def use_threads():
     record("used", THREADS.submit(int).result())
 """
 
-native = pytest.mark.parametrize("engine", ["native"], indirect=True)
 
-
-def test_a_jobs_processes_end_with_their_worker_but_for_a_daemon(engine, site):
-    pool = engine.start(PROCESSES, "max_jobs: 2")
+@shops("native", "rq", slow=["fork_per_job", "rq-no-fork", "custom"])
+def test_a_jobs_processes_end_with_their_worker_but_for_a_daemon(shop, site):
+    pool = shop.start(PROCESSES, "max_jobs: 2")
     for _ in range(3):
-        engine.push("start")
+        shop.enqueue("start")
     site.await_event("started", count=3)
     first, second, third = site.values("started")
     until(lambda: not any(map(alive, first + second)))
-    if engine.name in ("fork_per_job", "rq"):  # then its process pools end with the job's process
+    if shop.engine in ("fork_per_job", "rq"):  # then its process pools end with the job's process
         until(lambda: not any(map(alive, third[:-2])))
     assert alive(third[-2])
     site.run("stop")
@@ -89,58 +89,54 @@ def test_a_jobs_processes_end_with_their_worker_but_for_a_daemon(engine, site):
     assert all(alive(event["daemon"]) for event in site.events("started"))
 
 
-@native
 @pytest.mark.parametrize("killed", ["worker", "manager"])
-def test_so_they_do_when_an_idle_worker_or_its_manager_is_killed(engine, site, killed):
-    pool = engine.start(PROCESSES)
-    engine.push("start", killed == "manager")
+def test_so_they_do_when_an_idle_worker_or_its_manager_is_killed(shop, site, killed):
+    pool = shop.start(PROCESSES)
+    shop.enqueue("start", killed == "manager")
     started = site.await_event("started")
     pool.await_workers(1, "Waiting")
     os.kill(started["pid"] if killed == "worker" else pool.pid, signal.SIGKILL)
     until(lambda: not any(map(alive, started["value"])))
 
 
-def test_a_timed_out_jobs_tasks_end_with_it(engine, site):
-    engine.start(THREADS, "timeout: 1" if "rq" in engine.name else "timeout: 0.3")
-    engine.push("fan_out")
-    engine.push("use_threads")
+@shops("native", "rq", slow=["fork_per_job", "rq-no-fork", "custom"])
+def test_a_timed_out_jobs_tasks_end_with_it(shop, site):
+    shop.start(THREADS, "timeout: 1" if "rq" in shop.engine else "timeout: 0.3")
+    shop.enqueue("fan_out")
+    shop.enqueue("use_threads")
     site.await_event("used", 0)
     tasks = len(site.events("task"))
     assert 0 < tasks < 200
     holds_for(0.3, lambda: len(site.events("task")) == tasks)
 
 
-@native
-def test_an_executors_with_block_waits_for_no_more_tasks_and_the_worker_stays(engine, site):
-    engine.start(THREADS, "timeout: 0.3")
-    engine.push("fan_out_within")
-    engine.push("note")
+def test_an_executors_with_block_waits_for_no_more_tasks_and_the_worker_stays(shop, site):
+    shop.start(THREADS, "timeout: 0.3")
+    shop.enqueue("fan_out_within")
+    shop.enqueue("note")
     assert site.await_event("note")["pid"] == site.await_event("task")["pid"]
 
 
-@native
 @pytest.mark.parametrize("job", ["leave_thread", "leave_call"])
-def test_a_thread_that_goes_on_costs_its_worker(engine, site, job):
-    engine.start(THREADS, "timeout: 0.3")
-    engine.push(job)
-    engine.push("note")
+def test_a_thread_that_goes_on_costs_its_worker(shop, site, job):
+    shop.start(THREADS, "timeout: 0.3")
+    shop.enqueue(job)
+    shop.enqueue("note")
     first = site.await_event("task")["pid"]
     assert site.await_event("note")["pid"] != first
     until(lambda: not alive(first))
     assert [failure["exception"] for failure in site.failures()] == ["JobTimeout"]
 
 
-@native
-def test_a_timeout_leaves_no_broken_process_pool_to_the_next_job(engine, site):
-    engine.start(THREADS, "timeout: 1")
-    engine.push("use_processes", 600)
-    engine.push("use_processes", 0)
+def test_a_timeout_leaves_no_broken_process_pool_to_the_next_job(shop, site):
+    shop.start(THREADS, "timeout: 1")
+    shop.enqueue("use_processes", 600)
+    shop.enqueue("use_processes", 0)
     site.await_event("used")
 
 
-@native
 @pytest.mark.parametrize("concurrency", [1, 5])
-def test_async_jobs_run_on_the_apps_loop_and_their_work_ends_with_them(engine, site, concurrency):
+def test_async_jobs_run_on_the_apps_loop_and_their_work_ends_with_them(shop, site, concurrency):
     code = """
 import asyncio, uvloop
 asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
@@ -152,20 +148,20 @@ async def echo():
     record("echo", [output.decode(), isinstance(asyncio.get_running_loop(), uvloop.Loop)])
 
 @app.job(timeout=0.5)
-async def hang():
+async def linger():
     child = await asyncio.create_subprocess_exec("sleep", "600")
     record("child", child.pid)
     for _ in range(200):
         THREADS.submit(task, 0.1)
     await child.wait()
 """
-    pool = engine.start(THREADS + code, f"concurrency: {concurrency}")
-    engine.push("hang")
+    pool = shop.start(THREADS + code, f"concurrency: {concurrency}")
+    shop.enqueue("linger")
     child = site.await_event("child")
     assert until(site.failures)[0]["exception"] == "JobTimeout"
     until(lambda: not alive(child["value"]))
     tasks = len(site.events("task"))
-    engine.push("echo")
+    shop.enqueue("echo")
     assert site.await_event("echo", ["hello\n", True])["pid"] == child["pid"]
     holds_for(0.3, lambda: len(site.events("task")) == tasks)
     pool.await_workers(1, "Waiting")
@@ -173,9 +169,8 @@ async def hang():
     assert pool.wait() == 0
 
 
-@native
 @pytest.mark.parametrize("preload", ["true", "false"])
-def test_a_pool_of_spawned_processes_ends_and_its_semaphores_are_removed(engine, site, preload):
+def test_a_pool_of_spawned_processes_ends_and_its_semaphores_are_removed(shop, site, preload):
     code = """
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
@@ -187,8 +182,8 @@ def start():
     POOL.submit(int).result()
     record("started", semaphore=POOL._call_queue._rlock._semlock.name)
 """
-    pool = engine.start(code, f"preload: {preload}")
-    engine.push("start")
+    pool = shop.start(code, f"preload: {preload}")
+    shop.enqueue("start")
     started = site.await_event("started")
     site.run("stop")
     assert pool.wait() == 0

@@ -60,7 +60,7 @@ def quick():
 
 SLEEPING = "select 1 from pg_stat_activity where wait_event = 'PgSleep'"
 LIBRARIES = {"django": DJANGO, "sqlalchemy": SQLALCHEMY}
-OTHER_ENGINES = ("fork_per_job", "rq", "rq without forks", "custom")
+OTHER_ENGINES = ("fork_per_job", "rq", "rq-no-fork", "custom")
 CASES = [
     ("native", "slow"),
     *(
@@ -73,30 +73,29 @@ CASES = [
 
 @pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
 @pytest.mark.parametrize("library", LIBRARIES)
-@pytest.mark.parametrize(("engine", "job"), CASES, indirect=["engine"])
+@pytest.mark.parametrize(("shop", "job"), CASES, indirect=["shop"])
 def test_a_timeout_cancels_the_query_and_spares_the_worker(
-    engine, job, library, driver, site, postgres
+    shop, job, library, driver, site, postgres
 ):
     def cancellations():
         return postgres.log().count("canceling statement due to user request")
 
     before, setup = cancellations(), LIBRARIES[library].format(server=postgres)
-    pool = engine.start(f"DRIVER = {driver!r}\n{setup}{JOBS}", "timeout: 3")
+    pool = shop.start(f"DRIVER = {driver!r}\n{setup}{JOBS}", "timeout: 3")
     workers = pool.workers()
-    engine.push(job)
-    engine.push("quick")
+    shop.enqueue(job)
+    shop.enqueue("quick")
     site.await_event("quick")
     until(lambda: not postgres.query(SLEEPING))
     assert cancellations() == before + 1
     assert len(site.events("cleaned up")) == (job == "slow")
     assert pool.workers() == workers
-    if engine.name in ("native", "fork_per_job"):
+    if shop.engine in ("native", "fork_per_job"):
         assert [failure["exception"] for failure in site.failures()] == ["JobTimeout"]
 
 
-@pytest.mark.parametrize("engine", ["native"], indirect=True)
-def test_so_does_a_cancellation_of_a_job_that_waits_in_c(engine, site, postgres):
-    pool = engine.start(f"DRIVER = 'psycopg2'\n{DJANGO.format(server=postgres)}{JOBS}")
+def test_so_does_a_cancellation_of_a_job_that_waits_in_c(shop, site, postgres):
+    pool = shop.start(f"DRIVER = 'psycopg2'\n{DJANGO.format(server=postgres)}{JOBS}")
     workers = pool.workers()
     site.python("jobs.slow.options(id='slow').enqueue()")
     until(lambda: postgres.query(SLEEPING))

@@ -1,6 +1,5 @@
 """Libraries with threads outside Python, used at import and then in jobs, with no setting."""
 
-import functools
 import re
 import subprocess
 import sys
@@ -77,18 +76,9 @@ LIBRARIES = {
 }
 
 
-@pytest.fixture(scope="session")
-def installed(tmp_path_factory):
-    """Installs a package into a folder of its own, and gives the variables that lead to it."""
-
-    @functools.cache
-    def install(package):
-        folder = tmp_path_factory.mktemp(package) / "site-packages"
-        command = [sys.executable, "-m", "pip", "install", "--quiet", "--target", folder, package]
-        subprocess.run(command, check=True)
-        return {"PYTHONPATH": str(folder), "OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive"}
-
-    return install
+@pytest.fixture(autouse=True)
+def few_threads(site):
+    site.env |= {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive"}
 
 
 @pytest.mark.parametrize("package", LIBRARIES)

@@ -1,88 +1,13 @@
 import gzip
-import json
 import re
 import socket
-import textwrap
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-import rq
 
 RECIPES = Path(__file__).parents[2] / "docs/recipes.md"
-ENGINES = {
-    "native": "",
-    "max_jobs": "max_jobs: 1",
-    "fork_per_job": "fork_per_job: true",
-    "unpreloaded": "preload: false",
-    "rq": "engine: rq",
-    "rq-simple": "engine: rq, rq: {worker_class: rq.SimpleWorker}",
-    "custom": "engine: 'jobs:loop'",
-}
-
-MORE_JOBS = """
-import ctypes, signal
-
-@app.job
-def crash():
-    ctypes.string_at(0)
-
-@app.job
-def hang():
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGALRM, signal.SIGURG})
-    time.sleep(600)
-
-def loop(worker):
-    import contextlib, redis
-    client = redis.Redis.from_url(os.environ["REDIS_URL"])
-    while worker.proceed():
-        if not (raw := client.lpop("resque:queue:default")):
-            worker.wait(0.02)
-            continue
-        job = json.loads(raw)
-        name, id, headers = job["class"], job["jobpool"]["run"], job["jobpool"].get("headers")
-        with contextlib.suppress(Exception), worker.busy(name, id=id, headers=headers):
-            app.jobs[name](*job["args"])
-"""
-
-
-class Shop:
-    """An app with some telemetry, under one of the engines."""
-
-    def __init__(self, site, engine):
-        self.site, self.engine, self.is_rq = site, engine, engine.startswith("rq")
-        self.configure()
-        self._count = 0
-
-    def configure(self, *settings, workers=1):
-        settings = ", ".join(filter(None, ["app: jobs", ENGINES[self.engine], *settings]))
-        self.site.config(f"default: {workers}\nsettings: {{{settings}}}")
-
-    def app(self, *parts):
-        self.site.app("\n".join([MORE_JOBS, *map(textwrap.dedent, parts)]))
-
-    def enqueue(self, job, *args, headers=None, **rq_options):
-        """Returns its id."""
-        self._count += 1
-        id = f"job-{self._count}"
-        if self.is_rq:
-            queue = rq.Queue(connection=self.site.redis)
-            queue.enqueue(f"jobs.{job}", *args, job_id=id, meta=headers, **rq_options)
-        else:
-            meta = {"run": id} | ({"headers": headers} if headers else {})
-            payload = {"class": f"jobs.{job}", "args": args, "jobpool": meta}
-            self.site.redis.rpush("resque:queue:default", json.dumps(payload))
-        return id
-
-    def settle(self):
-        """Wait until what is enqueued has run, if there is one worker."""
-        self.site.await_event("note", self.enqueue("note", f"job-{self._count + 1}"))
-
-
-@pytest.fixture
-def shop(request, site):
-    return Shop(site, getattr(request, "param", "native"))
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import pytest
 import rq
 
 from support import until
+from support.shop import OTHER_RQS, shops
 
 FLAKY = """
     @app.job(retries=1, backoff=[0])
@@ -34,7 +35,7 @@ def lines(site):
     return [json.loads(line) for line in site.log().split("\n")[:-1]]
 
 
-@pytest.mark.parametrize("shop", ["native", "rq", "custom"], indirect=True)
+@shops("native", "rq", "custom", slow=OTHER_RQS)
 def test_without_a_set_up_a_jobs_lines_join_the_pools_log(shop, site, recipe):
     shop.app(recipe("Logging"))
     id = shop.enqueue("ship", 7)
@@ -55,9 +56,15 @@ def test_without_a_set_up_a_retried_attempt_has_its_traceback_in_the_pools_log(s
 
 @pytest.mark.parametrize(
     ("shop", "set_up"),
-    [("native", DJANGO), ("fork_per_job", ROOT_HANDLER), ("rq", ROOT_HANDLER), ("rq", DJANGO)],
+    [
+        ("native", DJANGO),
+        ("fork_per_job", ROOT_HANDLER),
+        ("rq", ROOT_HANDLER),
+        ("rq", DJANGO),
+        *(pytest.param(engine, ROOT_HANDLER, marks=pytest.mark.full) for engine in OTHER_RQS),
+    ],
     indirect=["shop"],
-    ids=["django", "fork_per_job", "rq", "rq-django"],
+    ids=["django", "fork_per_job", "rq", "rq-django", *OTHER_RQS],
 )
 def test_each_failed_attempt_reaches_the_apps_handlers(shop, site, set_up):
     shop.app(FLAKY, RECORDING, set_up)
@@ -68,7 +75,7 @@ def test_each_failed_attempt_reaches_the_apps_handlers(shop, site, set_up):
     assert site.values("logged") == [["jobs.flaky", id, "KeyError", "flaky"]] * 2
 
 
-@pytest.mark.parametrize("shop", ["native", "rq"], indirect=True)
+@shops("native", "rq")
 def test_no_line_is_doubled(shop, site, recipe):
     shop.app(recipe("Logging"), "logging.basicConfig(level=logging.INFO)")
     shop.enqueue("ship", 7), shop.enqueue("fail", "no stock")

@@ -4,6 +4,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from support import until
+from support.shop import OTHER_RQS, shops
 
 TRACE, PARENT = "ab" * 16, "cd" * 8
 JOBS = """
@@ -12,7 +13,7 @@ JOBS = """
         with trace.get_tracer("shop").start_as_current_span("inner"):
             record("traced")
 """
-SLOW = ["native", "max_jobs", "unpreloaded", "rq-simple", "custom"]
+SLOW = ["native", "max_jobs", "unpreloaded", "rq-simple", "custom", *OTHER_RQS]
 
 
 def spans(collector, name):
@@ -21,11 +22,7 @@ def spans(collector, name):
     return [span for scope in scopes for span in scope.spans if span.name == name]
 
 
-@pytest.mark.parametrize(
-    "shop",
-    ["fork_per_job", "rq", *(pytest.param(engine, marks=pytest.mark.full) for engine in SLOW)],
-    indirect=True,
-)
+@shops("fork_per_job", "rq", slow=SLOW)
 def test_every_span_arrives_in_its_producers_trace(shop, site, collector, recipe):
     shop.app(recipe("OpenTelemetry"), JOBS)
     for _ in range(10):

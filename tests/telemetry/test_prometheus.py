@@ -6,8 +6,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from support import free_port, until
+from support.shop import OTHER_RQS, shops
 
-SLOW = ["unpreloaded", "rq", "custom"]
+SLOW = ["unpreloaded", "rq", "custom", *OTHER_RQS]
 
 
 @pytest.fixture
@@ -24,11 +25,7 @@ def metric(site):
     return total
 
 
-@pytest.mark.parametrize(
-    "shop",
-    ["max_jobs", "fork_per_job", *(pytest.param(each, marks=pytest.mark.full) for each in SLOW)],
-    indirect=True,
-)
+@shops("max_jobs", "fork_per_job", slow=SLOW)
 def test_counts_are_summed_and_outlast_workers_and_swaps(shop, site, metric, recipe):
     shop.app(recipe("Prometheus"))
     shop.configure(workers=2)

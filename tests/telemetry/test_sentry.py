@@ -1,11 +1,10 @@
 import json
 import signal
-import subprocess
-import sys
 
 import pytest
 
 from support import until
+from support.shop import OTHER_RQS, shops
 
 full = pytest.mark.full
 LOGGED_ERRORS_ARE_EVENTS = """
@@ -21,11 +20,6 @@ SCOPED = """
         sentry_sdk.add_breadcrumb(message="of the first job")
         sentry_sdk.capture_message("captured")
 """
-
-
-def shops(*quick, slow=()):
-    slow = [pytest.param(engine, marks=full) for engine in slow]
-    return pytest.mark.parametrize("shop", [*quick, *slow], indirect=True)
 
 
 def events(collector):
@@ -44,7 +38,11 @@ def stop(pool, site):
     assert "telemetry failed" not in site.log()
 
 
-@shops("fork_per_job", "rq", slow=["native", "max_jobs", "unpreloaded", "rq-simple", "custom"])
+@shops(
+    "fork_per_job",
+    "rq",
+    slow=["native", "max_jobs", "unpreloaded", "rq-simple", "custom", *OTHER_RQS],
+)
 def test_one_event_a_failure_and_none_is_lost(shop, site, collector, recipe):
     shop.app(recipe("Sentry"), LOGGED_ERRORS_ARE_EVENTS, SCOPED)
     first, second = shop.enqueue("tag_and_report"), shop.enqueue("fail", "no stock")
@@ -60,7 +58,7 @@ def test_one_event_a_failure_and_none_is_lost(shop, site, collector, recipe):
     assert "of the first job" not in json.dumps(failure["breadcrumbs"])
 
 
-@shops("native", slow=["fork_per_job", "unpreloaded", "rq", "rq-simple", "custom"])
+@shops("native", slow=["fork_per_job", "unpreloaded", "rq", "rq-simple", "custom", *OTHER_RQS])
 def test_a_crash_is_one_event_with_its_stack(shop, site, collector, recipe):
     shop.app(recipe("Sentry"), LOGGED_ERRORS_ARE_EVENTS)
     id = shop.enqueue("crash")
@@ -109,19 +107,11 @@ def test_jobs_that_overlap_or_are_retried_have_an_event_each(shop, site, collect
     assert len(events(collector)) == 4
 
 
-@pytest.fixture(scope="session")
-def sdk_2(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sentry")
-    install = ["install", "--quiet", "--no-deps", "--target", folder, "sentry-sdk==2.*"]
-    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
-    return {"PYTHONPATH": str(folder)}
-
-
 @shops(slow=["native", "rq"])
-def test_version_2_of_the_sdk_has_one_event_a_failure_too(shop, site, collector, recipe, sdk_2):
+def test_version_2_of_the_sdk_has_one_event_a_failure_too(shop, site, collector, recipe, installed):
     shop.app(recipe("Sentry"))
     ids = [shop.enqueue("fail", "no stock"), shop.enqueue("crash")]
-    pool = site.start(env=sdk_2)
+    pool = site.start(env=installed("sentry-sdk==2.*", "--no-deps"))
     shop.settle()
     stop(pool, site)
     assert sorted(event["tags"]["job_id"] for event in events(collector)) == ids
