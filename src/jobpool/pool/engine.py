@@ -1,10 +1,12 @@
 """The seam between the pool and its engines.
 
 An engine implements `Engine`, and `Housekeeping` if its store needs any. The pool gives it a
-`Worker` in each worker, and a `Context` and `WorkerIdentity`s in the housekeeper.
+`Worker` in each worker, a `Context` and `WorkerIdentity`s in the housekeeper, and a `Sidecar` in
+each process that it asks for besides.
 """
 
 import math
+import mmap
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -190,6 +192,9 @@ class Worker(Protocol):
     def quarantine(self) -> AbstractContextManager[bool]:
         """Take the pool's one place for a job that may kill it all. Yields whether it was free."""
 
+    def shared_memory(self, name: str, size: int) -> mmap.mmap:
+        """As `Sidecar.shared_memory`."""
+
     # A process for each job.
 
     def forbid_forks(self) -> None:
@@ -216,7 +221,7 @@ class Worker(Protocol):
 
 @dataclass(frozen=True)
 class ManagerState:
-    """What the manager tells the housekeeper."""
+    """What the manager tells the housekeeper and the sidecars."""
 
     config: Config
     counts: Mapping[str, Count]  # as they stand after the loader and `scale`
@@ -282,6 +287,34 @@ class Housekeeping:
         return ()
 
 
+class Sidecar(Protocol):
+    """A process for an engine's work that calls the app's code, and so may stall or crash.
+
+    It starts with the workers, outlasts reloads, and is started again if it ends. Once the manager
+    is leaving it may return for good, and once `ending` is set it must.
+    """
+
+    state: ManagerState
+    ending: bool  # the last worker has left, or the manager has
+    manager: int  # its process id
+    generation: int  # random, and shared only with this manager's other children
+
+    def ready(self) -> None:
+        """Let the start go on. A swap is refused if a sidecar ends before this call."""
+
+    def wait(self, timeout: float) -> None:
+        """Sleep, but no longer than until `state` or `ending` changes."""
+
+    def workers(self, engine: str) -> list[WorkerIdentity]:
+        """An engine's living workers, of all generations."""
+
+    def shared_memory(self, name: str, size: int) -> mmap.mmap:
+        """Bytes that all generations' workers and sidecars share. They begin as zeros."""
+
+    def exclusive(self) -> AbstractContextManager[None]:
+        """Keep out the same sidecar of other generations. It is for one thread."""
+
+
 class Engine:
     """What workers run. It is made in the manager, before the first fork."""
 
@@ -293,6 +326,10 @@ class Engine:
 
     def housekeeping(self, context: Context) -> Housekeeping:
         return Housekeeping()
+
+    def sidecars(self, *, burst: bool) -> Mapping[str, Callable[[Sidecar], None]]:
+        """What is to run in processes of their own, by a name that goes into the title."""
+        return {}
 
     def stats(self, groups: Mapping[str, GroupSettings]) -> Stats:
         """The state of the store that these groups use. It needs no running pool."""

@@ -35,6 +35,16 @@ class LoadedCounts:
     error: str = ""
 
 
+@dataclass(frozen=True)
+class SidecarReady:
+    """From an engine's sidecar: the start need not wait for it any longer."""
+
+    name: str
+
+
+Report = StatsReport | LoadedCounts | SidecarReady
+
+
 class Mailbox:
     """Datagrams from any number of forks to one reader. None only wakes the reader."""
 
@@ -45,7 +55,7 @@ class Mailbox:
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, LARGEST)
             end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, LARGEST)
 
-    def post(self, message: ManagerState | StatsReport | LoadedCounts | None = None) -> bool:
+    def post(self, message: ManagerState | Report | None = None) -> bool:
         """Never waits. A full box has woken its reader already, and all news is sent again."""
         try:
             self._writer.send(pickle.dumps(message))

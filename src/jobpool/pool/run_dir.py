@@ -1,5 +1,7 @@
 """The files through which a pool's processes, of any generation, find each other."""
 
+import mmap
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,6 +50,18 @@ class RunDir:
     def metrics_lock(self) -> Path:
         return self.path / "metrics.lock"
 
+    def sidecar_lock(self, name: str) -> Path:
+        return self.path / f"sidecar-{digest(name)}"
+
+    def map_shared(self, name: str, size: int) -> mmap.mmap:
+        """Memory that an engine's processes share. Another size is another file."""
+        path = self.path / f"shared-{digest(f'{name} {size}')}"
+        with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600), "r+b") as file:
+            # Written, not sparse: on a full disk that is an error here, and no SIGBUS later.
+            file.write(bytes(max(size - file.seek(0, os.SEEK_END), 0)))
+            file.flush()
+            return mmap.mmap(file.fileno(), size)
+
     def note(self, generation: int, kind: str, topic: str) -> Path:
         return self.path / f"note-{generation}-{kind}-{digest(topic)}"
 
@@ -56,13 +70,15 @@ class RunDir:
 
     def files(self) -> list[Path]:
         """All that the pool put here. The directory may be shared with other things."""
-        numbered = [*self.path.glob("slots-" + "[0-9a-f]" * 12), *self.path.glob("stack-[0-9]*")]
+        kinds = ("slots-", "sidecar-", "shared-")
+        named = [path for kind in kinds for path in self.path.glob(kind + "[0-9a-f]" * 12)]
         return [
             self.identity,
             self.control,
             self.scoreboard,
             self.quarantine,
-            *numbered,
+            *named,
+            *self.path.glob("stack-[0-9]*"),
             *self.path.glob("job-id-[0-9]*"),
             *self.notes(),
             *self.path.glob("*_pool-[0-9]*.db"),  # the app's metrics

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jobpool.pool.control import Refused, line
-from jobpool.pool.generation import LARGEST, LoadedCounts, Mailbox, StatsReport
+from jobpool.pool.generation import LARGEST, Mailbox, Report
 from jobpool.pool.log import log
 from jobpool.pool.processes import SIGNALS, STOP_SIGNALS, private, wakeup_pipe
 
@@ -47,7 +47,7 @@ class _Client:
     since: float
 
 
-Event = signal.Signals | Request | StatsReport | LoadedCounts | None
+Event = signal.Signals | Request | Report | None
 
 
 class Events:

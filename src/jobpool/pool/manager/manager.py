@@ -1,6 +1,5 @@
 """The manager: it sleeps until an event, acts on it, reaps, and reconciles."""
 
-import math
 import signal
 import socket
 import time
@@ -11,12 +10,12 @@ from typing import Any, Protocol
 from jobpool.config import Config
 from jobpool.pool.control import Refused
 from jobpool.pool.engine import ManagerState
-from jobpool.pool.generation import Generation, LoadedCounts, StatsReport
+from jobpool.pool.generation import Generation, LoadedCounts, SidecarReady, StatsReport
 from jobpool.pool.log import LogBacklog, log, reopen_logs
 from jobpool.pool.manager.counts import Counts
 from jobpool.pool.manager.events import Event, Events, Reaper, Request
 from jobpool.pool.manager.reload import Reload
-from jobpool.pool.manager.sidecars import HousekeeperProcess, LoaderProcess
+from jobpool.pool.manager.sidecars import HousekeeperProcess, LoaderProcess, engine_sidecars
 from jobpool.pool.manager.worker_set import WorkerSet
 from jobpool.pool.manager.workers import Allowance, Workers
 from jobpool.pool.processes import INFO, set_title
@@ -106,8 +105,11 @@ class Manager:
         if host.handover:
             self.counts.inherit(host.handover)
         self.workers = Workers(generation)
-        self.active = WorkerSet(self.workers, config, released=host.handover is None)
+        self.sidecars = engine_sidecars(generation, self._state)
+        at_once = host.handover is None and not self.sidecars  # nothing else has to get ready
+        self.active = WorkerSet(self.workers, config, released=at_once)
         self.housekeeper = HousekeeperProcess(generation, self._state, host.clean_up)
+        self._informed = [self.housekeeper, *self.sidecars.values()]
         loader = generation.application.loader
         self.loader = LoaderProcess(generation, config, loader[1]) if loader else None
         self.report: StatsReport | None = None  # the housekeeper's latest
@@ -136,6 +138,8 @@ class Manager:
             case StatsReport():
                 self.counts.levels.update(event.levels)
                 self.report, self.reported_at = event, time.monotonic()
+            case SidecarReady():
+                self.sidecars[event.name].was_ready = True
             case LoadedCounts() if self.loader:
                 self.loader.heard(event)
                 if event.counts is not None:
@@ -143,24 +147,21 @@ class Manager:
 
     def _reap(self) -> None:
         """Any other child is a stranger, which has fallen to the manager as PID 1."""
-        rows, housekeeper = self.workers.rows, self.housekeeper
+        rows = self.workers.rows
+        others = {child.pid: child for child in (*self._informed, self.loader) if child}
         for pid, status in self._reaper.ended():
             if pid in rows:
                 row = self.workers.reap(pid, status)
                 for workers in filter(None, (self.active, self._reload.new)):
                     workers.on_exit(row)
-            elif pid == housekeeper.pid:
-                housekeeper.ended(status)
-                self._done |= housekeeper.finished
-            elif self.loader and pid == self.loader.pid:
-                self.loader.ended(status)
-        self._reaper.kill_frozen(
-            lambda pid: pid == housekeeper.pid or (pid in rows and not rows[pid].running)
-        )
+            elif pid in others:
+                others[pid].ended(status)
+        self._done |= all(child.finished for child in self._informed)
+        self._reaper.kill_frozen(lambda p: p in others or (p in rows and not rows[p].running))
 
     def _reconcile(self) -> float:
         counts, starting = self.counts, self.phase is Phase.STARTING
-        again = min(self.housekeeper.keep_up(), self.loader.keep_up() if self.loader else math.inf)
+        again = min(child.keep_up() for child in (*self._informed, self.loader) if child)
         counts_known = not self.loader or self.loader.answered
         if counts_known or not starting:
             wanted = counts.wanted(self.active.config)
@@ -202,13 +203,16 @@ class Manager:
 
     def _is_ready(self) -> bool:
         """Raises Refused once the first workers plainly will not be. A swap forgives nothing."""
-        if self.host.handover is None:
-            return self.active.is_ready_enough(caller_waits=self.generation.behaviour.daemon)
+        is_swap = self.host.handover is not None
+        sidecars = all(each.has_started(must=is_swap) for each in self.sidecars.values())
+        if not is_swap:
+            caller_waits = self.generation.behaviour.daemon
+            return self.active.is_ready_enough(caller_waits=caller_waits) and sidecars
         if self.loader and self.counts.loaded is None:
             raise Refused(f"the new config loader fails: {self.loader.outage.cause}")
         if cause := self.active.store_trouble():
             raise Refused(f"the new workers cannot reach their store: {cause}")
-        return self.active.is_ready()
+        return self.active.is_ready() and sidecars
 
     def _finish_reload(self, new: WorkerSet) -> None:
         self.active.dismiss()
@@ -226,19 +230,21 @@ class Manager:
 
     def _wind_down(self) -> float:
         """The housekeeper is let go last, for it settles the last worker's job."""
-        again = 0.0 if self._done else self.housekeeper.keep_up()
+        again = 0.0 if self._done else min(child.keep_up() for child in self._informed)
         if self.phase is Phase.DRAINING:
             reopen_logs()  # HUP goes to the new manager now
         if self.workers.rows:
             return again
         if self.workers.any_alive():  # an earlier manager's, whose end wakes nobody here
             return min(again, time.monotonic() + 0.05)
-        self.housekeeper.let_go()
+        for child in self._informed:
+            child.let_go()
         return again
 
     def _publish(self) -> None:
         set_title("jobpool-manager", self.generation.appname, f"managing {list(self.workers.rows)}")
-        self.housekeeper.update()
+        for child in self._informed:
+            child.update()
 
     def _state(self) -> ManagerState:
         config, current = self.active.config, self.workers.current
@@ -250,7 +256,8 @@ class Manager:
 
     def reload(self, request: Request | None = None) -> None:
         reopen_logs()
-        self.housekeeper.signal(signal.SIGHUP)
+        for child in self._informed:
+            child.signal(signal.SIGHUP)
         self.workers.reopen_logs()
         if self.phase is not Phase.RUNNING:
             self._reload_when_ready = True

@@ -8,8 +8,10 @@ from collections.abc import Callable
 from functools import partial
 
 from jobpool.config import Config
+from jobpool.pool import sidecar
+from jobpool.pool.control import Refused
 from jobpool.pool.engine import ManagerState
-from jobpool.pool.generation import Generation, LoadedCounts
+from jobpool.pool.generation import Generation, LoadedCounts, Mailbox
 from jobpool.pool.housekeeper.config_loader import ask_loader
 from jobpool.pool.housekeeper.housekeeper import Housekeeper
 from jobpool.pool.log import Outage, log
@@ -20,7 +22,7 @@ from jobpool.pool.worker_state import describe_exit
 LOADER_TIMEOUT = 10.0
 
 
-class Sidecar:
+class Child:
     """A child that runs `main`, and is forked again, with a backoff, when it ends."""
 
     def __init__(self, name: str, main: Callable[[], None], generation: Generation) -> None:
@@ -59,7 +61,36 @@ class Sidecar:
             self.pid = None
 
 
-class HousekeeperProcess(Sidecar):
+class InformedChild(Child):
+    """A child that is sent the manager's state whenever that changes."""
+
+    def __init__(
+        self, name: str, generation: Generation, state: Callable[[], ManagerState], mailbox: Mailbox
+    ) -> None:
+        super().__init__(name, self._run, generation)
+        self._generation, self._state, self._mailbox = generation, state, mailbox
+        self._told: ManagerState | None = None
+        self._let_go_at = math.inf
+        self.finished = False  # it has ended for good
+
+    def keep_up(self) -> float:
+        return math.inf if self.finished else super().keep_up()
+
+    def let_go(self) -> None:
+        """The last worker has left."""
+        self._let_go_at = min(self._let_go_at, time.monotonic())
+        self._generation.manager_pipe.close()
+
+    def update(self) -> None:
+        state = self._state()
+        if state != self._told and self._mailbox.post(state):
+            self._told = state
+
+    def _run(self) -> None:
+        raise NotImplementedError
+
+
+class HousekeeperProcess(InformedChild):
     """The housekeeper, from the manager's side."""
 
     def __init__(
@@ -68,24 +99,13 @@ class HousekeeperProcess(Sidecar):
         state: Callable[[], ManagerState],
         clean_up: Callable[[], None],
     ) -> None:
-        super().__init__("housekeeper", self._run, generation)
-        self._generation, self._state, self._clean_up = generation, state, clean_up
-        self._told: ManagerState | None = None
-        self._let_go = False
-        self.finished = False
-
-    def update(self) -> None:
-        state = self._state()
-        if state != self._told and self._generation.to_housekeeper.post(state):
-            self._told = state
-
-    def let_go(self) -> None:
-        self._let_go = True
-        self._generation.manager_pipe.close()
+        super().__init__("housekeeper", generation, state, generation.to_housekeeper)
+        self._clean_up = clean_up
 
     def ended(self, status: int) -> None:
         super().ended(status)
-        self.finished = self._let_go and status not in FROM_OUTSIDE  # else another does the rest
+        # If it was killed, another does the rest.
+        self.finished = self._let_go_at < math.inf and status not in FROM_OUTSIDE
 
     def _run(self) -> None:
         Housekeeper(self._generation, self._state()).run()
@@ -93,7 +113,58 @@ class HousekeeperProcess(Sidecar):
         self._clean_up()
 
 
-class LoaderProcess(Sidecar):
+class EngineSidecar(InformedChild):
+    """An engine's sidecar, from the manager's side."""
+
+    def __init__(
+        self, generation: Generation, state: Callable[[], ManagerState], engine: str, name: str
+    ) -> None:
+        super().__init__(f"{name} process", generation, state, Mailbox())
+        self._engine, self._role = engine, name
+        self.was_ready = False
+        self._boot_failure = ""
+
+    def keep_up(self) -> float:
+        if not self.pid:
+            list(self._mailbox.collect())  # older than the state that the next one starts with
+        elif time.monotonic() > self._let_go_at + sidecar.EXIT_TIMEOUT + 1:
+            self.signal(signal.SIGKILL)
+        return super().keep_up()
+
+    def let_go(self) -> None:
+        super().let_go()
+        self.finished |= not self.pid
+
+    def ended(self, status: int) -> None:
+        super().ended(status)
+        self.finished = self._let_go_at < math.inf or (not status and self._state().leaving)
+        self._boot_failure = f"it {describe_exit(status)}; the log has the cause"
+
+    def has_started(self, *, must: bool) -> bool:
+        """Whether it is ready or has failed to be. If it `must` be, that raises Refused."""
+        timeout = self._state().config.settings.boot_timeout
+        if self.pid and time.monotonic() > self.started + timeout:
+            self._boot_failure = f"not ready within boot_timeout ({timeout:g} s)"
+        if must and self._boot_failure and not self.was_ready:
+            raise Refused(f"the new {self.name} does not start: {self._boot_failure}")
+        return self.was_ready or bool(self._boot_failure)
+
+    def _run(self) -> None:
+        main = partial(sidecar.main, self._engine, self._role, self._state(), self._mailbox)
+        self._generation.run(main)
+
+
+def engine_sidecars(
+    generation: Generation, state: Callable[[], ManagerState]
+) -> dict[str, EngineSidecar]:
+    return {
+        name: EngineSidecar(generation, state, engine_name, name)
+        for engine_name, engine in generation.application.engines.items()
+        for name in engine.sidecars(burst=generation.behaviour.burst)
+    }
+
+
+class LoaderProcess(Child):
     """The config loader, from the manager's side."""
 
     def __init__(self, generation: Generation, config: Config, period: float) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import mmap
 import os
 import signal
 import sys
@@ -250,6 +251,9 @@ class WorkerProcess:
 
     def quarantine(self) -> contextlib.AbstractContextManager[bool]:
         return quarantine.admit(self.generation.board.run_dir)
+
+    def shared_memory(self, name: str, size: int) -> mmap.mmap:
+        return self.generation.board.run_dir.map_shared(name, size)
 
     @contextlib.contextmanager
     def _in_turn(self, byte: int, timeout: float) -> Iterator[bool]:
