@@ -1,10 +1,11 @@
 """A job as it lies in Redis: Resque's `class` and `args`, and one field of ours."""
 
+import gc
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, NoReturn
 
 import msgspec
 
@@ -161,46 +162,48 @@ def check(value: object, what: str, remedy: str = REMEDY) -> None:
 
     Tuples become lists, and subclasses of JSON's types become those types.
     """
-    level, items = [value], 0
-    for depth in range(MAX_DEPTH + 1):
-        below: list[object] = []
+
+    def refuse(item: object, problem: str) -> NoReturn:
+        place = path_to(value, item)
+        raise BadPayload(f"{what} holds {problem}{place}, which JSON would change; {remedy}")
+
+    level: list[Any] = [value]
+    items = 0
+    for _ in range(MAX_DEPTH + 1):
+        dicts, lists = [], []
         for item in level:
-            kind = type(item)
-            if kind in _SCALARS:
+            if (kind := type(item)) in _SCALARS:
                 continue
-            if isinstance(item, float):
+            if kind is dict:
+                dicts.append(item)
+            elif kind is list:
+                lists.append(item)
+            elif isinstance(item, float):
                 if not math.isfinite(item):
                     problem = f"holds {item}{path_to(value, item)}, which JSON lacks"
                     raise BadPayload(f"{what} {problem}; pass None or text")
-                continue
-            try:
-                below += _children(item)
-            except TypeError as error:
-                problem = f"holds {error}{path_to(value, item)}, which JSON would change"
-                raise BadPayload(f"{what} {problem}; {remedy}") from None
-            if depth == MAX_DEPTH and isinstance(item, list | tuple | dict):
-                raise BadPayload(_too_deep(what))
-            if items + len(below) > MAX_BYTES // 2:  # a list that holds itself twice ends here
-                raise BadPayload(f"{what} is larger than the limit of {MAX_BYTES >> 20} MiB")
-        if not below:
+            elif isinstance(item, (list, tuple)):
+                lists.append(item if kind is tuple else [*item])
+            elif isinstance(item, dict) and _shows_what_it_stores(item):
+                dicts.append(dict(item.items()))
+            elif not isinstance(item, (str, int, Encoded)):
+                refuse(item, f"a value of type {kind.__name__}")
+        if not (containers := dicts + lists):
             return
-        level, items = below, items + len(below)
-
-
-def _children(item: object) -> Iterable[object]:
-    """Raises TypeError, which says what the item is, unless JSON keeps it."""
-    if isinstance(item, dict):
-        for key in item:
+        for key in set().union(*dicts):  # records share their keys
             if not isinstance(key, str):
-                raise TypeError(f"a dict key of type {type(key).__name__}")
-        # A QueryDict, or an OrderedDict after `move_to_end`, shows other items than it stores.
-        if type(item) is dict or list(item.items()) == list(dict.items(item)):
-            return item.values()
-    elif isinstance(item, (list, tuple)):
-        return item
-    elif isinstance(item, (str, int, Encoded)):
-        return ()
-    raise TypeError(f"a value of type {type(item).__name__}")
+                holder = next(each for each in dicts if key in each)
+                refuse(holder, f"a dict key of type {type(key).__name__}")
+        items += sum(map(len, containers))
+        if items > MAX_BYTES // 2:  # a list that holds itself twice ends here
+            raise BadPayload(f"{what} is larger than the limit of {MAX_BYTES >> 20} MiB")
+        level = gc.get_referents(*containers)  # all their members, in one call
+    raise BadPayload(_too_deep(what))
+
+
+def _shows_what_it_stores(item: dict[Any, Any]) -> bool:
+    """A QueryDict does not, nor an OrderedDict after `move_to_end`."""
+    return list(item.items()) == list(dict.items(item))
 
 
 def _too_nested(raw: bytes, payload: Payload) -> bool:
