@@ -158,15 +158,31 @@ class Client:
         try:
             reply = use(connection, *arguments)
         except BaseException as error:
-            connection.close()  # a timeout may have come between a command and its reply
-            if isinstance(error, RedisUnavailable):  # the cause is likely to have hit them all
-                self._close_spare_connections()
+            self.give_up(connection, error)
             raise
+        self.put_back(connection)
+        return reply
+
+    def take_if_ready(self) -> Connection | None:
+        """A spare connection that is open and needs no test, so that its first use cannot block."""
+        if not (spare := self._take_spare()):
+            return None
+        connection, last_used = spare
+        if connection.is_open and time.monotonic() - last_used <= IDLE:
+            return connection
+        self._spare.append(spare)
+        return None
+
+    def put_back(self, connection: Connection) -> None:
         if len(self._spare) < SPARE_CONNECTIONS:
             self._spare.append((connection, time.monotonic()))
         else:
             connection.close()
-        return reply
+
+    def give_up(self, connection: Connection, cause: BaseException) -> None:
+        connection.close()  # a timeout may have come between a command and its reply
+        if isinstance(cause, RedisUnavailable):  # which is likely to have hit them all
+            self._close_spare_connections()
 
     def hash(self, key: str) -> dict[bytes, bytes]:
         return dict(pairs(self.call("HGETALL", key)))
@@ -178,16 +194,22 @@ class Client:
 
     def _take_connection(self) -> Connection:
         """A spare connection, tested beforehand because a request cannot be repeated, or a new."""
-        if self._pid != os.getpid():
-            self._spare, self._pid = [], os.getpid()
-        try:
-            connection, last_used = self._spare.pop()
-        except IndexError:
+        if not (spare := self._take_spare()):
             return self.connection()
-        connection.drop_if_stale()
+        connection, last_used = spare
         if time.monotonic() - last_used > IDLE:
             connection.drop_if_unanswered()
         return connection
+
+    def _take_spare(self) -> tuple[Connection, float] | None:
+        if self._pid != os.getpid():
+            self._spare, self._pid = [], os.getpid()
+        try:
+            spare = self._spare.pop()
+        except IndexError:
+            return None
+        spare[0].drop_if_stale()
+        return spare
 
     def _close_spare_connections(self) -> None:
         with contextlib.suppress(IndexError):  # other threads take from the list too

@@ -65,7 +65,7 @@ class Connection:
         except exceptions.NoScriptError:
             return self.call("EVAL", script.source, 0, self.keys.prefix, *arguments)
         except TROUBLE as error:
-            raise self._failure(error) from None
+            raise self.failure(error) from None
 
     def run_each(self, script: Script, calls: Sequence[Sequence[Argument]]) -> list[Any]:
         """In two round trips, however many: the first call sees to it that Redis has the script."""
@@ -77,7 +77,7 @@ class Connection:
 
     def peek(self, key: str, timeout: float) -> Command:
         """A command that answers with a list's first item once it has one, and takes nothing."""
-        timeout = min(timeout, self._connection.socket_timeout / 2)  # or it would seem an outage
+        timeout = min(timeout, self.timeout / 2)  # or it would seem an outage
         return ("BLMOVE", key, key, "LEFT", "LEFT", timeout)
 
     def send(self, *commands: Command) -> None:
@@ -90,7 +90,7 @@ class Connection:
             else:
                 send_large(self._connection, self._connection.send_packed_command, packed)
         except TROUBLE as error:
-            raise self._failure(error) from None
+            raise self.failure(error) from None
 
     def read(self, refusable: bool = False) -> Any:
         """The next reply. A refusal is raised, unless `refusable`: then it is returned."""
@@ -99,7 +99,22 @@ class Connection:
         except TROUBLE as error:
             if refusable and isinstance(error, exceptions.ResponseError):
                 return error
-            raise self._failure(error) from None
+            raise self.failure(error) from None
+
+    @property
+    def is_open(self) -> bool:
+        return self._connection._sock is not None
+
+    @property
+    def timeout(self) -> float:
+        """The seconds of silence that count as an outage."""
+        return float(self._connection.socket_timeout)
+
+    def has_reply(self) -> bool:
+        try:
+            return bool(self._connection.can_read())
+        except TROUBLE as error:
+            raise self.failure(error) from None
 
     def fileno(self) -> int:
         return int(self._connection._sock.fileno())
@@ -127,7 +142,8 @@ class Connection:
     def close(self) -> None:
         self._connection.disconnect()
 
-    def _failure(self, error: Exception) -> RedisUnavailable:
+    def failure(self, error: Exception) -> RedisUnavailable:
+        """Close it, and return the exception to raise."""
         # Even after a mere refusal such as READONLY: the next connection looks for the master anew.
         self.close()
         kind = RedisUnusable if is_lasting(error) else RedisUnavailable

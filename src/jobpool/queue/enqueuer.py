@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
 from jobpool.queue import payload, scripts, search, tracing
 from jobpool.queue.errors import Duration, RedisUnavailable, seconds
-from jobpool.queue.handle import Handle, in_thread
+from jobpool.queue.handle import Handle
 from jobpool.queue.signature import ANY_CALL, Signature
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ class Enqueuer(Generic[P, R]):
         return handle
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
-        return await in_thread(self.enqueue, *args, **kwargs)
+        return await self._asubmit(*self._prepare(args, kwargs))
 
     def enqueue_many(
         self,
@@ -217,10 +217,20 @@ class Enqueuer(Generic[P, R]):
 
     def _submit(self, job: bytes, handle: Handle[R]) -> Handle[R]:
         """Send one job. If another holds its id, the handle becomes that job's."""
+        return _held_by(self._send(*self._single(job, handle)), handle)
+
+    async def _asubmit(self, job: bytes, handle: Handle[R]) -> Handle[R]:
+        from jobpool.queue import pipeline  # asyncio is slow to import
+
+        try:
+            holders = await pipeline.run(self.client(), *self._call(*self._single(job, handle)))
+        except RedisUnavailable as error:
+            raise self._unconfirmed(error) from None
+        return _held_by(holders, handle)
+
+    def _single(self, job: bytes, handle: Handle[R]) -> tuple[list[Argument], bool]:
         tracked = bool(self.id or self.keep_result)
-        if holders := self._send([job, self.id, handle.run] if tracked else [job], tracked):
-            handle.run, handle.enqueued = holders[0].decode(), False
-        return handle
+        return [job, self.id, handle.run] if tracked else [job], tracked
 
     def _new_run(self) -> str:
         return payload.new_run(recorded=bool(self.keep_result))
@@ -231,16 +241,27 @@ class Enqueuer(Generic[P, R]):
 
     def _send(self, jobs: list[Argument], tracked: bool, before: int = 0) -> list[bytes]:
         """Each `tracked` job comes with its id and run. Returns the holders of the ids left out."""
+        try:
+            holders: list[bytes] = self.client().run(*self._call(jobs, tracked, before))
+        except RedisUnavailable as error:
+            raise self._unconfirmed(error) from None
+        return holders
+
+    def _call(self, jobs: list[Argument], tracked: bool, before: int = 0) -> tuple[Any, ...]:
+        """The script that adds these jobs, and its arguments."""
         script = scripts.ENQUEUE_TRACKED if tracked else scripts.ENQUEUE
         more = (payload.milliseconds(self.keep_result), int(self.replaces)) if tracked else ()
         at = self.at and self.at + before  # a microsecond for each earlier job keeps the order
-        try:
-            holders: list[bytes] = self.client().run(
-                script, self.queue, self.delay, at, *more, *jobs
-            )
-        except RedisUnavailable as error:
-            raise type(error)(f"the enqueue of {self.name} was not confirmed. {error}") from None
-        return holders
+        return script, self.queue, self.delay, at, *more, *jobs
+
+    def _unconfirmed(self, error: RedisUnavailable) -> RedisUnavailable:
+        return type(error)(f"the enqueue of {self.name} was not confirmed. {error}")
+
+
+def _held_by(holders: list[bytes], handle: Handle[R]) -> Handle[R]:
+    if holders:
+        handle.run, handle.enqueued = holders[0].decode(), False
+    return handle
 
 
 def _arguments(call: object) -> tuple[Sequence[Any], dict[str, Any]]:

@@ -108,19 +108,13 @@ class Handle(Generic[R]):
     async def _await(self, timeout: Duration | None) -> bytes:
         import asyncio  # slow to import, and the caller has done so already
 
-        loop, connection = asyncio.get_running_loop(), self._client.connection()
-        with contextlib.closing(connection):
+        from jobpool.queue.pipeline import readable
+
+        with contextlib.closing(self._client.connection()) as connection:
             for wait in (waiting := _ResultWait(self, timeout)):
                 with waiting.through_outages():
                     await asyncio.to_thread(waiting.ask, connection, wait)  # it may have to connect
-                    answered, socket = asyncio.Event(), connection.fileno()
-                    loop.add_reader(socket, answered.set)
-                    alarm = loop.call_later(wait + SILENCE, answered.set)
-                    try:
-                        await answered.wait()
-                    finally:
-                        alarm.cancel()
-                        loop.remove_reader(socket)
+                    await readable(connection, wait + SILENCE)
                     if stored := waiting.hear(connection, 0):
                         return stored
                     if on_running and wait == LONGEST_WAIT:
