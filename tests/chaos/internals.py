@@ -2,7 +2,7 @@
 
 import inspect
 
-from jobpool.engines.native.in_flight import NEXT_TICKET
+from jobpool.engines.claiming.in_flight import NEXT_TICKET
 from jobpool.queue import scripts
 from jobpool.queue.format import RESQUE
 

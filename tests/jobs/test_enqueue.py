@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import jobpool
-from jobpool.queue import scripts
+from jobpool.queue.format import RESQUE
 
 
 def firsts(site, queue="default"):
@@ -126,7 +126,7 @@ def test_enqueue_many_holds_only_a_batch_in_memory(site, define, count, size):
 def test_jobs_for_one_time_keep_their_order_across_batches(site, define):
     jobs, soon = define(), datetime.now(UTC) + timedelta(hours=1)
     jobs.note.options(at=soon).enqueue_many(((n,) for n in range(2500)), id=str)
-    jobs.app.client().run(scripts.PROMOTE)
+    jobs.app.client().run(RESQUE.promote)
     delayed = site.redis.zrange("resque:jobpool:delayed", 0, -1)
     assert [json.loads(each.partition(b"\0")[2])["args"][0] for each in delayed] == [*range(2500)]
 

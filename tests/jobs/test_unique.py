@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from jobpool.queue import scripts
 from jobpool.queue.cleanup import PAGE, Cleanup
+from jobpool.queue.format import RESQUE
 from support import Pool, until
 
 UNIQUE = "resque:jobpool:unique"
@@ -125,7 +125,7 @@ def test_the_sweep_spares_a_due_job_that_has_not_reached_its_queue(site, define,
     age(site)
     site.redis.zincrby(delayed, -60_000_000, site.redis.zrange(delayed, 0, 0)[0])
     if postponed:
-        jobs.app.client().run(scripts.PROMOTE)
+        jobs.app.client().run(RESQUE.promote)
     assert Cleanup(jobs.app.client()).end_orphans() == 0
 
 

@@ -96,7 +96,7 @@ def test_bookkeeping_leaves_every_other_field_as_it_was(args, others, ascii):
     fields = {"class": "name", "args": args, **others}
     raw = json.dumps(fields, ensure_ascii=ascii, indent=1).encode()
     once = payload.rewrite(raw, Meta(deaths=1))
-    twice = payload.rewrite_open(once, Meta(run="r", tries=2)) + b"5}}"
+    twice = RESQUE.rewrite_open(once, Meta(run="r", tries=2)) + b"5}}"
     assert repr(json.loads(twice)) == repr(fields | {"jobpool": {"run": "r", "tries": 2, "at": 5}})
 
 

@@ -6,13 +6,13 @@ import signal
 import pytest
 from native.rig import await_calm, await_failures, held, job, kill_host, push_all, stat
 
-from jobpool.engines.native.prefetch import LARGEST_PREFETCH, TINY, next_prefetch_size
+from jobpool.engines.claiming.prefetch import LARGEST_PREFETCH, TINY, next_prefetch_size
 from support import holds_for, until
 
 COUNT = 2000
 APP = """
     import ctypes, signal
-    from jobpool.engines.native.in_flight import DONE, WAITING, marks_of
+    from jobpool.engines.claiming.in_flight import DONE, WAITING, marks_of
 
     @app.after_fork
     def find_record(worker):

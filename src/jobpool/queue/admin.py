@@ -11,6 +11,8 @@ from jobpool.queue.client import Client
 from jobpool.queue.compat import fullness
 from jobpool.queue.connection import Connection
 from jobpool.queue.failed import FailedList
+from jobpool.queue.format import format_of
+from jobpool.queue.keys import queue_of
 from jobpool.store import Pause, QueueStats, Stats
 
 PAGE = 500  # keys, queues or seconds in one request: Redis does nothing else meanwhile
@@ -69,7 +71,7 @@ class Admin:
         self._page = self._page + 1 if self._page + 1 < pages else 0
         resques = [Pause(f"the key {switch} in Redis", f"`DEL {switch}`")] if paused else []
         return Stats(
-            list(self._queues(connection, sorted(names))),
+            _by_queue(self._queues(connection, sorted(names))),
             delayed=delayed + seconds + sum(self._surplus.values()),
             failed=failed,
             overdue=overdue / 1e6,
@@ -79,7 +81,7 @@ class Admin:
 
     def _queues(self, connection: Connection, names: list[bytes]) -> Iterator[QueueStats]:
         while names:
-            micros, replies = connection.run(scripts.QUEUE_STATS, *names[:PAGE])
+            micros, replies = connection.run(format_of(connection.keys).queue_stats, *names[:PAGE])
             for name, (length, claimed, due) in zip(names, replies, strict=False):
                 queue = QueueStats(name.decode(errors="backslashreplace"), length, claimed=claimed)
                 if (length and not due) or name in self._first_seen:
@@ -90,6 +92,20 @@ class Admin:
                     self._scanned.discard(name)
                 yield queue
             del names[: len(replies)]
+
+
+def _by_queue(lists: Iterable[QueueStats]) -> list[QueueStats]:
+    """Add up the lists of a queue that has several."""
+    queues: dict[str, QueueStats] = {}
+    for each in lists:
+        each.name = queue_of(each.name)
+        if (total := queues.setdefault(each.name, each)) is not each:
+            total.waiting += each.waiting
+            total.claimed = (total.claimed or 0) + (each.claimed or 0)
+            total.waits += each.waits
+            if each.oldest is not None and each.oldest >= (total.oldest or 0):
+                total.oldest, total.lower_bound = each.oldest, each.lower_bound
+    return list(queues.values())
 
 
 class FirstSeen:

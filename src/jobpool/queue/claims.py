@@ -41,6 +41,7 @@ class Outcome(NamedTuple):
     keep: int = 0  # milliseconds
     error: bytes = b""  # of the attempt, as JSON: a Failure or null. Empty if the job never began.
     notice: bytes = b""  # of a failure: the job that calls the `on_failure` hooks
+    queue: str = ""  # to which it goes back, now or later, if not to its own
     held_bytes: int = 0  # the size of the claimed job; the only field that is not sent
 
     @property

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from jobpool.queue import scripts
 from jobpool.queue.client import Client
 from jobpool.queue.failed import FailedList
+from jobpool.queue.format import format_of
 
 START = ("-inf", 0)
 
 
 def promote(client: Client) -> tuple[float | None, bool]:
     """Move a page of our own. Returns the seconds to the next, and whether others' are due."""
-    micros, foreign = client.run(scripts.PROMOTE)
+    micros, foreign = client.run(format_of(client.keys).promote)
     return micros and micros / 1e6, bool(foreign)
 
 

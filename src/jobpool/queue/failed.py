@@ -12,7 +12,8 @@ from jobpool.queue.connection import Argument
 from jobpool.queue.enqueuer import CHUNK_BYTES
 from jobpool.queue.errors import BadPayload
 from jobpool.queue.failure import UTC_TIME, FailureRecord
-from jobpool.queue.format import RESQUE
+from jobpool.queue.format import RESQUE, Format, format_of
+from jobpool.queue.keys import SUFFIX
 
 PAGE = 500
 
@@ -35,7 +36,7 @@ class FailedList:
     """Reads, retries and removes failures, in bounded steps."""
 
     def __init__(self, client: Client) -> None:
-        self.client, self.key = client, client.keys.failed
+        self.client, self.key, self._format = client, client.keys.failed, format_of(client.keys)
 
     def __len__(self) -> int:
         return int(self.client.call("LLEN", self.key))
@@ -50,7 +51,7 @@ class FailedList:
 
     def retry(self, records: Sequence[FailureRecord], queue: str | None = None) -> Counter[Removal]:
         """Move their jobs to the end of their queues, or of `queue`, as if newly enqueued."""
-        return self._remove(records, lambda record: _requeue(record, queue))
+        return self._remove(records, lambda record: _requeue(record, queue, self._format))
 
     def clear(self, records: Sequence[FailureRecord]) -> int:
         removed = self._remove(records, lambda _: NO_REQUEUE)[Removal.REMOVED]
@@ -107,7 +108,7 @@ class FailedList:
                 arguments: list[Argument] = []
                 for record, requeue in requeues:
                     arguments += (record.index - shift, record.raw, *requeue)
-                letters = self.client.run(scripts.REMOVE_FAILURES, *arguments).decode()
+                letters = self.client.run(self._format.remove_failures, *arguments).decode()
                 results.update(map(Removal, letters))
                 del requeues[: len(letters)]
         return results
@@ -123,13 +124,15 @@ def _chunks(records: list[FailureRecord]) -> Iterator[list[FailureRecord]]:
             start, size = end, 0
 
 
-def _requeue(record: FailureRecord, queue: str | None) -> Requeue | None:
+def _requeue(record: FailureRecord, queue: str | None, format: Format) -> Requeue | None:
     fields = record.read()
     job, queue = fields.job, queue or fields.text("queue")
     if job is None or not queue:
         return None
+    if suffix := fields.text("list"):
+        queue += SUFFIX + suffix
     try:
-        meta = payload.read(job).meta
+        meta = format.read(job).meta
     except BadPayload:
         meta = payload.Meta()
     if meta == payload.Meta():  # another producer's, which may look for these very bytes
@@ -137,4 +140,4 @@ def _requeue(record: FailureRecord, queue: str | None) -> Requeue | None:
     fresh = payload.Meta(
         meta.run or payload.new_run(), meta.id, meta.keep, typed=meta.typed, headers=meta.headers
     )
-    return queue, payload.rewrite_open(job, fresh), 1, fresh.id, fresh.run
+    return queue, format.rewrite_open(job, fresh), 1, fresh.id, fresh.run

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from jobpool.queue import payload
+import msgspec
+
+from jobpool.queue import celery, payload
 from jobpool.queue.keys import Keys
 from jobpool.queue.payload import Meta, Payload
-from jobpool.queue.scripts import Deferred, script
+from jobpool.queue.scripts import PUSH, Deferred, script
 
 
 @dataclass
@@ -18,15 +20,24 @@ class Format:
     queue_key: Callable[[Keys, str], str]
     read: Callable[[bytes], Payload]  # raises BadPayload
     rewrite: Callable[[bytes, Meta], bytes]  # the same job with other bookkeeping
-    rewrite_open: Callable[[bytes, Meta], bytes]  # likewise, for Lua's `stamp` to complete
+    recorded: Callable[[bytes], dict[str, object]]  # the fields of a failure that hold the job
 
     def __post_init__(self) -> None:
-        shared = (self.lua, "claims")
-        outcomes = Deferred(("records", "push", "endings", "outcomes"))
+        own = ("format", self.lua)
+        shared = (*own, "claims")
+        outcomes = Deferred((*PUSH, "endings", "outcomes"))
         self.ack_and_claim = script(*shared, outcomes, "ack_and_claim")
         self.settle = script(*shared, outcomes, "settle")
         self.read_held = script(*shared, "read_held")
         self.heartbeat = script(*shared, "leases", "heartbeat")
+        self.promote = script(*own, *PUSH, "budget", "promote")
+        self.remove_failures = script(*own, *PUSH, "budget", "remove_failures")
+        self.queue_stats = script(*own, "budget", "queue_stats")
+
+    def rewrite_open(self, raw: bytes, meta: Meta) -> bytes:
+        """As `rewrite`, for a job to which Lua's `stamp` is to give a new due time."""
+        meta = msgspec.structs.replace(meta, at=0, run=meta.run or payload.new_run())
+        return payload.leave_open(self.rewrite(raw, meta))
 
 
 RESQUE = Format(
@@ -34,5 +45,11 @@ RESQUE = Format(
     lambda keys, queue: keys.queue + queue,
     payload.read,
     payload.rewrite,
-    payload.rewrite_open,
+    lambda raw: {"payload": msgspec.Raw(raw)},
 )
+CELERY = Format("celery", celery.queue_key, celery.read, celery.rewrite, celery.recorded)
+
+
+def format_of(keys: Keys) -> Format:
+    """The namespace tells, so that no command needs the app to know."""
+    return CELERY if keys.prefix.endswith(f"{celery.NAMESPACE}:") else RESQUE

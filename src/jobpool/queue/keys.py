@@ -1,5 +1,12 @@
 """The name of every key in Redis. docs/redis.md says what each holds."""
 
+SUFFIX = "\x1f"  # where a queue has several lists, it parts the queue's name from a list's suffix
+
+
+def queue_of(name: str) -> str:
+    """The queue that a list belongs to."""
+    return name.partition(SUFFIX)[0]
+
 
 class Keys:
     """The keys of one namespace. A name that ends in a colon is the start of a family of keys.

@@ -1,6 +1,5 @@
 """What becomes of a claimed job: done, retried, postponed, given back or failed. Pure decisions."""
 
-import base64
 from typing import Any
 
 import msgspec
@@ -10,6 +9,7 @@ from jobpool.queue import payload as payloads
 from jobpool.queue.claims import Claim, Outcome
 from jobpool.queue.errors import BadPayload
 from jobpool.queue.failure import Failure, encodable
+from jobpool.queue.keys import SUFFIX
 from jobpool.queue.payload import Meta
 
 NO_ERROR = b"null"
@@ -101,17 +101,16 @@ def _charged(meta: Meta) -> int:
 
 
 def failed(claim: Claim, meta: Meta, failure: Failure) -> Outcome:
-    record = _record(claim, msgspec.Raw(claim.raw), failure)
+    record = _record(claim, claim.format.recorded(claim.raw), failure)
     result = msgspec.json.encode({"failure": failure.in_short()}) if meta.keep else b""
     outcome = _outcome(claim, "failed", "failed", record)
     return _ending(outcome, meta, result, msgspec.json.encode(failure))
 
 
 def unreadable(claim: Claim, error: BadPayload) -> Outcome:
-    """Dashboards need a job-shaped payload, so the real bytes are kept beside a placeholder."""
-    placeholder = {"class": "(unreadable)", "args": []}
+    job = payloads.recorded_beside({"class": "(unreadable)", "args": []}, claim.raw)
     failure = Failure("BadPayload", encodable(str(error)))
-    record = _record(claim, placeholder, failure, raw_base64=base64.b64encode(claim.raw).decode())
+    record = _record(claim, job, failure)
     return _outcome(claim, "failed", "failed", record)._replace(error=msgspec.json.encode(failure))
 
 
@@ -131,8 +130,9 @@ def _ending(outcome: Outcome, meta: Meta, result: bytes, error: bytes) -> Outcom
     return outcome._replace(id=meta.id, run=meta.run, result=result, keep=keep, error=error)
 
 
-def _record(claim: Claim, payload: object, failure: Failure, **more: str) -> bytes:
+def _record(claim: Claim, job: dict[str, object], failure: Failure) -> bytes:
     """Resque's failure record without its opening, where Redis puts `failed_at`."""
-    place = {"worker": claim.worker, "queue": claim.queue}
-    record = {"payload": payload, **failure.in_short(), **place, **more}
+    queue, _, suffix = claim.queue.partition(SUFFIX)
+    place = {"worker": claim.worker, "queue": queue} | ({"list": suffix} if suffix else {})
+    record = {**job, **failure.in_short(), **place}
     return msgspec.json.encode(record)[1:]

@@ -1,5 +1,6 @@
 """A job as it lies in Redis: Resque's `class` and `args`, and one field of ours."""
 
+import base64
 import gc
 import math
 import os
@@ -114,7 +115,7 @@ def write(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], meta: Meta)
             check(value, f"argument {keyword!r} of {name}")
     if kwargs or (args and type(args[-1]) not in _SCALARS and _may_be_read_as_keywords(args[-1])):
         args = [*args, {KEYWORDS: kwargs}]
-    return _leave_open(encode({"class": name, "args": args, "jobpool": meta}, name))
+    return leave_open(encode({"class": name, "args": args, "jobpool": meta}, name))
 
 
 def rewrite(raw: bytes, meta: Meta) -> bytes:
@@ -127,9 +128,9 @@ def rewrite(raw: bytes, meta: Meta) -> bytes:
     return _encode({**fields, "jobpool": known | unknown | last})
 
 
-def rewrite_open(raw: bytes, meta: Meta) -> bytes:
-    """As `rewrite`, for a job that Redis is to give a new due time."""
-    return _leave_open(rewrite(raw, msgspec.structs.replace(meta, at=0, run=meta.run or new_run())))
+def recorded_beside(placeholder: object, raw: bytes) -> dict[str, object]:
+    """For a failure's record: dashboards need the shape of a job, and a retry the real bytes."""
+    return {"payload": placeholder, "raw_base64": base64.b64encode(raw).decode()}
 
 
 def read(raw: bytes) -> Payload:
@@ -234,7 +235,7 @@ def _looks_like_keywords(value: object) -> bool:
     return type(value) is dict and len(value) == 1 and type(value.get(KEYWORDS)) is dict
 
 
-def _leave_open(encoded: bytes) -> bytes:
+def leave_open(encoded: bytes) -> bytes:
     return encoded[: -len(b"0}}")]
 
 

@@ -44,22 +44,22 @@ def script(*parts: str | Path | Deferred) -> Script:
     return Script(source, sha1(source, usedforsecurity=False).hexdigest())
 
 
-_PUSHING = ("resque", "records", "push")
+PUSH = ("records", "push")  # after a format
+_RESQUE = ("format", "resque")
+_PUSHING = (*_RESQUE, *PUSH)
 _CANCELLING = (*_PUSHING, "endings", "budget", "cancelling")
 
-ENQUEUE = script("resque", "push", "enqueue")  # it calls nothing of records.lua
+ENQUEUE = script(*_RESQUE, "push", "enqueue")  # it calls nothing of records.lua
 ENQUEUE_TRACKED = script(*_CANCELLING, "enqueue_tracked")
 CANCEL = script(*_CANCELLING, "cancel")
 SEARCH = script(*_CANCELLING, "search")
 END_ORPHANS = script(*_CANCELLING, "end_orphans")
-FIND = script("resque", "records", "find")
+FIND = script(*_RESQUE, "records", "find")
 READ_RECORD = script("read_record")
 PROGRESS = script("progress")
 CRON_FIRE = script(*_PUSHING, "cron_fire")
 CRON_REGISTER = script("cron_register")
-PROMOTE = script(*_PUSHING, "budget", "promote")
 PROMOTE_FOREIGN = script(*_PUSHING, "budget", "promote_foreign")
-REMOVE_FAILURES = script(*_PUSHING, "budget", "remove_failures")
 PAUSE = script("pause")
 COPY_PAUSES = script("copy_pauses")
 MISDIRECTED = script("misdirected")
@@ -67,5 +67,4 @@ READ_PAGE = script("budget", "read_page")
 LIST_RUNS = script("budget", "list_runs")
 HAS_DELAYED = script("budget", "has_delayed")
 HDEL_IF_EQUAL = script("hdel_if_equal")
-QUEUE_STATS = script("resque", "budget", "queue_stats")
-STORE_STATS = script("resque", "store_stats")
+STORE_STATS = script("format", "store_stats")

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 from jobpool.config import GroupSettings, QueueList, Settings
+from jobpool.engines.claiming.fetcher import Fetcher
+from jobpool.engines.claiming.standing_claims import StandingClaims
 from jobpool.engines.native.async_executor import AsyncExecutor
 from jobpool.engines.native.executor import ClaimedJob, Executor
-from jobpool.engines.native.fetcher import Fetcher
-from jobpool.engines.native.standing_claims import StandingClaims
 from jobpool.pool.engine import Attempt, Worker, WorkerIdentity
 from jobpool.pool.running_jobs import RunningJobs
 from jobpool.pool.worker_state import Row

@@ -15,11 +15,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
+from jobpool.engines.claiming.in_flight import DONE, INTERRUPTED, WAITING
+from jobpool.engines.claiming.standing_claims import StandingClaims
 from jobpool.engines.idle import POLL
 from jobpool.engines.native.event_loop import complete, end_work, new_event_loop
 from jobpool.engines.native.executor import ClaimedJob, Executor
-from jobpool.engines.native.in_flight import DONE, INTERRUPTED, WAITING
-from jobpool.engines.native.standing_claims import StandingClaims
 from jobpool.integrations import django, telemetry
 from jobpool.pool.engine import Attempt, Dismissed, Interrupt
 from jobpool.queue.claims import Claim, Outcome

@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping
 
 from jobpool.config import GroupSettings, QueueList
-from jobpool.engines.native.fetcher import Fetcher
-from jobpool.engines.native.heartbeat import NativeHousekeeping
-from jobpool.engines.native.loop import Loop
-from jobpool.engines.native.scheduler import Scheduler, list_unlisted_queues
+from jobpool.engines.claiming.fetcher import Fetcher
+from jobpool.engines.claiming.heartbeat import ClaimsHousekeeping
+from jobpool.engines.native.loop import NativeLoop
+from jobpool.engines.native.recovery import NativeRecovery
+from jobpool.engines.native.scheduler import NativeScheduler, list_unlisted_queues
 from jobpool.pool.engine import Context, Engine, Housekeeping, Worker
 from jobpool.queue.admin import Admin
 from jobpool.queue.app import App
@@ -28,12 +29,12 @@ class NativeEngine(Engine):
         if worker.burst:  # it may end before the housekeeper looks
             worker.connect(lambda: list_unlisted_queues(self.admin, [worker.group], math.inf))
         worker.ready()
-        Loop(worker, self.app, fetcher).run()
+        NativeLoop(self.app, fetcher).run()
 
     def housekeeping(self, context: Context) -> Housekeeping:
         claims = Claims(self.client.connection(), RESQUE)
-        tasks = Scheduler(self.app, self.admin, context).tasks()
-        return NativeHousekeeping(context, claims, self.app.jobs, tasks)
+        tasks = NativeScheduler(self.app, self.admin, context).tasks()
+        return ClaimsHousekeeping(context, NativeRecovery(claims, self.app.jobs), tasks)
 
     def stats(self, groups: Mapping[str, GroupSettings]) -> Stats:
         return self.admin.stats(name for g in groups for name in QueueList.parse(g).expand(()))

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from jobpool.engines.native.fetcher import Fetcher
+from jobpool.engines.claiming.fetcher import Fetcher
 from jobpool.integrations import django, telemetry
 from jobpool.integrations.observed_job import ObservedJob
 from jobpool.pool.engine import (

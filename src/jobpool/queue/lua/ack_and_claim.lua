@@ -1,7 +1,8 @@
 -- A worker's one round trip: settle the jobs it is through with, and claim the next.
 --
 -- prefix, worker, ticket, jobs wanted, whether this is a standing claim, lease,
--- number of queues, number of finished tickets, the queues, those tickets, then outcomes.
+-- number of queues, number of finished tickets, a text for `may_prefetch`, the queues, those
+-- tickets, then outcomes.
 -- Returns {state, now, queue, payload...}; the payloads have the tickets from `ticket` up.
 -- The state is "again" if cancelled jobs, more than one call may drop, lie before the next;
 -- "paused" if all queues are; and "skipped" if the worker has named a queue that is paused.
@@ -9,12 +10,12 @@
 -- Only the first call to use a ticket claims. That makes a call safe to repeat after a lost
 -- reply, and lets an idle worker leave a standing claim behind a wait on each of its queues.
 local worker, ticket, want, standing = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5] == '1'
-local first_done = 9 + ARGV[7]
+local first_done = 10 + ARGV[7]
 local first_outcome = first_done + ARGV[8]
 local held = KEY.held .. worker
 local reply = {'ok', now}
 
-local find, drops_left, bytes_to_drop = string.find, 200, PAGE_BYTES
+local drops_left, bytes_to_drop = 200, PAGE_BYTES
 
 -- The first job of a queue, once the cancelled ones before it are dropped.
 local function first_job(queue, key)
@@ -33,23 +34,17 @@ local function first_job(queue, key)
   return payload
 end
 
--- Quickly, whether a job of ours has nothing but its run and due time.
-local function is_bare(payload)
-  local _, stop = find(payload, '"jobpool":{"run":"', -80, true)
-  return stop and find(payload, '^%x+","at"', stop + 1)
-end
-
 local any_pause -- most often there is none, which one look shows
 
 local function is_skipped(queue)
-  if not (any_pause and call('HGET', KEY.paused, queue)) then return false end
+  if not (any_pause and call('HGET', KEY.paused, queue_of(queue))) then return false end
   reply[1] = 'skipped'
   return true
 end
 
 -- Jobs are read one by one: a list does not tell their sizes, so any range may be gigabytes.
 local function claim()
-  for i = 9, first_done - 1 do
+  for i = 10, first_done - 1 do
     local queue = ARGV[i]
     local key = queue_key(queue)
     local payload = not is_skipped(queue) and first_job(queue, key)
@@ -62,7 +57,8 @@ local function claim()
         fields[2 * n - 1], fields[2 * n] = whole(ticket + n - 1), label .. payload
         reply[3 + n] = payload
         payload = n < want and bytes <= PAGE_BYTES and job_at(key, whole(n))
-      until not payload or any_marks and outcomes().is_cancelled(payload)
+      until not (payload and may_prefetch(payload, ARGV[9]))
+        or any_marks and outcomes().is_cancelled(payload)
       call('HSET', held, unpack(fields))
       remove_first(key, n)
       redis.pcall('HINCRBY', KEY.claimed, queue, n)

@@ -28,13 +28,14 @@ local function is_replaced(run, id)
 end
 
 local function settle_one(worker, ticket, to, counter, data, delay, id, run, result, keep, error,
-    notice)
+    notice, moved_to)
   local held, queue, start = KEY.held .. worker, nil, nil
   local entry = to ~= 'done' and call('HGET', held, ticket) -- a finished job need not be read
   if not entry and call('HDEL', held, ticket) == 0 then return end
   keep = tonumber(keep)
   if entry then
     queue, start = unwrap(entry)
+    if moved_to ~= '' then queue = moved_to end
     if run == '' then run, id, keep = meta_of(entry) end -- the caller has not read it
   end
   local goes_on = to == 'back' or to == 'later'
@@ -75,7 +76,7 @@ end
 -- Carry out the outcomes in ARGV from `first` on; claims.py describes their fields.
 -- A ticket that is no longer held changes nothing, so repeats and late answers are harmless.
 local function settle(worker, first)
-  for i = first, #ARGV, 11 do settle_one(worker, unpack(ARGV, i, i + 10)) end
+  for i = first, #ARGV, 12 do settle_one(worker, unpack(ARGV, i, i + 11)) end
 end
 
 return {is_cancelled = is_cancelled, dropped = dropped, track = track,

@@ -13,7 +13,7 @@ end
 -- False if something that is no list has the queue's key.
 local function append(queue, payload)
   redis.pcall('SADD', KEY.queues, queue)
-  local length = redis.pcall('RPUSH', queue_key(queue), payload)
+  local length = put_last(queue_key(queue), payload)
   announce(length, 1)
   return type(length) == 'number'
 end

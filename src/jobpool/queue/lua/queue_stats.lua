@@ -5,7 +5,10 @@ local reply = {}
 for i = 2, #ARGV do
   if not has_budget() then break end
   local key = queue_key(ARGV[i])
-  local ending = string.sub(read_item(key, 0) or '', -4096)
+  local first = job_at(key, 0)
+  if type(first) ~= 'string' then first = '' end
+  charge(#first)
+  local ending = string.sub(first, -4096)
   local due = string.find(ending, '"jobpool":{', 1, true)
     and string.match(string.sub(ending, -32), '"at":(%d+)}}$')
   reply[i - 1] = {tonumber(redis.pcall('LLEN', key)) or 0, 0, tonumber(due) or 0}

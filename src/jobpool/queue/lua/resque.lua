@@ -1,5 +1,5 @@
--- Resque's format: its queues, the due time in our payloads, and the records that its dashboards
--- show. Another format defines the same functions.
+-- Resque's format: its queues, and the records that its dashboards show. Another format defines
+-- the same functions.
 local ISO = '%04d-%02d-%02dT%02d:%02d:%02d'
 local LARGEST_SHOWN = 64 * 1024 -- of a larger job, the "working on" record has only the name
 
@@ -12,13 +12,17 @@ local function remove_first(key, count) call('LTRIM', key, count, -1) end
 
 local function put_first(key, payload) call('LPUSH', key, payload) end
 
--- Payloads come with their last field, the due time, left open, so that Redis's clock fills it.
-local function stamp(payload, due) return payload .. whole(due) .. '}}' end
+-- Returns the list's length, or an error table.
+local function put_last(key, payload) return redis.pcall('RPUSH', key, payload) end
 
-local function is_paused()
-  local flag = redis.pcall('GET', KEY.pause_all)
-  return type(flag) == 'string' and string.find(string.lower(flag), '^%s*true%s*$')
+-- Quickly, whether a job of ours has nothing but its run and due time.
+local function is_bare(payload)
+  local _, stop = string.find(payload, '"jobpool":{"run":"', -80, true)
+  return stop and string.find(payload, '^%x+","at"', stop + 1)
 end
+
+-- Whether a job may be claimed before its turn, going by a text from the worker.
+local function may_prefetch(_payload, _text) return true end
 
 local function show_worker(worker, is_new)
   if is_new then

@@ -2,9 +2,10 @@
 
 import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
-from jobpool.engines.native.in_flight import DONE, WAITING, InFlight, worker_name
+from jobpool.engines.claiming.in_flight import DONE, WAITING, InFlight, worker_name
 from jobpool.pool.engine import Dismissed, Worker
 from jobpool.pool.log import Outage
 from jobpool.queue import outcomes
@@ -14,6 +15,7 @@ from jobpool.queue.compat import check_server
 from jobpool.queue.connection import Argument, Command
 from jobpool.queue.errors import RedisUnavailable
 from jobpool.queue.format import Format
+from jobpool.queue.keys import SUFFIX, queue_of
 from jobpool.queue.pauses import read_pauses
 from jobpool.queue.payload import Meta
 
@@ -27,8 +29,12 @@ LARGE = 16 * 1024  # even dropping jobs takes Redis time, so larger ones count t
 class Fetcher:
     """Keeps outcomes until the next claim, which reports them in the same round trip."""
 
-    def __init__(self, worker: Worker, client: Client, format: Format) -> None:
-        self.worker, self.client, self.format = worker, client, format
+    def __init__(
+        self, worker: Worker, client: Client, format: Format, suffixes: Sequence[str] = ("",)
+    ) -> None:
+        """A queue has a list for each suffix. All queues' first lists come before any second."""
+        self.worker, self.client, self.format, self._suffixes = worker, client, format, suffixes
+        self.prefetchable = ""  # for the format's `may_prefetch`
         self.name, self.in_flight = worker_name(worker.record), InFlight(worker.record)
         self.connection = client.connection()
         self.all_paused = False  # by `pause --everywhere`, or Resque's `pause-all-workers`
@@ -97,11 +103,12 @@ class Fetcher:
             self.give_back(claims)
 
     def queues(self) -> list[str]:
+        """The lists to claim from, first to last."""
         if self.worker.queue_list.has_globs and time.monotonic() > self._expanded_at + GLOB_REFRESH:
             self._expand_globs()
         if time.monotonic() > self._pauses_due:
             self._follow_pauses()
-        return self._queues
+        return self._lists
 
     def any_job(self) -> bool:
         """Far cheaper than a claim that finds nothing."""
@@ -127,9 +134,14 @@ class Fetcher:
 
     def _take_queues(self, queues: list[str]) -> None:
         self._served = queues
-        self._queues = queues = [queue for queue in queues if queue not in self.paused]
-        # In the order as written, which a fair worker's turns do not disturb.
-        self.queue_keys = [self.format.queue_key(self.client.keys, queue) for queue in queues]
+        self._put_in_order([queue for queue in queues if queue not in self.paused])
+        # For peeks: the likeliest first, and else as written, whatever a fair worker's turn.
+        likeliest = sorted(self._lists, key=lambda name: SUFFIX in name)
+        self.queue_keys = [self.format.queue_key(self.client.keys, name) for name in likeliest]
+
+    def _put_in_order(self, queues: list[str]) -> None:
+        self._queues = queues
+        self._lists = [queue + suffix for suffix in self._suffixes for queue in queues]
 
     def _hear_of_pauses(self, state: bytes) -> None:
         self.all_paused = state == b"paused"
@@ -152,7 +164,7 @@ class Fetcher:
             self._read_at = now
             if known != self._known:
                 # A zero byte parts the fields of a held job.
-                usable = (name for name in known if "\0" not in name)
+                usable = (name for name in known if "\0" not in name and SUFFIX not in name)
                 self._known = known
                 self._take_queues(self.worker.queue_list.expand(usable))
         self._expanded_at = now
@@ -179,8 +191,8 @@ class Fetcher:
         return left[0] if left else []
 
     def _arguments(self, want: int, standing: int, queues: list[str], done: int) -> tuple[Any, ...]:
-        ticket = self.in_flight.next_ticket
-        return (self.name, ticket, want, standing, self._lease, len(queues), done, *queues)
+        ticket, which = self.in_flight.next_ticket, self.prefetchable if want > 1 else ""
+        return (self.name, ticket, want, standing, self._lease, len(queues), done, which, *queues)
 
     def _accept(self, reply: list[Any]) -> list[Claim]:
         first, payloads = self.in_flight.next_ticket, reply[3:]
@@ -193,9 +205,10 @@ class Fetcher:
 
     def _take_turn(self, queue: str, after: int) -> None:
         """In fair order, begin the next look at this queue, or so many places after it."""
-        if self.worker.settings.order == "fair" and queue in self._queues:
-            turn = self._queues.index(queue) + after
-            self._queues = self._queues[turn:] + self._queues[:turn]
+        queues = self._queues
+        if self.worker.settings.order == "fair" and queues[1:] and queue_of(queue) in queues:
+            turn = queues.index(queue_of(queue)) + after
+            self._put_in_order(queues[turn:] + queues[:turn])
 
     def _keep_trying(self, want: int) -> list[Claim]:
         """The first try comes at once, since the connection may only have been closed as idle.

@@ -1,31 +1,24 @@
 """Heartbeats: the housekeeper renews its workers' leases, and acts on those that have expired."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from jobpool.engines.native.cancellation import Cancellations
-from jobpool.engines.native.in_flight import NEXT_TICKET, worker_name
-from jobpool.engines.native.prefetch import Recall
-from jobpool.engines.native.recovery import Recovery
+from jobpool.engines.claiming.cancellation import Cancellations
+from jobpool.engines.claiming.in_flight import NEXT_TICKET, worker_name
+from jobpool.engines.claiming.prefetch import Recall
+from jobpool.engines.claiming.recovery import Recovery
 from jobpool.pool.engine import Context, Death, Ending, Housekeeping, PeriodicTask, WorkerIdentity
 from jobpool.pool.log import log
-from jobpool.queue.claims import Claims
 from jobpool.queue.compat import check_server
-from jobpool.queue.job import AnyJob
 
 
-class NativeHousekeeping(Housekeeping):
+class ClaimsHousekeeping(Housekeeping):
     """The housekeeping of any engine whose workers hold `Claims`."""
 
-    def __init__(
-        self,
-        context: Context,
-        claims: Claims,
-        jobs: Mapping[str, AnyJob],
-        tasks: Sequence[PeriodicTask],
-    ) -> None:
+    def __init__(self, context: Context, recovery: Recovery, tasks: Sequence[PeriodicTask]) -> None:
+        claims = recovery.claims
         self._context, self._claims, self._tasks = context, claims, tasks
-        self._recall, self._recovery = Recall(claims), Recovery(claims, jobs)
+        self._recall, self._recovery = Recall(claims), recovery
         self._cancellations = Cancellations(claims.connection)
         self._next_heartbeat = 0.0
 

@@ -10,8 +10,8 @@ the jobs of other producers.
 import time
 from functools import partial
 
+from jobpool.engines.claiming.fetcher import GLOB_REFRESH, PAUSED_POLL, Fetcher
 from jobpool.engines.idle import MOST_PEEKS, POLL, Peek, Peeks
-from jobpool.engines.native.fetcher import GLOB_REFRESH, PAUSED_POLL, Fetcher
 from jobpool.queue.claims import Claim
 from jobpool.queue.errors import RedisUnavailable
 

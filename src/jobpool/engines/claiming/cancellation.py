@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from jobpool.engines.native.in_flight import RUNNING, UNDER_WAY, marks_of, worker_name
+from jobpool.engines.claiming.in_flight import RUNNING, UNDER_WAY, marks_of, worker_name
 from jobpool.pool.engine import GRACE, WorkerIdentity
 from jobpool.queue.connection import Connection
 

@@ -4,9 +4,9 @@ import math
 import time
 from collections.abc import Sequence
 
-from jobpool.engines.native import in_flight
-from jobpool.engines.native.in_flight import PREFETCH_AT, PREFETCH_END, RECALLED, UNDER_WAY
-from jobpool.engines.native.recovery import unstarted_or_done
+from jobpool.engines.claiming import in_flight
+from jobpool.engines.claiming.in_flight import PREFETCH_AT, PREFETCH_END, RECALLED, UNDER_WAY
+from jobpool.engines.claiming.recovery import unstarted_or_done
 from jobpool.pool.engine import WorkerIdentity
 from jobpool.pool.log import log
 from jobpool.queue.claims import Claim, Claims, Outcome

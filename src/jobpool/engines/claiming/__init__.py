@@ -1,0 +1,1 @@
+"""What the engines that hold `Claims` share: the loop, prefetch, heartbeats and recovery."""

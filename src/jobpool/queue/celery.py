@@ -1,0 +1,94 @@
+"""A Celery message as it lies in Redis: kombu's JSON envelope around a body that is not read here.
+
+The body may be a pickle, which only a worker may load. Our bookkeeping is a last field of the
+envelope, which Celery's own workers ignore.
+"""
+
+import base64
+import contextlib
+import json
+from typing import Any, NamedTuple
+
+import msgspec
+
+from jobpool.queue import payload
+from jobpool.queue.errors import BadPayload
+from jobpool.queue.failure import encodable
+from jobpool.queue.keys import SUFFIX, Keys
+from jobpool.queue.payload import Meta, Payload
+
+NAMESPACE = "celery-jobpool"  # of our keys on the broker, after its global_keyprefix
+LOST = f"{SUFFIX}.jobpool-lost"  # ends the name of a queue's list of tasks that lost their worker
+LOSS = "jobpool_loss"  # the field in which such a task's message says how
+UNNAMED = "(protocol 1)"  # whose name is in the body
+
+Envelope = dict[str, Any]
+
+
+class Description(NamedTuple):
+    """What can be said of a task without loading its body."""
+
+    name: str
+    id: str
+    args: str  # as the producer has written them for logs
+    kwargs: str
+
+
+def queue_key(keys: Keys, queue: str) -> str:
+    return keys.prefix.removesuffix(f"{NAMESPACE}:") + queue.replace(SUFFIX, "", 1)
+
+
+def parse(raw: bytes) -> Envelope:
+    """Python's own parser wrote it, and reads NaN and lone surrogates as kombu would."""
+    try:
+        envelope = json.loads(raw)
+    except (ValueError, RecursionError) as error:
+        raise BadPayload(f"the message is not JSON: {error}") from None
+    if not (isinstance(envelope, dict) and isinstance(envelope.get("properties"), dict)):
+        raise BadPayload('the message is not like Celery\'s {"body": …, "properties": {…}}')
+    return envelope
+
+
+def write(envelope: Envelope) -> bytes:
+    last = {"jobpool": envelope["jobpool"]} if "jobpool" in envelope else {}
+    others = {name: value for name, value in envelope.items() if name != "jobpool"}
+    return json.dumps(others | last, separators=(",", ":")).encode()
+
+
+def meta_of(envelope: Envelope) -> Meta:
+    try:
+        return msgspec.convert(envelope.get("jobpool", {}), Meta)
+    except ValueError as error:
+        raise BadPayload(f"the message's field `jobpool` is not ours: {error}") from None
+
+
+def describe(envelope: Envelope) -> Description:
+    fields = envelope.get("headers")
+    if not (isinstance(fields, dict) and "task" in fields):
+        fields = _fields_of_protocol_1(envelope)
+    texts = (fields.get(name) or "" for name in ("task", "id", "argsrepr", "kwargsrepr"))
+    return Description(*(encodable(str(text)[:2000]) for text in texts))
+
+
+def read(raw: bytes) -> Payload:
+    task = describe(envelope := parse(raw))
+    return Payload(task.name, [task.args, task.kwargs], meta_of(envelope))
+
+
+def rewrite(raw: bytes, meta: Meta) -> bytes:
+    return write(parse(raw) | {"jobpool": msgspec.to_builtins(meta)})
+
+
+def recorded(raw: bytes) -> dict[str, object]:
+    """For a failure's record: the task in the shape of a job, and the message beside it."""
+    task = describe(parse(raw))
+    job = {"class": task.name, "args": [task.args, task.kwargs], "jobpool": {"id": task.id}}
+    return payload.recorded_beside(job, raw)
+
+
+def _fields_of_protocol_1(envelope: Envelope) -> dict[str, Any]:
+    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        if envelope["content-type"] == "application/json":
+            body = json.loads(base64.b64decode(envelope["body"]))
+            return {**body, "argsrepr": body.get("args"), "kwargsrepr": body.get("kwargs")}
+    return {"task": UNNAMED, "id": envelope["properties"].get("correlation_id")}
