@@ -1,12 +1,11 @@
 """Loading the user's app once, in the manager, for all workers to share."""
 
-import contextlib
 import gc
 import importlib.util
 import os
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,11 +29,14 @@ MODULES = {"rq": "rq", "django-rq": "django_rq"}
 NOT_THE_APPS = (f"{Path(__file__).parent}/", "<frozen", str(importlib.__file__))
 
 
-def import_app(config: Config, given: App | None = None) -> App:
-    """The App that the `app` setting leads to. Where there is none, an empty one."""
+def import_app(config: Config, given: App | None = None, *, is_start: bool = False) -> App:
+    """The App that the `app` setting leads to. Where there is none, an empty one.
+
+    `is_start` says that a pool is about to use the Redis that `config` names.
+    """
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
-    before = _stated_store(config)
+    variables = dict(os.environ)
     if os.environ.get("DJANGO_SETTINGS_MODULE"):
         importlib.import_module("django").setup()
     targets, has_tasks = config.settings.app, django.has_our_task_backend()
@@ -46,7 +48,8 @@ def import_app(config: Config, given: App | None = None) -> App:
         from jobpool.django.pool import with_tasks
 
         app = with_tasks(app)
-    _refuse_another_store(app, before, _stated_store(config))
+    if is_start and os.environ != variables:
+        _refuse_another_store(app, config)
     _agree_on_redis(app, config.settings)
     return app
 
@@ -84,16 +87,19 @@ def _preload(config: Config, given: App | None, will_fork: bool) -> tuple[App, A
         process_state.watch()
         imported_before = set(sys.modules)
         with random.noting_seeds(), prometheus.refusing_own_server():
-            app = import_app(config, given)
+            app = import_app(config, given, is_start=will_fork)
             django.run_checks()
         engines = {name: _engine(name, app, config) for name in engines_in_use(config, app)}
         app.hooks["after_fork"][:0] = _show_result_waits, repairs.reconnect
-        app.hooks["after_fork"] += unforkable.look_after_hooks, lambda _: telemetry.start()
+        modules = {job.__module__ for job in app.jobs.values()}
+        named = {target.partition(":")[0] for target in config.settings.app}
+        app.hooks["after_fork"].append(unforkable.look_after_hooks)
+        app.hooks["after_fork"].append(lambda _: telemetry.start(modules | named))
         application = Application(engines, app.hooks, app.loader)
         with random.noting_seeds():
             application.run_hooks("before_fork")
         if will_fork:
-            random.warn_of_unwatched(imported_before & {j.__module__ for j in app.jobs.values()})
+            random.warn_of_unwatched(imported_before & modules)
             repairs.prepare()
         integrations.install()
         gc.freeze()
@@ -118,8 +124,7 @@ def _may_preload(settings: Settings, given: App | None) -> bool:
         return True
     cause = f"the import has started threads of {libraries}, which do not survive a fork"
     if given:
-        log.warning("%s, and %s", cause, remedy)
-        return True
+        raise ConfigError(f"{cause}, and {remedy}, or state `preload: true` if no job uses them")
     log.warning("%s, so each worker imports the app for itself, as with `preload: false`", cause)
     return False
 
@@ -208,24 +213,19 @@ def _the_only(found: Sequence[App], targets: Sequence[str]) -> App:
     return (with_jobs or apps or [App()])[0]
 
 
-def _stated_store(config: Config) -> dict[str, str | None]:
-    """What the file and the variables say at this moment."""
-    with contextlib.suppress(ConfigError):  # the file has been changed since it was read
-        settings = load(str(config.path) if config.path else None, config.environment).settings
-        return {"redis": settings.redis, "namespace": settings.namespace}
-    return {}
-
-
-def _refuse_another_store(
-    app: App, before: Mapping[str, str | None], after: Mapping[str, str | None]
-) -> None:
+def _refuse_another_store(app: App, config: Config) -> None:
     """Producers read the variables after the app's import, and the pool before it."""
-    for name in before.keys() & after.keys():
-        if before[name] and before[name] != after[name] and not getattr(app, name):
+    try:
+        now = load(str(config.path) if config.path else None, config.environment).settings
+    except ConfigError:  # the file has been changed since it was read
+        return
+    for name in ("redis", "namespace"):
+        before, after = getattr(config.settings, name), getattr(now, name)
+        if before and not getattr(app, name) and absolute_url(before) != absolute_url(after or ""):
             raise ConfigError(
-                f"importing the app changes the setting `{name}` from {before[name]} to "
-                f"{after[name]}, so jobs would wait where no worker looks; if it loads a .env "
-                "file, set those variables before the pool starts, as with `dotenv run jobpool`"
+                f"importing the app changes the setting `{name}` from {before} to {after}, "
+                "so jobs would wait where no worker looks; if it loads a .env file, "
+                "set those variables before the pool starts, as with `dotenv run jobpool`"
             )
 
 

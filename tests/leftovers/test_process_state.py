@@ -8,6 +8,7 @@ from os import chdir
 
 @app.job
 def look():
+    assert chdir in os.supports_fd
     os.umask(mask := os.umask(0))
     record("state", [
         os.getcwd(), mask, os.getenv("TZ"), time.tzname, locale.setlocale(locale.LC_ALL),
@@ -74,3 +75,48 @@ def test_a_client_that_is_made_on_first_use_keeps_its_variables(shop, site):
     shop.enqueue("call")
     site.await_event("called", count=2)
     assert site.values("called") == [["key.json", True]] * 2
+
+
+DJANGO = """
+import django, django.conf
+from django.urls import get_script_prefix, get_urlconf, set_script_prefix, set_urlconf
+from django.utils import timezone, translation
+
+django.conf.settings.configure(TIME_ZONE="UTC")
+django.setup()
+__import__("django.db")
+translation.activate("nl")
+
+@app.job
+def look():
+    zone = timezone.get_current_timezone_name()
+    record("active", [translation.get_language(), zone, get_script_prefix(), get_urlconf()])
+
+@app.job
+def activate():
+    translation.activate("de")
+    timezone.activate("Asia/Tokyo")
+    set_script_prefix("/tenant")
+    set_urlconf("tenant.urls")
+    look()
+
+@app.job
+def deactivate():
+    translation.deactivate()
+
+@app.job
+async def activate_async():
+    activate()
+"""
+
+
+@shops("native", slow=["rq-no-fork", "custom"])
+def test_what_a_job_activates_in_django_ends_with_it(shop, site):
+    shop.start(DJANGO)
+    jobs = ["activate", "look", "deactivate", "look"]
+    for job in jobs + (["activate_async", "look"] if shop.engine == "native" else []):
+        shop.enqueue(job)
+    shop.settle()
+    changed, as_imported = ["de", "Asia/Tokyo", "/tenant/", "tenant.urls"], ["nl", "UTC", "/", None]
+    after_async = [changed, as_imported] if shop.engine == "native" else []
+    assert site.values("active") == [changed, as_imported, as_imported, *after_async]

@@ -148,3 +148,19 @@ def test_the_recipe_for_models(site, installed):
     predict = "print(jobs.classify.enqueue([[5.1, 3.5, 1.4, 0.2], [7, 3, 6, 2]]).result(30))"
     assert site.python(predict) == "[0, 2]"
     assert CHOSEN not in site.log()
+
+
+def test_an_app_object_that_cannot_be_forked_is_refused_with_remedies_that_work(site, installed):
+    site.env |= installed("polars")
+    site.app(f"{POLARS}\nuse()\n{JOB}")
+    script = "import jobs, jobpool; jobpool.run({}, burst=True)"
+    refusal = site.run("-c", script.format("jobs.app"), program=sys.executable, status=2).stderr
+    assert re.search(r'polars.*run\("jobs"\).*`preload: true`', refusal)
+
+    site.push("compute")
+    site.run("-c", script.format("'jobs'"), program=sys.executable)
+    site.push("note")
+    site.run(
+        "-c", script.format("jobs.app"), program=sys.executable, env={"JOBPOOL_PRELOAD": "true"}
+    )
+    assert [event["kind"] for event in site.events()] == ["answer", "note"]

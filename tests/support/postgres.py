@@ -55,9 +55,10 @@ class PostgresServer:
             self.process.wait()
         shutil.rmtree(self.host)
 
-    def query(self, sql):
+    def query(self, sql, database="postgres"):
         """Returns a line of text for each row, with | between its columns."""
-        command = [programs() / "psql", "-XAtq", self.url, "-c", sql]
+        url = self.url.replace("/postgres?", f"/{database}?")
+        command = [programs() / "psql", "-XAtq", url, "-c", sql]
         return subprocess.check_output(command, text=True).splitlines()
 
     def log(self):

@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 
 import pytest
@@ -134,3 +135,63 @@ def test_supervision_does_not_wait_for_a_stuck_handler(shop, site):
     until(lambda: not site.processes())
     assert site.values("logged") == [["jobs.crash", "job-1", "WorkerDied", "string_at"]]
     assert site.log().count("error: jobs.crash lost its worker") == 2
+
+
+@shops("native", slow=["rq", "custom"])
+def test_a_librarys_info_lines_stay_out_unless_they_are_asked_for(shop, site, collector):
+    jobs = """
+        import httpx, logging, shop_utils
+
+        @app.job
+        def call(token, level=0):
+            logging.getLogger("httpx").setLevel(level)
+            httpx.post(f"{os.environ['OTEL_EXPORTER_OTLP_ENDPOINT']}/hook/{token}")
+            shop_utils.say(f"called with level {level}")
+    """
+    site.write("shop_utils.py", "import logging\ndef say(text): logging.getLogger('x').info(text)")
+    shop.app(jobs)
+    shop.enqueue("call", "secret"), shop.enqueue("call", "wanted", 20)
+    site.start()
+    site.await_log("called with level 20")
+    assert "called with level 0" in site.log()
+    assert re.findall(r"/hook/(\w+)", site.log()) == ["wanted"]
+
+
+@shops(slow=["native", "rq"])
+def test_an_app_that_is_installed_has_its_info_lines_logged(shop, site, recipe):
+    shop.app(recipe("Logging"))
+    (site.path / "site-packages").mkdir()
+    (site.path / "jobs.py").rename(site.path / "site-packages/jobs.py")
+    shop.enqueue("ship", 7)
+    site.start(env={"PYTHONPATH": str(site.path / "site-packages")})
+    site.await_log("shipping order 7")
+
+
+LOGURU = """
+    from loguru import logger
+    logger.remove()
+    add_sink = lambda *_: logger.add("loguru.txt", enqueue=True, format="{message}")
+
+    @app.job
+    def report():
+        logger.info("before")
+        hold("report")
+        for number in range(2000):  # more than a pipe holds
+            logger.info(number)
+"""
+
+
+@shops(slow=["native", "fork_per_job", "rq", "unpreloaded"])
+@pytest.mark.parametrize("set_up", ["add_sink()", "app.after_fork(add_sink)"])
+def test_loguru_with_a_queue_loses_no_line_after_int(shop, site, installed, set_up):
+    site.env |= installed("loguru")
+    pool = shop.start(f"{LOGURU}\n    {set_up}")
+    shop.enqueue("report")
+    site.await_event("start")
+    pool.signal(signal.SIGINT)
+    assert pool.wait() == 0
+    site.open("report")
+    until(lambda: not site.processes())
+    lines = (site.path / "loguru.txt").read_text().split()
+    assert list(dict.fromkeys(lines)) == ["before", *map(str, range(2000))]
+    assert len(lines) == 2001 or "after_fork" in set_up  # which a job's own process runs again

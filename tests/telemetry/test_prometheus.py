@@ -77,7 +77,9 @@ def test_a_killed_worker_keeps_its_counts_and_loses_its_gauges(
 def test_a_server_of_the_apps_own_is_refused_with_the_remedy(shop, site):
     port = free_port()
     shop.app(f"__import__('prometheus_client').start_http_server({port}, '127.0.0.1')")
-    assert "the pool's /metrics" in site.run("--burst", status=2).stderr
+    refusal = site.run("--burst", status=2, env={"PROMETHEUS_MULTIPROC_DIR": str(site.path)}).stderr
+    assert "keep its port" in refusal
+    assert "the pool's /metrics" in refusal
     with socket.create_server(("127.0.0.1", port)):
         done = site.run("check", "--load", status=2)
     assert "the pool's /metrics" in done.stdout + done.stderr

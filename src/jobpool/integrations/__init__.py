@@ -5,7 +5,9 @@ None is imported on the app's behalf: each function acts only if the app has loa
 
 from jobpool.integrations import (
     django,
+    duckdb,
     gevent,
+    loguru,
     multiprocessing,
     numpy,
     openmp,
@@ -24,11 +26,12 @@ def install() -> None:
     """Call it in the manager, once the app is imported and before its objects are frozen."""
     sqlite.note_connections()
     postgres.install()
+    django.watch_activations()
     gevent.pass_on_interrupts()
     openmp.note_runtimes()
-    fork_safety.BEFORE_FORK[:] = [django.close_connections, openmp.end_threads]
+    fork_safety.BEFORE_FORK[:] = [django.close_connections, openmp.end_threads, duckdb.end_threads]
     fork_safety.AFTER_FORK[:] = [sqlite.refuse_inherited, sqlalchemy.disown_connections, numpy.seed]
     fork_safety.AFTER_FORK += [sentry.empty_inherited_queue, multiprocessing.forget_fork_server]
     fork_safety.AFTER_FORK += [repairs.repair]
-    processes.BEFORE_EXIT[:] = [telemetry.flush]
+    processes.BEFORE_EXIT[:] = [loguru.drain, telemetry.flush]
     prometheus.share_metrics()

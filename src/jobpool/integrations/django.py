@@ -2,13 +2,25 @@
 
 import contextlib
 import sys
+import threading
 from collections.abc import AsyncIterator, Iterator
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 from jobpool.config import ConfigError
+from jobpool.pool import process_state
 from jobpool.pool.engine import Attempt
 from jobpool.pool.log import log
+
+# Where Django keeps the active language, time zone, script prefix and URLconf.
+ACTIVATIONS = (
+    ("django.utils.translation.trans_real", "_active"),
+    ("django.utils.timezone", "_active"),
+    ("django.urls.base", "_prefixes"),
+    ("django.urls.base", "_urlconfs"),
+)
 
 
 def run_checks() -> None:
@@ -33,6 +45,39 @@ def close_connections() -> None:
                 connection.close()
                 if hasattr(connection, "close_pool"):
                     connection.close_pool()
+
+
+def watch_activations() -> None:
+    """Have what a job activates restored after it, at no cost to a job that activates nothing."""
+    for module, name in ACTIVATIONS if in_use() else ():
+        _watch(getattr(import_module(module), name))
+
+
+def _watch(local: Any) -> None:
+    class WatchedLocal(type(local)):  # type: ignore[misc]
+        def __setattr__(self, name: str, value: object) -> None:
+            _note_change(self, name)
+            super().__setattr__(name, value)
+
+        def __delattr__(self, name: str) -> None:
+            _note_change(self, name)
+            super().__delattr__(name)
+
+    object.__setattr__(local, "__class__", WatchedLocal)
+
+
+def _note_change(local: object, name: str) -> None:
+    """Only the main thread's values are the next job's too."""
+    if process_state.job_is_running() and threading.current_thread() is threading.main_thread():
+        saved = [getattr(local, name)] if hasattr(local, name) else []
+        process_state.note_change(id(local), partial(_restore, local, name, *saved))
+
+
+def _restore(local: object, name: str, *saved: object) -> None:
+    if saved:
+        setattr(local, name, *saved)
+    elif hasattr(local, name):
+        delattr(local, name)
 
 
 def in_use() -> bool:

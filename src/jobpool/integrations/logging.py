@@ -2,8 +2,10 @@
 
 import contextlib
 import logging
+import re
 import traceback
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import partial
 from typing import Any
 
 from jobpool.integrations import observed_job
@@ -12,6 +14,7 @@ from jobpool.pool.log import log
 from jobpool.queue.logger import app_logger
 
 LONGEST_TRACEBACK = 10_000
+INSTALLED_PACKAGE = re.compile(r"/(?:site|dist)-packages/([^/.]+)")
 
 
 class ToPoolLog(logging.Handler):
@@ -24,7 +27,7 @@ class ToPoolLog(logging.Handler):
             handler.handle(record)
 
 
-def adopt_unhandled_lines() -> None:
+def adopt_unhandled_lines(app_modules: Collection[str]) -> None:
     """As logging's last resort and not as a root handler, so that a later set-up still works."""
     root, configure = logging.root, logging.basicConfig
     if root.handlers or isinstance(logging.lastResort, ToPoolLog):
@@ -33,6 +36,8 @@ def adopt_unhandled_lines() -> None:
     if lowered := root.level == logging.WARNING:
         _keep_levels_of_handled_loggers()
         root.setLevel(logging.INFO)
+        packages = {module.partition(".")[0] for module in app_modules}
+        logging.lastResort.addFilter(partial(_is_wanted, packages))
 
     def basic_config(**options: Any) -> None:
         """`logging.info()` calls this without options, to give the root a handler of its own."""
@@ -78,6 +83,19 @@ def amending(
         yield
     finally:
         logger.removeFilter(amend)
+
+
+def _is_wanted(app_packages: set[str], record: logging.LogRecord) -> bool:
+    """A library's INFO lines, such as httpx's URLs, may hold secrets. They have to be asked for."""
+    installed = INSTALLED_PACKAGE.findall(record.pathname)
+    if record.levelno >= logging.WARNING or not installed or installed[-1] in app_packages:
+        return True
+    if (job := observed_job.current()) and job.name.partition(".")[0] == installed[-1]:
+        return True  # RQ imports a job's module by its name, whether or not `app` lists it
+    logger = logging.getLogger(record.name)
+    while logger.parent and not logger.level:
+        logger = logger.parent
+    return logger is not logging.root
 
 
 def _keep_levels_of_handled_loggers() -> None:

@@ -23,9 +23,10 @@ from jobpool.pool.run_dir import RunDir
 
 SERVER_MODULE = "prometheus_client.exposition"
 REFUSAL = (
-    "the app calls prometheus_client.start_http_server() at import. That server would see no "
-    "worker's metrics, and would keep its port from the next release. Remove the call, and set "
-    "`http: PORT` under `settings:`; the pool's /metrics then has the app's, summed over workers"
+    "the app calls prometheus_client.start_http_server() at import. That server would keep its "
+    "port from the next release, so no swap could succeed. Remove the call, and set `http: PORT` "
+    "under `settings:`; the pool's /metrics then has the app's, summed over workers, with or "
+    "without PROMETHEUS_MULTIPROC_DIR"
 )
 # Gauges that describe a process, and so do not pass to the next holder of its number.
 PER_PROCESS = ("gauge_all", "gauge_live")

@@ -9,11 +9,15 @@ from typing import Any
 from jobpool.integrations import (
     apscheduler,
     asyncio,
+    asyncpg,
     clients,
+    duckdb,
     executors,
     filelock,
     inherited,
+    loguru,
     multiprocessing,
+    mysql,
     peewee,
     psycopg,
     queue_listener,
@@ -43,6 +47,8 @@ REPAIRS: Table = {
     "sqlalchemy.engine.base.Connection": sqlalchemy.prepare_connection,
     "sqlalchemy.pool.base._ConnectionRecord": sqlalchemy.prepare_pooled,
     "psycopg_pool.pool.ConnectionPool": psycopg.prepare_pool,
+    "asyncpg.pool.Pool": asyncpg.prepare_pool,
+    "asyncpg.connection.Connection": asyncpg.prepare_connection,
     "peewee.Database": peewee.prepare,
     "filelock.BaseFileLock": filelock.prepare,
     "diskcache.core.Cache": clients.close_now,
@@ -50,11 +56,16 @@ REPAIRS: Table = {
     "http.client.HTTPConnection": clients.close_in_forks,
     "apscheduler.schedulers.background.BackgroundScheduler": apscheduler.prepare,
     "logging.handlers.QueueListener": queue_listener.prepare,
+    "loguru._handler.Handler": loguru.prepare,
 }
-# These repairs reach a server, so only processes that run jobs make them, as an `after_fork` hook.
+# These repairs cost a connection or threads, so only processes that run jobs make them.
 RECONNECTIONS: Table = {
     "psycopg.BaseConnection": psycopg.prepare_connection,
     "psycopg2.extensions.connection": psycopg.prepare_psycopg2,
+    "pymysql.connections.Connection": mysql.prepare_pymysql,
+    "MySQLdb.connections.Connection": mysql.prepare_mysqlclient,
+    "mysql.connector.abstracts.MySQLConnectionAbstract": mysql.prepare_connector,
+    "duckdb.DuckDBPyConnection": duckdb.prepare,
 }
 # Where the threads come from that forks start again, by a repair or by themselves, or do not need.
 HARMLESS_THREADS = (
@@ -69,6 +80,7 @@ _reconnections: list[Repair] = []
 
 def prepare() -> None:
     """Call it once the app is imported, in a process that is going to fork."""
+    duckdb.reveal_default_connection()
     found = inherited.instances([*REPAIRS, *RECONNECTIONS])
     _repairs[:], _reconnections[:] = _apply(REPAIRS, found), _apply(RECONNECTIONS, found)
 

@@ -6,7 +6,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Protocol
@@ -37,9 +37,9 @@ active: list[Observer] = []
 _timed_out_at = memoryview(mmap.mmap(-1, 8 * len(OBSERVERS))).cast("d")  # shared with all forks
 
 
-def start() -> None:
+def start(app_modules: Collection[str]) -> None:
     """Call it in a worker after the app's `after_fork` hooks, which may set any of them up."""
-    logging.adopt_unhandled_lines()
+    logging.adopt_unhandled_lines(app_modules)
     _find_active()
 
 

@@ -51,7 +51,18 @@ def watch() -> None:
     ]
     for module, names, save in setters:
         for name in names:
-            setattr(module, name, _Setter(module, name, save))
+            original, setter = getattr(module, name), _Setter(module, name, save)
+            setattr(module, name, setter)
+            if original in os.supports_fd:
+                os.supports_fd.add(setter)
+
+
+def note_change(what: Hashable, undo: Undo) -> None:
+    """Call it while a job is running, before the change."""
+    if imports.in_progress():  # a module sets itself up only once, so that stays
+        changes.pop(what, None)
+    else:
+        changes.setdefault(what, undo)
 
 
 def restore() -> None:
@@ -72,11 +83,7 @@ class _Setter:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if job_is_running():
             with contextlib.suppress(OSError, TypeError):  # the call itself reports bad arguments
-                what, undo = self._save(*args, **kwargs)
-                if imports.in_progress():  # a module sets itself up only once, so that stays
-                    changes.pop(what, None)
-                else:
-                    changes.setdefault(what, undo)
+                note_change(*self._save(*args, **kwargs))
         return self._set(*args, **kwargs)
 
     def __reduce__(self) -> str:
