@@ -10,7 +10,7 @@ test: $(VENV)/.dev
 	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 test-full: test
-	@scripts/ensure-programs memcached
+	@scripts/ensure-programs memcached mariadb activejob
 	$(BIN)/pytest -n 2 -m full $(ARGS)
 
 lint: $(VENV)/.dev
