@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+RELEASE_0_1_0 := 09207d54fdf9857b7a1aadf13e8318324cef81f3
 
 .PHONY: test test-full lint demo chaos bench
 
@@ -40,8 +41,11 @@ $(VENV)/.dev: $(VENV)/.installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@
 
-.venv-bench/.installed: pyproject.toml bench/requirements.txt bench/requirements-arq.txt
+.venv-bench/.installed: pyproject.toml bench/requirements.txt bench/requirements-arq.txt bench/package.json
+	@scripts/ensure-programs npm
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install --quiet --editable . --requirement bench/requirements.txt
 	.venv-bench/bin/pip install --quiet --upgrade --target .venv-bench/arq --requirement bench/requirements-arq.txt
+	git archive --prefix=0.1.0/ $(RELEASE_0_1_0):src | tar -xC .venv-bench
+	npm install --prefix bench --no-package-lock --no-audit --no-fund --silent
 	@touch $@

@@ -1,4 +1,4 @@
-"""`python -m bench [SUITE] [MEASURE ...]` measures; `python -m bench publish` updates the docs."""
+"""`python -m bench [SUITE [MEASURE ...]]` measures; `python -m bench publish` updates the docs."""
 
 import argparse
 import sys
@@ -8,14 +8,15 @@ import msgspec
 
 from bench import chart, report, runner
 from bench.results import Results
-from bench.suites import SUITES
+from bench.suites import DEFAULT_SUITES, SUITES
 
 OUTPUT = runner.ROOT / "build" / "bench"
 PAGE = runner.ROOT / "docs" / "performance.md"
 CHART = runner.ROOT / "docs" / "img" / "bench.svg"
 
 
-def measure(options: argparse.Namespace) -> None:
+def measure(options: argparse.Namespace) -> bool:
+    """Returns whether every trial worked."""
     measures = SUITES[options.command].measures
     if unknown := set(options.measures) - measures.keys():
         sys.exit(f"no such measure: {', '.join(sorted(unknown))}; try {', '.join(measures)}")
@@ -35,10 +36,10 @@ def measure(options: argparse.Namespace) -> None:
     if results.suite == "peers" and results.rows:
         chart.draw(results, stem.with_suffix(".svg"))
     print(f"\n{report.table(results)}\nWritten to {stem}.*")
-    sys.exit(bool(results.failures))
+    return not results.failures
 
 
-def publish(options: argparse.Namespace) -> None:
+def publish(options: argparse.Namespace) -> bool:
     for path in options.results:
         results = msgspec.json.decode(path.read_bytes(), type=Results)
         if results.failures:
@@ -47,6 +48,7 @@ def publish(options: argparse.Namespace) -> None:
         if results.suite == "peers":
             CHART.parent.mkdir(exist_ok=True)
             chart.draw(results, CHART)
+    return True
 
 
 def parser() -> argparse.ArgumentParser:
@@ -61,19 +63,19 @@ def parser() -> argparse.ArgumentParser:
         command.add_argument("--output", type=Path, default=OUTPUT, help="default build/bench")
         command.set_defaults(action=measure)
     command = commands.add_parser("publish", help="put saved results into docs/performance.md")
-    command.add_argument("results", nargs="*", type=Path, default=[OUTPUT / "peers.json"])
+    saved = [OUTPUT / f"{suite}.json" for suite in DEFAULT_SUITES]
+    command.add_argument("results", nargs="*", type=Path, default=saved)
     command.set_defaults(action=publish)
     return root
 
 
 def main(arguments: list[str]) -> None:
-    if not arguments or arguments[0] not in (*SUITES, "publish", "-h", "--help"):
-        arguments = ["peers", *arguments]
-    options = parser().parse_args(arguments)
+    commands = [arguments] if arguments else [[suite] for suite in DEFAULT_SUITES]
     try:
-        options.action(options)
+        worked = [options.action(options) for options in map(parser().parse_args, commands)]
     except (OSError, ValueError) as error:
         sys.exit(str(error))
+    sys.exit(not all(worked))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from statistics import quantiles
 
+import msgspec
 import redis
 
 from bench import ledger
@@ -22,6 +23,14 @@ Sent = dict[int, float]  # job number: when its enqueue began
 
 def rows(numbers: range, *arguments: object) -> Rows:
     return [(number, *arguments) for number in numbers]
+
+
+def nested_records(kilobytes: int) -> list[object]:
+    def record(number: int) -> object:
+        to = {"city": "Oslo", "zip": f"{number:04}"}
+        return {"id": 10_000 + number, "tags": ["new", "paid"], "price": 9.5, "to": to}
+
+    return list(map(record, range(kilobytes * 1000 // len(msgspec.json.encode(record(0))))))
 
 
 def timed(action: Callable[[], object]) -> float:
@@ -39,13 +48,15 @@ def percentile(values: Iterable[float], rank: int) -> float:
     return quantiles(values, n=100, method="inclusive")[rank - 1]
 
 
-def send_for(seconds: float, send: Callable[[str, Rows], None]) -> tuple[range, float]:
-    """Send no-ops for a time, in calls of about 0.1 s. Returns them and how many went a second."""
+def send_for(
+    seconds: float, send: Callable[[str, Rows], None], job: str = "noop"
+) -> tuple[range, float]:
+    """Send jobs for a time, in calls of about 0.1 s. Returns them and how many went a second."""
     first, size, spent = ledger.issued(), 100, 0.0
     while spent < seconds and ledger.issued() < ledger.CAPACITY // 2:
         batch = rows(ledger.issue(size))
         began = time.monotonic()
-        send("noop", batch)
+        send(job, batch)
         took = time.monotonic() - began
         spent += took
         size = max(1, round(size * 0.1 / took))
@@ -69,6 +80,15 @@ def drain(pool: Pool, backlog: range, seconds: float = 1.2) -> float:
     starts = sorted(filter(None, ledger.started[backlog.start : backlog.stop]))
     middle = starts[len(starts) // 10 : -len(starts) // 10]
     return (len(middle) - 1) / (middle[-1] - middle[0])
+
+
+def pace(contender: Contender, workers: int, count: int, seconds: float = 1.2) -> float:
+    """No-ops a second through a backlog of `count`."""
+    pool = Pool(contender, workers)
+    backlog = ledger.issue(count)
+    contender.send_bulk("noop", rows(backlog))
+    with pool:
+        return drain(pool, backlog, seconds)
 
 
 def waits(sent: Sent) -> list[float]:
@@ -121,6 +141,16 @@ def idle_cpu(seconds: float = 10) -> float:
     before = sum(map(cpu_seconds, pids))
     time.sleep(seconds)
     return (sum(map(cpu_seconds, pids)) - before) / seconds * 100
+
+
+def requests_a_second(seconds: float = 20) -> float:
+    """Of all clients. The commands within a script are not counted."""
+    client, count = redis.Redis.from_url(REDIS_URL, socket_timeout=None), 0
+    with client.monitor() as monitor:
+        threading.Timer(seconds, client.echo, ["over"]).start()
+        while (seen := monitor.next_command())["command"] != "ECHO over":
+            count += seen["client_type"] != "lua"
+    return count / seconds
 
 
 @contextmanager

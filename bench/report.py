@@ -20,16 +20,32 @@ def title(subject: str) -> str:
 
 
 def table(results: Results) -> str:
+    lines = _pairs(results) if results.suite == "ratios" else _columns(results)
+    lines.insert(1, ["---", *["---:"] * (len(lines[0]) - 1)])
+    return "\n".join([*(f"| {' | '.join(line)} |" for line in lines), "", _notes(results), ""])
+
+
+def _pairs(results: Results) -> list[list[str]]:
+    lines = [["Measure", title(OURS), "Beside", "Its figure", "Ratio"]]
+    for row in results.rows:
+        for other in row.samples.keys() - {OURS} if OURS in row.samples else ():
+            ours, theirs = row.value(OURS), row.value(other)
+            figures = [number(ours), title(other), number(theirs), f"{number(ours / theirs)}x"]
+            lines.append([f"{row.label} ({row.unit})", *figures])
+    return lines
+
+
+def _columns(results: Results) -> list[list[str]]:
     compared = results.suite == "peers"
     head = ["Measure", *map(title, results.subjects)]
     if compared:
         head += ["Lead over the best peer", "Against the limit"]
-    lines = [head, ["---", *["---:"] * (len(head) - 1)]]
+    lines = [head]
     for row in results.rows:
         cells = [_cell(row, subject, results.rounds) for subject in results.subjects]
         ratios = [_lead(row), _against_limit(row)] if compared else []
         lines.append([f"{row.label} ({row.unit})", *cells, *ratios])
-    return "\n".join([*(f"| {' | '.join(line)} |" for line in lines), "", _notes(results), ""])
+    return lines
 
 
 def _cell(row: Row, subject: str, rounds: int) -> str:

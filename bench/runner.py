@@ -34,14 +34,14 @@ def run(suite: str, plan: dict[str, list[str]], rounds: int) -> Results:
         results = Results(suite, command, machine(), versions(url, subjects), rounds, subjects)
         for turn in range(rounds):
             for measure, names in plan.items():
-                patience = SUITES[suite].measures[measure].patience
+                slow_after = SUITES[suite].measures[measure].slow_after
                 # Each round starts elsewhere, so that nobody always runs after the same one.
                 for name in names[turn % len(names) :] + names[: turn % len(names)]:
                     if (measure, name) not in slow or results.leads(name, slow[measure, name]):
                         print(f"{turn + 1}/{rounds} {measure} {name}: ", end="", flush=True)
                         labels, seconds = attempt(results, url, measure, name)
                         is_peer = name in CONTENDERS and name != OURS
-                        if not labels or (is_peer and seconds > patience):
+                        if not labels or (is_peer and seconds > slow_after):
                             slow[measure, name] = labels
     return results
 
@@ -119,8 +119,14 @@ def versions(url: str, subjects: list[str]) -> dict[str, str]:
     }
     for name in [name for name in subjects if name in CONTENDERS] or [OURS]:
         package = CONTENDERS[name].distribution
-        installed = list(distributions(name=package, path=[str(own_packages(name)), *sys.path]))
-        if not installed:
-            sys.exit(f"{package} is not installed: see bench/requirements*.txt, or use --only")
-        found["redis-py" if package == "redis" else package] = installed[0].version
+        found["redis-py" if package == "redis" else package] = version_of(package, name)
     return found
+
+
+def version_of(package: str, subject: str) -> str:
+    for installed in distributions(name=package, path=[str(own_packages(subject)), *sys.path]):
+        return installed.version
+    with suppress(FileNotFoundError):
+        manifest = ROOT / "bench" / "node_modules" / package / "package.json"
+        return str(json.loads(manifest.read_text())["version"])
+    sys.exit(f"{package} is not installed: see the Makefile, or use --only")

@@ -18,6 +18,12 @@ def noop(number: int, payload: object = None) -> None:
     completions[number] += 1
 
 
+def echo(number: int) -> int:
+    """The job whose result is kept."""
+    noop(number)
+    return number
+
+
 def begin(number: int) -> None:
     started[number] = monotonic()
     pid[number] = os.getpid()

@@ -22,6 +22,7 @@ Aim = Literal["throughput", "pickup"] | None  # where a peer must choose, what t
 
 class Contender(ABC):
     prefetch = 1  # the most jobs that a worker takes before it has finished its first
+    seconds = 1  # for how long a backlog is sent, and then worked off
 
     def __init__(self, aim: Aim = None) -> None:
         self.aim = aim
@@ -50,7 +51,7 @@ class Entry(NamedTuple):
     preloads: bool = False  # whether the workers are forked from a process that has the app
 
 
-LIMIT = "limit"
+LIMIT, RELEASED = "limit", "0.1.0"
 CONTENDERS = {
     "jobpool": Entry("jobpool", "jobpool:Jobpool", "jobpool", preloads=True),
     "rq-pool": Entry("RQ pool", "rq:WorkerPool", "rq", preloads=True),
@@ -60,6 +61,8 @@ CONTENDERS = {
     "huey": Entry("Huey", "huey:Huey", "huey", preloads=True),
     "arq": Entry("arq", "arq:Arq", "arq"),
     "taskiq": Entry("Taskiq", "taskiq:Taskiq", "taskiq"),
+    "bullmq": Entry("BullMQ", "bullmq:BullMq", "bullmq"),
+    RELEASED: Entry("jobpool 0.1.0", "jobpool:Jobpool", "jobpool"),
     LIMIT: Entry("Limit", "blpop:Blpop", "redis"),
 }
 
@@ -70,7 +73,7 @@ def load(name: str, aim: Aim = None) -> Contender:
 
 
 def own_packages(name: str) -> Path:
-    """Where a contender keeps packages that clash with the others', as requirements-arq.txt."""
+    """Where a contender keeps packages that clash with the others': see the Makefile."""
     return Path(sys.prefix, name)
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 app = jobpool.App()
 jobs: dict[str, Any] = {name: app.job()(function) for name, function in work.JOBS.items()}
+jobs["echo"] = app.job(keep_result=60)(work.echo)
 
 
 class Jobpool(Contender):
@@ -30,8 +31,11 @@ class Jobpool(Contender):
     def run(self, *arguments: str) -> None:
         subprocess.run(self.command(*arguments), check=True)
 
+    def counts(self, workers: int) -> dict[str, int]:
+        return {self.queues: workers}
+
     def commands(self, workers: int) -> list[list[str]]:
-        Path("pool.yml").write_text(json.dumps({self.queues: workers, "settings": self.settings}))
+        Path("pool.yml").write_text(json.dumps({**self.counts(workers), "settings": self.settings}))
         return [self.command()]
 
     def send(self, job: str, rows: Rows) -> None:

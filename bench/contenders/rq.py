@@ -42,6 +42,10 @@ class WorkerPool(Rq):
         return [self.command("worker-pool", "--num-workers", str(workers))]
 
 
+class StockRq(WorkerPool):
+    worker_class = "rq.worker.Worker"
+
+
 class SeparateWorkers(Rq):
     def commands(self, workers: int) -> list[list[str]]:
         return [self.command("worker")] * workers

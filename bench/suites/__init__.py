@@ -4,10 +4,12 @@ A suite is a module and each of its measures a function there, which takes a sub
 the suite's table) and returns figures (its rows).
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from bench.contenders import CONTENDERS, LIMIT
+from bench.contenders import CONTENDERS, LIMIT, RELEASED
+from bench.results import OURS
 
 # (label, unit): value, or None if the awaited event never came. Only of a rate is more better.
 Stats = dict[tuple[str, str], float | None]
@@ -15,7 +17,7 @@ Stats = dict[tuple[str, str], float | None]
 
 class Measure(NamedTuple):
     subjects: Sequence[str]
-    patience: float = 12  # seconds; a slower trial is not repeated, unless of the best peer
+    slow_after: float = 12  # seconds; a slower trial is not repeated, unless of the best peer
 
 
 class Suite(NamedTuple):
@@ -24,27 +26,45 @@ class Suite(NamedTuple):
     measures: dict[str, Measure]
 
 
-QUEUES = [name for name in CONTENDERS if name != LIMIT]
+QUEUES = [name for name in CONTENDERS if name not in (LIMIT, RELEASED, "bullmq")]  # in Python
 PRELOADING = [name for name, entry in CONTENDERS.items() if entry.preloads]
 FEATURES = [
     *("jobs_1ms", "jobs_50ms", "long_in_prefetch", "payloads", "records", "network", "queues"),
-    *("workers", "retries", "delays", "unique", "results", "coroutines", "fork_per_job", "rq"),
+    *("workers", "retries", "delays", "unique", "results", "coroutines", "fork_per_job"),
     *("status", "commands", "imports"),
 ]
+BESIDE = {
+    **dict.fromkeys(["throughput", "pickup", "heavy", "at_rest"], RELEASED),
+    "single": "a bare socket",
+    "aenqueue": "enqueue",
+    "records": "msgspec and RPUSH",
+    "empty_queues": "among 3",
+    "rq_engine": "rq worker-pool",
+}
 
+DEFAULT_SUITES = ("peers", "ratios")
 SUITES = {
     "peers": Suite(
-        "jobpool beside the other job queues (the default; about 15 minutes)",
+        "jobpool beside the other job queues (about 15 minutes)",
         rounds=3,
         measures={
-            "throughput": Measure(QUEUES),
+            "throughput": Measure([*QUEUES, "bullmq"]),
+            "results": Measure([OURS, "bullmq"]),
             "pickup": Measure([*QUEUES, LIMIT]),
             "pickup32": Measure([*QUEUES, LIMIT]),
-            "enqueue": Measure(QUEUES),
+            "enqueue": Measure([*QUEUES, "bullmq"]),
             "heavy": Measure([*QUEUES, LIMIT]),
             "frozen": Measure(PRELOADING),
-            "recovery": Measure(QUEUES, patience=7),
+            "recovery": Measure(QUEUES, slow_after=7),
             "idle": Measure(QUEUES),
+        },
+    ),
+    "ratios": Suite(
+        "paths of jobpool, each beside what it is held to (about 6 minutes)",
+        rounds=3,
+        measures={
+            measure: Measure([OURS, beside], slow_after=math.inf)
+            for measure, beside in BESIDE.items()
         },
     ),
     "wide": Suite(

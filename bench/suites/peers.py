@@ -17,11 +17,20 @@ START = ("Start until all 16 work", "s")
 
 
 def throughput(name: str) -> Stats:
-    pool = Pool(contenders.load(name, "throughput"), 2)
-    # What a contender enqueues in a second is a backlog to match its own pace.
-    backlog, _ = load.send_for(1, pool.contender.send_bulk)
+    return {("No-op jobs, 2 workers", "jobs/s"): _rate(name, "noop")}
+
+
+def results(name: str) -> Stats:
+    return {("Jobs that keep a result, 2 workers", "jobs/s"): _rate(name, "echo")}
+
+
+def _rate(name: str, job: str) -> float:
+    contender = contenders.load(name, "throughput")
+    pool = Pool(contender, 2)
+    # What a contender enqueues in that time is a backlog to match its own pace.
+    backlog, _ = load.send_for(contender.seconds, contender.send_bulk, job)
     with pool:
-        return {("No-op jobs, 2 workers", "jobs/s"): load.drain(pool, backlog)}
+        return load.drain(pool, backlog, 1.2 * contender.seconds)
 
 
 @load.redis_on_its_own_core()
@@ -41,9 +50,10 @@ def pickup32(name: str) -> Stats:
 def enqueue(name: str) -> Stats:
     contender = contenders.load(name)
     contender.send("noop", load.rows(ledger.issue(100)))
+    seconds = 0.4 * contender.seconds
     return {
-        ("Enqueues, single", "jobs/s"): load.send_for(0.4, contender.send)[1],
-        ("Enqueues, bulk", "jobs/s"): load.send_for(0.4, contender.send_bulk)[1],
+        ("Enqueues, single", "jobs/s"): load.send_for(seconds, contender.send)[1],
+        ("Enqueues, bulk", "jobs/s"): load.send_for(seconds, contender.send_bulk)[1],
     }
 
 

@@ -14,7 +14,6 @@ from bench.suites.wide.pools import (
     payloads,
     queues,
     records,
-    rq,
     workers,
 )
 
@@ -33,7 +32,6 @@ __all__ = [
     "records",
     "results",
     "retries",
-    "rq",
     "status",
     "unique",
     "workers",

@@ -15,12 +15,6 @@ def flaky(number: int) -> None:
     work.end(number)
 
 
-@app.job(keep_result=60)
-def echo(number: int) -> int:
-    work.noop(number)
-    return number
-
-
 @app.job()
 async def doze(number: int, seconds: float) -> None:
     work.begin(number)

@@ -12,7 +12,7 @@ from bench.suites import Stats
 from bench.suites.wide import app
 from bench.suites.wide.sizes import sized
 
-noop = jobs["noop"]
+noop, echo = jobs["noop"], jobs["echo"]
 
 
 def _pool(concurrency: int = 1) -> Pool:
@@ -70,11 +70,11 @@ def results(size: str) -> Stats:
     count, label = sized(size, 1000, "{} results")
 
     def round_trip() -> None:
-        app.echo.enqueue(ledger.issue(1).start).result(timeout=10)
+        echo.enqueue(ledger.issue(1).start).result(timeout=10)
 
     with _pool() as pool:
         backlog = ledger.issue(count)
-        handles = {number: app.echo.enqueue(number) for number in backlog}
+        handles = {number: echo.enqueue(number) for number in backlog}
         run = load.drain(pool, backlog)
         load.finish(backlog)
         read = load.each_rate(backlog, lambda number: handles[number].result(timeout=10))

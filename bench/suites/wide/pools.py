@@ -6,27 +6,16 @@ import sys
 from statistics import mean, median
 from urllib.parse import urlsplit
 
-import msgspec
 import redis
 
 import jobpool
 from bench import ledger, load, work
-from bench.contenders import Contender, Rows
+from bench.contenders import Rows
 from bench.contenders.jobpool import Jobpool, jobs
-from bench.contenders.rq import WorkerPool
 from bench.pool import Pool
 from bench.processes import total_pss
 from bench.suites import Stats
 from bench.suites.wide.sizes import sized
-
-
-def _pace(contender: Contender, workers: int, count: int) -> float:
-    """No-ops a second through a backlog of `count`."""
-    pool = Pool(contender, workers)
-    backlog = ledger.issue(count)
-    contender.send_bulk("noop", load.rows(backlog))
-    with pool:
-        return load.drain(pool, backlog)
 
 
 def _naps(workers: int, label: str, seconds: float) -> Stats:
@@ -78,13 +67,7 @@ def payloads(size: str) -> Stats:
 
 def records(size: str) -> Stats:
     kilobytes, label = sized(size, 10, "{} kB of nested records")
-    record = {
-        "id": 12345,
-        "tags": ["new", "paid"],
-        "price": 9.5,
-        "to": {"city": "Oslo", "zip": "0150"},
-    }
-    return _carry([record] * (kilobytes * 1000 // len(msgspec.json.encode(record))), label)
+    return _carry(load.nested_records(kilobytes), label)
 
 
 def _carry(payload: object, label: str) -> Stats:
@@ -172,22 +155,4 @@ def _at_rest(pool: Pool, label: str) -> Stats:
 
 def fork_per_job(size: str) -> Stats:
     count, label = sized(size, 2, "fork_per_job, {} workers")
-    return {(label, "jobs/s"): _pace(Jobpool(fork_per_job=True), count, 2000)}
-
-
-class StockRq(WorkerPool):
-    worker_class = "rq.worker.Worker"
-
-
-class RqEngine(StockRq):
-    def commands(self, workers: int) -> list[list[str]]:
-        return Jobpool(engine="rq", app=WorkerPool.__module__).commands(workers)
-
-
-def rq(size: str) -> Stats:
-    """Both run RQ's default worker, which forks for each job."""
-    count, label = sized(size, 2, "RQ no-ops, {} workers")
-    engine = _pace(RqEngine(), count, 1000)
-    redis.Redis.from_url(work.REDIS_URL).flushall()
-    stock = _pace(StockRq(), count, 1000)
-    return {(f"{label}: jobpool", "jobs/s"): engine, (f"{label}: rq worker-pool", "jobs/s"): stock}
+    return {(label, "jobs/s"): load.pace(Jobpool(fork_per_job=True), count, 2000)}
