@@ -5,8 +5,10 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, get_args
 
+from jobpool import __version__
 from jobpool.daemon.options import SHARED_VARIABLES, LogFormat, Options
 from jobpool.daemon.start import Monitoring, start
 from jobpool.monitor.services import services, show_status
@@ -18,7 +20,8 @@ from jobpool.queue.app import App
 
 
 def run_pool(app: App | None, options: dict[str, Any]) -> str | None:
-    return start(Options(**options), Monitoring(services, show_status), app)
+    monitoring = Monitoring(partial(services, version=__version__), show_status)
+    return start(Options(**options), monitoring, app)
 
 
 def run(app: App | str | None = None, **options: Any) -> None:

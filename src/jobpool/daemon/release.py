@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,6 +47,21 @@ def typed_directory() -> str:
                     if folder == linked or _are_releases_of_one_app(folder, linked):
                         return str(link / real.relative_to(folder))
     return str(real)
+
+
+def release_name() -> str:
+    """JOBPOOL_RELEASE; else its folder's name in `releases`; else its commit; else its folder."""
+    here = Path.cwd()
+    folders = (here, *here.parents)
+    in_releases = next((each.name for each in folders if each.parent.name == "releases"), None)
+    if name := os.environ.get("JOBPOOL_RELEASE") or in_releases:
+        return name
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        if any((folder / ".git").exists() for folder in folders):
+            command = ["git", "rev-parse", "--short", "HEAD"]
+            git = subprocess.run(command, capture_output=True, check=True, text=True, timeout=5)
+            return git.stdout.strip()
+    return str(here)
 
 
 def refuse_if_left_behind() -> None:

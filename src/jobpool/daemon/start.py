@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import os
 import socket
 import time
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ from jobpool.daemon.detach import Caller, Detached, detach
 from jobpool.daemon.logs import fill_closed_streams, set_up_output
 from jobpool.daemon.options import Options
 from jobpool.daemon.pid_proxy_channel import ProxyChannel
-from jobpool.daemon.release import Invocation, pin_release, refuse_if_left_behind
+from jobpool.daemon.release import Invocation, pin_release, refuse_if_left_behind, release_name
 from jobpool.daemon.resources import Resources
 from jobpool.daemon.spawn import BeforeImport, Interpreters
 from jobpool.daemon.successor import Inheritance
@@ -25,11 +26,12 @@ from jobpool.integrations import prometheus
 from jobpool.pool.control import AppInfo, Description, Refused
 from jobpool.pool.engine import Context, PeriodicTask
 from jobpool.pool.exit_handlers import end_manager, postpone_exit_handlers
-from jobpool.pool.generation import Behaviour, Generation, Services
+from jobpool.pool.generation import Behaviour, Generation
 from jobpool.pool.log import flush_output, log
 from jobpool.pool.processes import set_title
 from jobpool.preload import preload, traceback_of
 from jobpool.queue.app import App
+from jobpool.queue.client import Client
 
 PORT_TIMEOUT = 2.0  # a killed pool's housekeeper needs a moment to let go of the port
 
@@ -37,7 +39,7 @@ PORT_TIMEOUT = 2.0  # a killed pool's housekeeper needs a moment to let go of th
 class Monitoring(NamedTuple):
     """The monitor's part in a pool: tasks for the housekeeper, and what signal 29 does."""
 
-    services: Services
+    services: Callable[[Generation, Context, Client | None, str], Sequence[PeriodicTask]]
     show_status: Callable[[Generation, Description], None]
 
 
@@ -99,7 +101,7 @@ def _run(
             resources.reserve(options.lock)
 
             with boot_guard.within(timeout, caller):
-                generation, info = _load(options, config, swap, monitoring.services, app)
+                generation, info = _load(options, config, swap, monitoring, app)
 
         # The manager forks the workers, and takes over once they are ready.
         daemon = Daemon(options, swap, notifier, caller, monitoring.show_status)
@@ -113,7 +115,7 @@ def _run(
 
 
 def _load(
-    options: Options, config: Config, swap: Swap, monitor: Services, given: App | None
+    options: Options, config: Config, swap: Swap, monitoring: Monitoring, given: App | None
 ) -> tuple[Generation, AppInfo]:
     """Import the app, and make all else that the workers will share."""
     settings, resources, began = config.settings, swap.resources, time.time()
@@ -128,9 +130,10 @@ def _load(
             from jobpool.daemon.watcher import Watcher  # slow to import
 
             own.append(Watcher(context, resources.run_dir.control, began).task())
-        return [*monitor(generation, context), *own]
+        return [*monitoring.services(generation, context, publish_to, release), *own]
 
     pin_release()
+    release = release_name()
     prometheus.run_dir = resources.run_dir if settings.http else None
     options.export(config)
     if settings.redis:
@@ -139,6 +142,9 @@ def _load(
     app, application = preload(config, given)
     client = app.client()
     use_redis(client.url)
+    # The default address is a guess, and no place to write to for a pool that keeps nothing there.
+    is_stated = app.redis or os.environ.get("REDIS_URL")
+    publish_to = client if is_stated or application.engines.keys() & {"native", "celery"} else None
     spawner = None
     if not application.preloaded:
         store, import_time = (client.url, client.namespace), time.time() - began

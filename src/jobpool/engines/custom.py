@@ -72,6 +72,7 @@ class Worker:
         failure: BaseException | None = None
         jobs, ending = self._worker.jobs, Ending.FAILED
         attempt = jobs.begin(job.name, job.queue, self.settings.timeout, None)
+        jobs.identify(attempt, str(job.id))
         try:
             attempt.on_interrupt = interrupt
             yield

@@ -17,6 +17,7 @@ from jobpool.monitor.status import status_of
 from jobpool.pool.control import Description, Refused
 from jobpool.pool.engine import Context, ManagerState
 from jobpool.pool.generation import Generation
+from jobpool.pool.job_figures import Collector
 from jobpool.pool.processes import printable
 
 MOST_CLIENTS = 64  # each has a thread
@@ -30,9 +31,11 @@ Reply = tuple[HTTPStatus, str, bytes]
 class Server:
     """Accepts requests in this generation's turn: the listener is shared with the others."""
 
-    def __init__(self, generation: Generation, context: Context, listener: socket.socket) -> None:
+    def __init__(
+        self, generation: Generation, context: Context, listener: socket.socket, figures: Collector
+    ) -> None:
         self._generation, self._context, self._listener = generation, context, listener
-        self._meter = Meter(budget=0.25)
+        self._meter, self._figures = Meter(budget=0.25), figures
         self._threads = threading.Semaphore(MOST_CLIENTS)
         self._slow: dict[socket.socket, None] = {}  # clients that are waited for, oldest first
         self._scrapes = threading.Semaphore(MOST_SCRAPES)
@@ -80,7 +83,8 @@ class Server:
                 if self._page_begun < asked:
                     begun = time.monotonic()
                     status = status_of(self._describe(fresh=True), board, self._meter)
-                    self._page, self._page_begun = metrics.render(status, board.all_rows()), begun
+                    page = metrics.render(status, board.all_rows(), self._figures.totals())
+                    self._page, self._page_begun = page, begun
                 return HTTPStatus.OK, metrics.CONTENT_TYPE, self._page
         finally:
             self._scrapes.release()

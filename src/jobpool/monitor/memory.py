@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import psutil
@@ -31,10 +31,16 @@ class Meter:
         self._budget = budget
         self._readings: dict[int, tuple[float, Usage | None]] = {}
 
-    def read(self, pids: Iterable[int]) -> dict[int, Usage]:
+    def read_if_changed(self, changed: Mapping[int, float], min_age: float) -> dict[int, Usage]:
+        """Measure a process anew only if it has worked since, and that is long enough ago."""
+        since = time.monotonic() - min_age
+        kept = {p for p, (at, _) in self._readings.items() if at > min(changed.get(p, 0), since)}
+        return self.read(changed, kept)
+
+    def read(self, pids: Iterable[int], kept: Collection[int] = ()) -> dict[int, Usage]:
         deadline = time.monotonic() + self._budget
         readings = {pid: self._readings.get(pid, (-math.inf, None)) for pid in pids if pid}
-        for pid in sorted(readings, key=lambda pid: readings[pid][0]):
+        for pid in sorted(readings.keys() - kept, key=lambda pid: readings[pid][0]):
             if (now := time.monotonic()) > deadline:
                 break
             readings[pid] = now, _usage(pid)

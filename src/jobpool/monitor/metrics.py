@@ -1,6 +1,6 @@
 """A status and the scoreboard's counts, in Prometheus's format."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
@@ -11,6 +11,7 @@ from prometheus_client.core import (
     GaugeMetricFamily,
     HistogramMetricFamily,
     Metric,
+    SummaryMetricFamily,
 )
 from prometheus_client.registry import Collector
 
@@ -20,6 +21,7 @@ from jobpool.pool.log import Outage
 from jobpool.pool.processes import printable
 from jobpool.pool.scoreboard import by_group
 from jobpool.pool.worker_state import BUCKETS, Ending, Row, State
+from jobpool.store import Figures
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -28,9 +30,13 @@ Samples = Mapping[Any, float | None]  # by a tuple of label values
 _app_outage = Outage("reading the app's metrics")
 
 
-def render(status: Status, rows: Sequence[Row]) -> bytes:
+def render(status: Status, rows: Sequence[Row], by_name: Mapping[str, Figures]) -> bytes:
     registry = CollectorRegistry()
-    registry.register(_Snapshot([*_of_pool(status), *_of_groups(status), *_of_jobs(rows)]))
+    registry.register(
+        _Snapshot(
+            [*_of_pool(status), *_of_groups(status), *_of_jobs(rows), *_of_job_names(by_name)]
+        )
+    )
     return generate_latest(registry) + _of_app()
 
 
@@ -106,6 +112,24 @@ def _of_jobs(rows: Sequence[Row]) -> Iterator[Metric]:
             total = sum(getattr(row, f"{kind}_total") for row in own)
             histogram.add_metric([name], list(zip(bounds, accumulate(counts), strict=True)), total)
         yield histogram
+
+
+def _of_job_names(by_name: Mapping[str, Figures]) -> Iterator[Metric]:
+    """The label is not `job`, which Prometheus keeps for the target of a scrape."""
+    by_label, labels = defaultdict[str, Figures](Figures), ["job_name"]
+    for name, figures in by_name.items():
+        by_label[printable(name)] += figures  # two names may be spelt out alike
+    attempts = {(name,): figures.attempts for name, figures in by_label.items()}
+    failures = {(name,): figures.failures for name, figures in by_label.items()}
+    yield _family("attempts_total", "Attempts that have ended.", labels, attempts)
+    yield _family("attempt_failures_total", "Attempts that have failed.", labels, failures)
+
+    run = SummaryMetricFamily("jobpool_attempt_run_seconds", "Time spent running.", labels=labels)
+    wait = SummaryMetricFamily("jobpool_attempt_wait_seconds", "Time in a queue.", labels=labels)
+    for name, figures in by_label.items():
+        run.add_metric([name], figures.attempts, figures.run_seconds)
+        wait.add_metric([name], figures.waits, figures.wait_seconds)
+    yield from (run, wait)
 
 
 def _family(name: str, meaning: str, labels: Sequence[str], samples: Samples) -> Metric:

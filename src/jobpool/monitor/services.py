@@ -4,25 +4,40 @@ import msgspec
 
 from jobpool.monitor import tables
 from jobpool.monitor.memory import Meter
+from jobpool.monitor.publisher import Publisher
+from jobpool.monitor.report import Reporter
 from jobpool.monitor.stats import StatsCollector
 from jobpool.monitor.status import status_of
 from jobpool.pool.control import Description
 from jobpool.pool.engine import Context, PeriodicTask
 from jobpool.pool.generation import Generation
+from jobpool.pool.job_figures import Collector
 from jobpool.pool.log import log
+from jobpool.queue.client import Client
 
 
-def services(generation: Generation, context: Context) -> list[PeriodicTask]:
+def services(
+    generation: Generation, context: Context, client: Client | None, release: str, *, version: str
+) -> list[PeriodicTask]:
+    """`client` is where the pool publishes itself, if that is known."""
+    figures = Collector(generation.board)
+
     def serve_http() -> None:
         if generation.http:
             from jobpool.monitor.http import Server  # Prometheus's client is for pools that use it
 
-            Server(generation, context, generation.http).serve()
+            Server(generation, context, generation.http, figures).serve()
             generation.close_http()
         context.wait_for(lambda _: False)  # a task that returns is repeated
 
-    collect = StatsCollector(generation, context).collect
-    return [PeriodicTask("reading the queues", collect), PeriodicTask("serving http", serve_http)]
+    reporter = Reporter(generation, context, release, version)
+    publisher = Publisher(generation, context, figures, reporter, client)
+    collect = StatsCollector(generation, context, publisher.on_stats).collect
+    return [
+        PeriodicTask("reading the queues", collect),
+        publisher.task(),
+        PeriodicTask("serving http", serve_http),
+    ]
 
 
 def show_status(generation: Generation, description: Description) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from jobpool.config import GroupSettings, redact
@@ -23,7 +23,13 @@ ROOM, QUEUE_SIZE = 150_000, 100  # bytes of a datagram, and of a queue in it bes
 class StatsCollector:
     """Asks the engines for their stats, draws the conclusions, and reports to the manager."""
 
-    def __init__(self, generation: Generation, context: Context) -> None:
+    def __init__(
+        self,
+        generation: Generation,
+        context: Context,
+        on_report: Callable[[Mapping[str, Stats], StatsSummary], None],
+    ) -> None:
+        self._on_report = on_report
         self._context, self._manager = context, generation.to_manager
         self._readers = {name: Reader(e) for name, e in generation.application.engines.items()}
         self._autoscaler, self._problems = Autoscaler(generation), Problems(generation.board)
@@ -41,6 +47,7 @@ class StatsCollector:
         if news != self._posted or now - self._posted_at >= PERIOD:
             self._manager.post(StatsReport(summary, *news))
             self._posted, self._posted_at = news, now
+            self._on_report(stats, summary)
 
         time.sleep(SHORTEST_GAP)
         period = PERIOD_WITH_RANGES if levels else PERIOD

@@ -126,15 +126,20 @@ def served_by(
     return served
 
 
+def state_of(row: Row) -> State:
+    if row.running:
+        return State.BUSY
+    if row.state in (State.IDLE, State.BUSY, State.PAUSED):
+        return State.PAUSED if row.paused else State.IDLE
+    return State(row.state)
+
+
 def worker_of(live: Row, generation: int | None = None) -> WorkerStatus:
     row = Row.from_buffer_copy(live)  # so that the job and its start belong together
-    state = State.BUSY if row.running else State(row.state)
-    if state in (State.IDLE, State.BUSY, State.PAUSED) and not row.running:
-        state = State.PAUSED if row.paused else State.IDLE
     return WorkerStatus(
         pid=row.pid,
         group=row.text("group"),
-        state=state.name.lower(),
+        state=state_of(row).name.lower(),
         job=row.text("job") if row.running else None,
         queue=row.text("queue") if row.running else None,
         running=row.running,

@@ -267,6 +267,7 @@ class PeriodicTask(NamedTuple):
 
     name: str  # completes "... is held up" in the log
     run: Callable[[], None]
+    finish: Callable[[], None] | None = None  # called as the housekeeper leaves, with little time
 
 
 class Housekeeping:

@@ -43,6 +43,23 @@ class RunDir:
     def job_id(self, row: int) -> Path:
         return self.path / f"job-id-{row}"
 
+    def overlapping(self, row: int) -> Path:
+        return self.path / f"overlapping-{row}"
+
+    def figures(self, generation: int, row: int) -> Path:
+        return self.path / f"figures-{generation}-{row}"
+
+    def all_figures(self, generation: int | str = "[0-9]*") -> list[Path]:
+        return list(self.path.glob(f"figures-{generation}-[0-9]*"))
+
+    @staticmethod
+    def generation_of(figures: Path) -> int:
+        return int(figures.name.split("-")[1])
+
+    @property
+    def total_figures(self) -> Path:
+        return self.path / "figures-total"
+
     def stack(self, row: int) -> Path:
         return self.path / f"stack-{row}"
 
@@ -80,6 +97,9 @@ class RunDir:
             *named,
             *self.path.glob("stack-[0-9]*"),
             *self.path.glob("job-id-[0-9]*"),
+            *self.path.glob("overlapping-[0-9]*"),
+            *self.all_figures(),
+            self.total_figures,
             *self.notes(),
             *self.path.glob("*_pool-[0-9]*.db"),  # the app's metrics
             self.metrics_lock,

@@ -1,6 +1,7 @@
 """The jobs that a worker is running: shown on the scoreboard, counted, and interrupted on time."""
 
 import contextlib
+import ctypes
 import resource
 import signal
 import sys
@@ -14,8 +15,12 @@ from subprocess import CalledProcessError
 import psutil
 
 from jobpool.pool import process_state
+from jobpool.pool.job_figures import ATTEMPTS, FAILURES, RUN_SECONDS, WAIT_SECONDS, WAITS, Counters
+from jobpool.pool.job_ids import ShownId
 from jobpool.pool.log import log
 from jobpool.pool.processes import STOP_SIGNALS, kill_all, subprocesses_of
+from jobpool.pool.run_dir import RunDir
+from jobpool.pool.shown_jobs import Overlapping
 from jobpool.pool.spawned_work import SpawnedWork
 from jobpool.pool.worker_state import (
     BUCKETS,
@@ -27,12 +32,14 @@ from jobpool.pool.worker_state import (
     State,
     StopReason,
 )
+from jobpool.store import Figures
 
 SIGNAL_LAG = 0.25  # processes are signalled one by one, and the worker may be the last
 SHORT_SIGNAL_LAG = 0.1  # if a subprocess has ended, and the job's error does not say how
 # As Python reports a death by a stop signal, and as a shell does.
 STOPPED = frozenset(status for number in STOP_SIGNALS for status in (-number, 128 + number))
 IDLE, BUSY = int(State.IDLE), int(State.BUSY)
+FAILING = (Ending.FAILED, Ending.RETRIED)
 
 # Not sooner: C code that restarts its wait on a signal (psycopg) would never get to our handler.
 ALARM_REPEAT = 0.5
@@ -79,6 +86,7 @@ class Attempt:
 
     __slots__ = (
         "deadline",
+        "entry",
         "id",
         "interrupt",
         "name",
@@ -86,11 +94,16 @@ class Attempt:
         "queue",
         "started",
         "ticket",
+        "waited",
         "work",
     )
 
-    def __init__(self, name: str, queue: str, timeout: float | None) -> None:
+    def __init__(
+        self, name: str, queue: str, timeout: float | None, waited: float | None = None
+    ) -> None:
         self.name, self.queue, self.id = name, queue, ""
+        self.waited = waited
+        self.entry: memoryview | None = None  # where it is shown, if it began beside another
         self.ticket = -1
         self.started = time.monotonic()
         self.deadline = self.started + timeout if timeout else 0.0
@@ -111,15 +124,17 @@ class RunningJobs:
     def __init__(
         self,
         row: Row,
+        run_dir: RunDir,
         max_jobs: int | None,
         show: Callable[[str], None],
         wake: Callable[[], None],
-        show_id: Callable[[str], None] = lambda id: None,
     ) -> None:
         self._row, self.max_jobs, self._show = row, max_jobs or sys.maxsize, show
         self._on_alarm = lambda _number, _frame: wake()
         self._activity, self._cancellation = Activity.of(row), Cancellation.of(row)
-        self._show_id = show_id
+        self._show_id = ShownId(run_dir.job_id(row.index), row).show
+        self._overlapping = Overlapping(run_dir.overlapping(row.index))
+        self._counters = Counters(run_dir.figures(row.generation, row.index))
         self._result_waits: dict[object, Hashable] = {}  # to its job, which may have several
         self.stop_signal_at = 0.0  # the manager sends none: it writes orders
         self._children = resource.getrusage(resource.RUSAGE_CHILDREN)  # as of the last error
@@ -127,8 +142,8 @@ class RunningJobs:
         self._job: str | None = None  # as the row has it, if that is known
         self._queue, self._queue_code, self._title_second = "", queue_code(""), 0
         # Each lookup of an array in a row makes a new object, which is too slow for every job.
-        self._endings, self._recent = row.endings, row.recent_waits
-        self._run_counts, self._wait_counts = row.run_counts, row.wait_counts
+        self._endings, self._recent = _view(row.endings), row.recent_waits
+        self._run_counts, self._wait_counts = _view(row.run_counts), _view(row.wait_counts)
 
     def __bool__(self) -> bool:
         return bool(self._running)
@@ -145,7 +160,7 @@ class RunningJobs:
 
     def begin(self, name: str, queue: str, timeout: float | None, waited: float | None) -> Attempt:
         """`waited` is how long the job lay in its queue, if the engine can tell."""
-        attempt, row = Attempt(name, queue, timeout), self._row
+        attempt, row = Attempt(name, queue, timeout, waited), self._row
         self._running[attempt] = None
         self._publish()
         row.jobs += 1
@@ -161,13 +176,16 @@ class RunningJobs:
             row.waits_seen = seen + 1
         return attempt
 
-    def identify(self, attempt: Attempt, id: str, ticket: int) -> None:
+    def identify(self, attempt: Attempt, id: str, ticket: int = -1) -> None:
         """Give it an id for `status`, and a ticket, from 1 up, by which it can be cancelled."""
         attempt.id, attempt.ticket = id, ticket
-        if len(self._running) == 1:
+        if attempt.entry:
+            self._overlapping.show_id(attempt.entry, id)
+        else:
             self._show_id(id)
 
-    def end(self, attempt: Attempt, ending: Ending) -> None:
+    def end(self, attempt: Attempt, ending: Ending, *, is_new: bool = True) -> None:
+        """It is not new if it only records an attempt that was counted when its worker died."""
         row = self._row
         if attempt.work and attempt.work.cancelled:
             self._end_work(attempt, attempt.work)
@@ -178,20 +196,39 @@ class RunningJobs:
         self._publish()
         if attempt.deadline:
             self._set_alarm()
-        self._endings[ending] += 1
-        self._run_counts[bisect_left(BUCKETS, now - attempt.started)] += 1
-        row.run_total += now - attempt.started
+        if attempt.entry:
+            self._overlapping.hide(attempt.entry)
+        took = now - attempt.started
+        if is_new:  # RQ's job is named in its own process, and so only in the row
+            sums = self._counters[attempt.name or row.text("job")]
+            sums[ATTEMPTS] += 1.0
+            sums[RUN_SECONDS] += took
+            if ending and ending in FAILING:
+                sums[FAILURES] += 1.0
+            if attempt.waited is not None:
+                sums[WAITS] += 1.0
+                sums[WAIT_SECONDS] += attempt.waited
+        self._endings[ending] += 1  # after the sums, for it tells the housekeeper to collect them
+        self._run_counts[bisect_left(BUCKETS, took)] += 1
+        row.run_total += took
 
     def withdraw(self, attempt: Attempt) -> None:
         """End an attempt whose job never began, so that nothing is counted for it."""
         del self._running[attempt]
         self._row.jobs -= 1
+        if attempt.entry:
+            self._overlapping.hide(attempt.entry)
         self._publish()
         self._set_alarm()
 
-    def count(self, ending: Ending) -> None:
+    def count(self, ending: Ending, name: str = "") -> None:
         """Count a job that ended without being run."""
+        self._counters.add(name, Figures(attempts=1, failures=int(ending in FAILING)))
         self._endings[ending] += 1
+
+    def count_crash(self, attempt: Attempt) -> None:
+        """Count it as a failure of its name, though it will end as interrupted and run again."""
+        self._counters.add(attempt.name, Figures(failures=1))
 
     def excuse_if_stopped(self, attempt: Attempt, error: BaseException) -> bool:
         """Take a job's error for a Shutdown if a stop signal to every process may be its cause.
@@ -318,12 +355,14 @@ class RunningJobs:
             return
         oldest = next(iter(running))
         row.started = oldest.started
-        if oldest.ticket > 0:
+        if oldest.entry:  # else its id is shown already
             self._show_id(oldest.id)
         if count == 1:
             row.deadline = oldest.deadline
         else:
             row.deadline = min((a.deadline for a in running if a.deadline), default=0.0)
+            if not (new := next(reversed(running))).entry:
+                new.entry = self._overlapping.show(new.started, new.deadline, new.name, new.queue)
         if oldest.name != self._job or oldest.queue != self._queue:
             self._job, self._queue, self._title_second = oldest.name, oldest.queue, 0
             self._queue_code = queue_code(oldest.queue)
@@ -338,6 +377,11 @@ class RunningJobs:
 
 def queue_code(queue: str) -> int:
     return zlib.crc32(queue.encode(errors="replace"))
+
+
+def _view(counts: "ctypes.Array[ctypes.c_int64]") -> memoryview:
+    """The same integers, in a form that is quicker to add to."""
+    return memoryview(counts).cast("B").cast("q")
 
 
 def _has_had_subprocesses() -> bool:

@@ -77,6 +77,7 @@ class Admin:
             overdue=overdue / 1e6,
             pauses=resques + pauses.described(pauses.read_pauses(connection)),
             full=fullness(connection),
+            urls=[self.client.url],
         )
 
     def _queues(self, connection: Connection, names: list[bytes]) -> Iterator[QueueStats]:

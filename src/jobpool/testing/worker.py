@@ -6,6 +6,7 @@ import contextvars
 import os
 import socket
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, cast
 
 from jobpool.config import GroupSettings, QueueList, Settings
@@ -14,6 +15,7 @@ from jobpool.engines.claiming.standing_claims import StandingClaims
 from jobpool.engines.native.async_executor import AsyncExecutor
 from jobpool.engines.native.executor import ClaimedJob, Executor
 from jobpool.pool.engine import Attempt, Worker, WorkerIdentity
+from jobpool.pool.run_dir import RunDir
 from jobpool.pool.running_jobs import RunningJobs
 from jobpool.pool.worker_state import Row
 from jobpool.queue import failure_hooks
@@ -136,9 +138,10 @@ class _NoPool:
         row = Row()
         for field, text in {"host": socket.gethostname(), "token": "test", "group": "*"}.items():
             row.set_text(field, text)
-        row.pid = os.getpid()
+        row.pid, row.index = os.getpid(), 0
         self.record, self.queue_list = WorkerIdentity(row), QueueList.parse("*")
-        self.jobs = _UntimedJobs(row, None, show=lambda title: None, wake=lambda: None)
+        nowhere = RunDir(Path(os.devnull))  # no file can be made there, which jobs can do without
+        self.jobs = _UntimedJobs(row, nowhere, None, show=lambda title: None, wake=lambda: None)
         self.settings, self.recover_after = GroupSettings(), Settings().recover_after
 
     def may_take(self) -> bool:

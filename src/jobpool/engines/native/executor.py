@@ -131,7 +131,7 @@ class Executor:
             return ClaimedJob(claim, job, payload, self.fetcher.client)
         outcome = outcomes.unknown(claim, payload.meta, payload.name)
         if outcome.to == "failed":
-            self.worker.jobs.count(Ending.FAILED)
+            self.worker.jobs.count(Ending.FAILED, payload.name)
         unknown = LookupError(f"no job is named {payload.name:.200}")
         _report_if_failed(as_observed(claim, payload), unknown, outcome)
         return failure_hooks.with_notice(claim, outcome, self.jobs)
@@ -252,6 +252,8 @@ class Executor:
             if attempt.interrupt:
                 return self.raised(claimed, attempt, attempt.interrupt)
             outcome = outcomes.died(claimed.claim, claimed.payload.meta, str(death), alone=True)
+            if outcome.to != "failed":
+                self.worker.jobs.count_crash(attempt)
             died = WorkerDied(f"the process of {claimed.job.name} {death}")
             _report_if_failed(claimed.observed(), with_backtrace(died, backtrace), outcome)
             return failure_hooks.with_notice(claimed.claim, outcome, self.jobs)

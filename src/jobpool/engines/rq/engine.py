@@ -9,6 +9,7 @@ from jobpool.engines.rq.claims import QueueCounts
 from jobpool.engines.rq.fetcher import Fetcher
 from jobpool.engines.rq.heartbeat import RqHousekeeping
 from jobpool.engines.rq.hooks import install_hooks
+from jobpool.engines.rq.location import url_of
 from jobpool.engines.rq.no_horse import replace_horse
 from jobpool.engines.rq.server import Server
 from jobpool.engines.rq.worker_factory import DjangoWorkerFactory, WorkerFactory
@@ -59,6 +60,7 @@ class RqEngine(Engine):
                 stats.overdue = max([stats.overdue, *overdue])
             if claims.address not in addresses:
                 addresses.add(claims.address)
+                stats.urls.append(url_of(server.apps_client.connection_pool))
                 stats.full = stats.full or fullness(claims.connection)
                 if claims.is_suspended():
                     stats.pauses.append(Pause("`rq suspend`", "`rq resume`", known))

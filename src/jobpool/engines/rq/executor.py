@@ -54,6 +54,7 @@ class Executor:
         # Unnamed as yet: the name comes with unpickling, which belongs in the job's own process.
         waited = age(job.enqueued_at) if job.enqueued_at else None
         self.attempt = worker.jobs.begin("", queue, None, waited)
+        worker.jobs.identify(self.attempt, job.id)
 
     def supervise(self, execute: Callable[[], object]) -> None:
         """Around RQ's `execute_job`, in the worker."""
@@ -81,7 +82,7 @@ class Executor:
                 kill_group(self.horse)
             elif self.horse:
                 self.worker.adopt_group(self.horse)
-            self.worker.jobs.end(self.attempt, self.ending)
+            self.worker.jobs.end(self.attempt, self.ending, is_new=not self._failure)
 
     @property
     def ending(self) -> Ending:

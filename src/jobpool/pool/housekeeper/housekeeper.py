@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from jobpool.config.paths import digest
-from jobpool.pool import fork_safety, stack_dump
+from jobpool.pool import fork_safety, job_figures, stack_dump
 from jobpool.pool.engine import (
     Context,
     Death,
@@ -64,7 +64,7 @@ class Housekeeper:
         set_title("jobpool-housekeeper", self.generation.appname)
         handle_signals({signal.SIGHUP: reopen_logs})  # it leaves after the last worker, only then
         fork_safety.after_fork()
-        self._start_threads()
+        tasks = self._start_threads()
         last_alive = time.monotonic()
         while True:
             was_orphaned = self.orphaned
@@ -76,22 +76,26 @@ class Housekeeper:
             elif not any(e.dead for e in engines) or time.monotonic() > last_alive + LAST_ATTEMPTS:
                 break
             self._listen(pause)
-        # HTTP requests have the only threads that are not daemons.
+        for finish in filter(None, (task.finish for task in tasks)):
+            threading.Thread(target=finish).start()
+        # Those and HTTP requests have the only threads that are not daemons.
         deadline = time.monotonic() + LAST_ANSWERS
         for thread in threading.enumerate():
             if not thread.daemon and thread is not threading.current_thread():
                 with contextlib.suppress(RuntimeError):  # it is only just starting
                     thread.join(max(deadline - time.monotonic(), 0))
 
-    def _start_threads(self) -> None:
+    def _start_threads(self) -> list[PeriodicTask]:
         deadlocks = partial(timeouts.end_deadlock, self.board, self.context)
         tasks = [PeriodicTask("ending waits for results", deadlocks)]
         for name, engine in self.generation.application.engines.items():
             housekeeping = engine.housekeeping(self.context)
             self.engines[name] = EngineThread(name, housekeeping, self.board)
             tasks += housekeeping.periodic_tasks()
-        for task in (*tasks, *self.generation.services(self.generation, self.context)):
+        tasks += self.generation.services(self.generation, self.context)
+        for task in tasks:
             repeat(Outage(task.name), task.run, unless_told=self._store_is_away)
+        return tasks
 
     def _listen(self, timeout: float) -> None:
         mailbox, manager = self.generation.to_housekeeper, self.generation.manager_pipe.descriptor
@@ -175,6 +179,8 @@ class EngineThread:
         row = worker.row
         worker.death = worker.death or self._death(row)
         endings = self.housekeeping.recover(worker.record, worker.death)
+        blamed, killed = not worker.death.blameless, bool(worker.death.killed_for)
+        job_figures.count_death(self.board.run_dir, row, blamed=blamed, killed=killed)
         counted = [ending for ending in endings if ending is not Ending.INTERRUPTED]
         for ending in counted:
             row.endings[ending] += 1

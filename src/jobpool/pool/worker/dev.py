@@ -29,9 +29,9 @@ class DevJobs(RunningJobs):
             log.info("%s started, from %s", name, attempt.queue)
         super().rename(attempt, name)
 
-    def end(self, attempt: Attempt, ending: Ending) -> None:
+    def end(self, attempt: Attempt, ending: Ending, **named: Any) -> None:
         name, took = attempt.name or self._row.text("job"), time.monotonic() - attempt.started
-        super().end(attempt, ending)
+        super().end(attempt, ending, **named)
         log.info("%s %s after %.3f s", name, ending.name.lower(), took)
 
     def breakpoint(self, *more: Any, **named: Any) -> None:

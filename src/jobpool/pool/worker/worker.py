@@ -17,7 +17,6 @@ from jobpool.config import Config, QueueList
 from jobpool.pool import fork_safety, quarantine, stack_dump
 from jobpool.pool.engine import Attempt, Dismissed, WorkerIdentity
 from jobpool.pool.generation import Generation
-from jobpool.pool.job_ids import ShownId
 from jobpool.pool.log import log, reopen_logs
 from jobpool.pool.notes import Notes
 from jobpool.pool.processes import (
@@ -57,8 +56,9 @@ class WorkerProcess:
         self.burst, self.is_ready = generation.behaviour.burst, False
         self.slots = Slots(generation.board.run_dir.slots(self.group))
         kind = DevJobs if generation.behaviour.dev else RunningJobs
-        shown_id = ShownId(generation.board.run_dir.job_id(row.index), row)
-        self.jobs = kind(row, self.settings.max_jobs, self.show, self._obey, shown_id.show)
+        self.jobs = kind(
+            row, generation.board.run_dir, self.settings.max_jobs, self.show, self._obey
+        )
         if isinstance(self.jobs, DevJobs):
             sys.breakpointhook = self.jobs.breakpoint
         self._wakeups, self._activity = wakeup_pipe(), Activity.of(row)
