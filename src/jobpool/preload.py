@@ -12,9 +12,9 @@ from pathlib import Path
 from jobpool import integrations
 from jobpool.config import Config, ConfigError, Settings, load, redact
 from jobpool.config.paths import absolute_url
+from jobpool.engines.claiming.in_flight import is_sibling
 from jobpool.engines.custom import CustomEngine
 from jobpool.engines.native.engine import NativeEngine
-from jobpool.engines.native.in_flight import is_sibling
 from jobpool.integrations import django, prometheus, random, repairs, telemetry, unforkable
 from jobpool.pool import process_state, stack_dump
 from jobpool.pool.control import Refused
@@ -25,7 +25,7 @@ from jobpool.queue import handle
 from jobpool.queue.app import App
 from jobpool.queue.registration import check_outermost
 
-MODULES = {"rq": "rq", "django-rq": "django_rq"}
+MODULES = {"rq": "rq", "django-rq": "django_rq", "celery": "celery"}
 NOT_THE_APPS = (f"{Path(__file__).parent}/", "<frozen", str(importlib.__file__))
 
 
@@ -42,7 +42,8 @@ def import_app(config: Config, given: App | None = None, *, is_start: bool = Fal
     targets, has_tasks = config.settings.app, django.has_our_task_backend()
     if targets == Settings().app and (given or has_tasks or "native" not in engines_in_use(config)):
         targets = () if given or not _exists(targets[0]) else targets
-    found = [app for target in targets for app in _apps_in(target)]
+    has_celery = "celery" in engines_in_use(config)
+    found = [app for target in targets for app in _apps_in(target, or_celery=has_celery)]
     app = given or _the_only(found, targets)
     if has_tasks:
         from jobpool.django.pool import with_tasks
@@ -50,7 +51,10 @@ def import_app(config: Config, given: App | None = None, *, is_start: bool = Fal
         app = with_tasks(app)
     if is_start and os.environ != variables:
         _refuse_another_store(app, config)
-    _agree_on_redis(app, config.settings)
+    if has_celery and not (app.jobs or app.redis) and "native" not in engines_in_use(config):
+        _use_celerys_broker(app, config)
+    else:
+        _agree_on_redis(app, config.settings)
     return app
 
 
@@ -158,11 +162,29 @@ def _engine(name: str, app: App, config: Config) -> Engine:
         return NativeEngine(app)
     if name not in MODULES:
         return CustomEngine(name)
-    if not _exists(MODULES[name]):
-        raise ConfigError(f"engine {name} is not installed; run: pip install {name}")
+    _require(name)
+    if name == "celery":
+        from jobpool.engines.celery.engine import CeleryEngine
+
+        return CeleryEngine(config)
     from jobpool.engines.rq.engine import RqEngine
 
     return RqEngine(name, config, app.redis)
+
+
+def _require(engine: str) -> None:
+    if not _exists(MODULES[engine]):
+        raise ConfigError(f"engine {engine} is not installed; run: pip install {engine}")
+
+
+def _use_celerys_broker(app: App, config: Config) -> None:
+    """With no native job, all that the pool and its commands keep in Redis lies there."""
+    _require("celery")
+    from jobpool.engines.celery.broker import Broker
+    from jobpool.engines.celery.discovery import celery_app
+
+    broker = Broker.of(celery_app(config.settings.app))
+    app.redis, app.namespace = broker.url, broker.namespace
 
 
 def _check_jobs(app: App, settings: Settings) -> None:
@@ -185,7 +207,7 @@ def _exists(module: str) -> bool:
     return importlib.util.find_spec(module) is not None
 
 
-def _apps_in(target: str) -> list[App]:
+def _apps_in(target: str, *, or_celery: bool) -> list[App]:
     name, _, attribute = target.partition(":")
     try:
         module = importlib.import_module(name)
@@ -200,9 +222,10 @@ def _apps_in(target: str) -> list[App]:
         # Not isinstance, which would wake lazy objects such as Django's settings.
         return [value for value in vars(module).values() if issubclass(type(value), App)]
     app = getattr(module, attribute, None)
-    if not isinstance(app, App):
-        raise ConfigError(f"{target} is not a jobpool.App")
-    return [app]
+    if not (isinstance(app, App) or or_celery):
+        is_celery = type(app).__module__.startswith("celery.")
+        raise ConfigError(f"{target} is not a jobpool.App" + "; set `engine: celery`" * is_celery)
+    return [app] if isinstance(app, App) else []
 
 
 def _the_only(found: Sequence[App], targets: Sequence[str]) -> App:

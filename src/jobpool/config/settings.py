@@ -74,6 +74,11 @@ class Settings:
     keep_failed: float | None = _setting(
         optional(duration(at_least=0.001)), "forever", "Age at which failed jobs are dropped."
     )
+    celery_log_level: str = _setting(
+        values.one_of("debug", "info", "warning", "error", "critical"),
+        "warning",
+        "The level of [Celery's](celery.md) own logging, as with `celery worker --loglevel`.",
+    )
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,9 @@ class GroupSettings:
     """What each group may set for itself."""
 
     engine: str = _setting(
-        values.engine, "native", "`native`, `rq`, `django-rq` or your own `module:function`."
+        values.engine,
+        "native",
+        "`native`, `celery`, `rq`, `django-rq` or your own `module:function`.",
     )
     rq: Mapping[str, object] = field(default_factory=dict, repr=False)  # see stated.rq_options
     timeout: float | None = _setting(
@@ -90,7 +97,7 @@ class GroupSettings:
     shutdown_timeout: float = _setting(
         duration(at_least=0),
         "25s",
-        "How long TERM waits for running jobs. Unless it is stated, TERM waits for RQ jobs to end.",
+        "How long TERM waits for running jobs. Unless stated, it lets RQ's and Celery's end.",
     )
     max_memory: int | None = _setting(
         optional(values.size),
@@ -108,9 +115,9 @@ class GroupSettings:
         "1",
         "`async def` jobs that a worker runs at once, up to 1000. Not with `fork_per_job`.",
     )
-    order: Literal["strict", "fair"] = _setting(
+    order: Literal["strict", "fair"] | None = _unstated(
         values.one_of("strict", "fair"),
-        "strict",
+        "`strict`, or Celery's own",
         "`strict` empties earlier queues first; `fair` takes the queues in turn.",
     )
     nice: int = _setting(integer(-20, 19), "0", "Niceness of the workers, from -20 to 19.")

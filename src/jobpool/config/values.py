@@ -100,10 +100,10 @@ def modules(text: str) -> tuple[str, ...]:
 
 
 def engine(text: str) -> str:
-    if text.lower() in ("native", "rq", "django-rq"):
+    if text.lower() in ("native", "rq", "django-rq", "celery"):
         return text.lower()
     if not re.fullmatch(_MODULE + _ATTRIBUTE, text):
-        raise _refuse(text, "native, rq, django-rq or module:function")
+        raise _refuse(text, "native, celery, rq, django-rq or module:function")
     return text
 
 

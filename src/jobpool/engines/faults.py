@@ -16,3 +16,9 @@ def in_doubt(silent: Collection[str], host_of: Callable[[str], str]) -> set[str]
     """Those of these busy workers whose host went silent under another one's job too."""
     busy = Counter(map(host_of, silent))
     return {name for name in silent if busy[host_of(name)] > 1}
+
+
+def exit_status(error: BaseException | None) -> int:
+    """As Python would end a program that raised this, if anything."""
+    status = error.code if isinstance(error, SystemExit) else int(error is not None)
+    return status if isinstance(status, int) else int(status is not None)

@@ -1,0 +1,64 @@
+"""What the engine refuses at the start, and where Celery's versions differ."""
+
+import importlib
+from functools import reduce
+
+import celery
+from celery import Celery
+from celery.utils.imports import symbol_by_name
+from celery.worker import strategy
+from celery.worker.request import Request
+
+from jobpool.config import ConfigError
+
+OLDEST, FIRST_UNTRIED = (5, 3), (6, 0)
+INTERNALS = {
+    "celery._state": ["_set_task_join_will_block"],
+    "celery.app.trace": ["build_tracer", "setup_worker_optimizations"],
+    "celery.worker.state": ["revoked", "revoked_stamps"],
+    "celery.worker.strategy": ["hybrid_to_proto2", "proto1_to_proto2"],
+    "celery.worker.request": [
+        f"Request.{name}"
+        for name in ("_announce_revoked", "_context", "on_accepted", "on_timeout", "request_dict")
+    ],
+}
+
+
+def check_version() -> None:
+    installed = f"Celery {celery.__version__} is installed"
+    if not OLDEST <= celery.VERSION[:2] < FIRST_UNTRIED:
+        raise ConfigError(f"{installed}, but engine celery needs 5.3 or a later 5.x")
+    for module, names in INTERNALS.items():
+        for name in names:
+            try:
+                reduce(getattr, name.split("."), importlib.import_module(module))
+            except (ImportError, AttributeError):
+                raise ConfigError(
+                    f"{installed}, and lacks {module}.{name}, which engine celery needs"
+                ) from None
+
+
+def check_app(app: Celery) -> None:
+    """Refuse what only Celery's own consumer could do, and would else silently not happen."""
+    if steps := sorted(getattr(step, "__name__", str(step)) for step in app.steps["consumer"]):
+        raise ConfigError(
+            f"the app has consumer bootsteps ({', '.join(steps)}), which engine celery cannot "
+            "run, as it has no consumer; leave them to a `celery worker`"
+        )
+    for queue in app.amqp.queues.values():
+        if queue.exchange and queue.exchange.type == "fanout":
+            raise ConfigError(
+                f"{queue.alias or queue.name} is a broadcast queue, whose messages Redis does not "
+                "keep, so engine celery cannot claim them; leave it to a `celery worker`"
+            )
+    for name, task in app.tasks.items():
+        if symbol_by_name(task.Strategy) is not strategy.default:
+            raise ConfigError(
+                f"{name} has a Strategy of its own, which needs Celery's consumer; "
+                "leave it to a `celery worker`"
+            )
+
+
+def timeout_reports_failure() -> bool:
+    """Whether `on_timeout` sends `task_failure`, which older versions leave to `on_failure`."""
+    return "task_failure" in Request.on_timeout.__code__.co_names

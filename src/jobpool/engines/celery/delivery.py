@@ -1,0 +1,100 @@
+"""From a claimed message to Celery's `Request`. This loads the body, so only workers may use it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from celery import Task
+from celery.exceptions import InvalidTaskError
+from celery.utils.imports import symbol_by_name
+from celery.worker.request import Request
+from celery.worker.strategy import hybrid_to_proto2, proto1_to_proto2
+from kombu.serialization import prepare_accept_content
+from kombu.transport import virtual
+from kombu.utils import json
+
+from jobpool.engines.celery.node import Node
+from jobpool.queue import celery
+from jobpool.queue.celery import Envelope
+from jobpool.queue.claims import Claim
+from jobpool.queue.payload import Payload
+
+_decode = msgspec.json.Decoder(Envelope).decode
+
+
+class Delivery(msgspec.Struct):
+    """A claim that has been read, and names a task that this app has."""
+
+    claim: Claim
+    payload: Payload
+    request: Request
+    rejections: list[bool]  # for each time that the request has rejected it, whether to requeue
+
+
+class _Codecs:
+    """All that a message needs of a channel, whose acknowledgements are the pool's business."""
+
+    codecs, decode_body = virtual.Channel.codecs, virtual.Channel.decode_body
+
+
+class Reader:
+    """Reads messages as Celery's consumer would, with the same refusals."""
+
+    def __init__(self, node: Node) -> None:
+        self._node, self._app, self._channel = node, node.app, _Codecs()
+        self._accept = prepare_accept_content(node.app.conf.accept_content)
+        self._utc = node.app.uses_utc_timezone()
+        self._classes: dict[str, type[Request]] = {}
+
+    def message(self, envelope: Envelope) -> virtual.Message:
+        return virtual.Message(envelope, self._channel, accept=self._accept)
+
+    def request(self, message: virtual.Message, task: Task, **callbacks: Any) -> Request:
+        if message.errors:  # of its decompression
+            raise message.errors[0][1]
+        body, headers, decoded, utc = message.body, message.headers, False, self._utc
+        if isinstance(fields := message.payload, dict):
+            convert = hybrid_to_proto2 if "args" in fields else proto1_to_proto2
+            body, headers, decoded, utc = convert(message, fields)
+        if (kind := self._classes.get(task.name)) is None:
+            kind = self._classes[task.name] = symbol_by_name(task.Request)
+        request = kind(
+            message,
+            app=self._app,
+            task=task,
+            hostname=self._node.hostname,
+            eventer=self._node.event_dispatcher,
+            body=body,
+            headers=headers,
+            decoded=decoded,
+            utc=utc,
+            **callbacks,
+        )
+        if not isinstance(request.kwargs, dict | Mapping):
+            raise InvalidTaskError("Task keyword arguments must be a mapping")
+        embedded = body[2] if decoded else fields[2]  # callbacks, errbacks, chain and chord
+        request.request_dict.update(embedded or {}, is_eager=False)
+        return request
+
+
+def envelope_of(raw: bytes) -> Envelope:
+    """Raises BadPayload. kombu's parser is the slower, and differs only in these rare cases."""
+    try:
+        if b'"__type__"' not in raw and type((envelope := _decode(raw)).get("properties")) is dict:
+            return envelope
+    except (ValueError, RecursionError):
+        pass
+    envelope = celery.parse(raw)
+    try:
+        return dict(json.loads(raw))
+    except (ValueError, TypeError, LookupError):  # a header of a type that kombu does not know
+        return envelope
+
+
+def name_of(message: virtual.Message) -> str:
+    name = message.headers.get("task")
+    if name is None and isinstance(message.payload, dict):  # protocol 1
+        name = message.payload.get("task")
+    if not isinstance(name, str):
+        raise InvalidTaskError("the message names no task")
+    return name

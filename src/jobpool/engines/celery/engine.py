@@ -1,0 +1,95 @@
+"""Celery as an engine."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+
+from redis import RedisError
+
+from jobpool.config import Config, GroupSettings, QueueList, redact
+from jobpool.engines.celery import compat
+from jobpool.engines.celery.broker import Broker
+from jobpool.engines.celery.discovery import celery_app, queues_of
+from jobpool.engines.celery.executor import Executor
+from jobpool.engines.celery.node import Node
+from jobpool.engines.celery.recovery import CeleryRecovery
+from jobpool.engines.claiming.fetcher import Fetcher
+from jobpool.engines.claiming.heartbeat import ClaimsHousekeeping
+from jobpool.engines.claiming.scheduler import Scheduler
+from jobpool.pool.engine import Context, Engine, Housekeeping, Sidecar, Worker
+from jobpool.queue.admin import Admin
+from jobpool.queue.claims import Claims
+from jobpool.queue.format import CELERY
+from jobpool.store import Stats, StoreUnavailable
+
+
+class CeleryEngine(Engine):
+    """Runs a Celery app's tasks from its own queues."""
+
+    def __init__(self, config: Config) -> None:
+        compat.check_version()
+        app = celery_app(config.settings.app)
+        Broker.of(app)  # first, or a signal's handler might connect to a broker that we refuse
+        groups = [
+            g for g in {**config.counts, **config.groups} if config.group(g).engine == "celery"
+        ]
+        self.app, self.node = app, Node(app, _named(groups), config.settings.celery_log_level)
+        compat.check_app(app)
+        self.broker = Broker.of(app)
+        self.client = self.broker.client()
+        self.admin = Admin(self.client)
+        self._queues = queues_of(app)
+
+    def work(self, worker: Worker) -> None:
+        self._apply_settings(worker)
+        with self.node.worker_process():
+            fetcher = Fetcher(worker, self.client, CELERY, self.broker.suffixes)
+            worker.connect(fetcher.register)
+            worker.connect(lambda: self._declare(worker.queue_list))
+            executor = Executor(self.node, fetcher)
+            worker.ready()
+            executor.run()
+
+    def housekeeping(self, context: Context) -> Housekeeping:
+        recovery = CeleryRecovery(Claims(self.client.connection(), CELERY), self.app.tasks)
+        return ClaimsHousekeeping(context, recovery, Scheduler(self.admin, context).tasks())
+
+    def sidecars(self, *, burst: bool) -> Mapping[str, Callable[[Sidecar], None]]:
+        return {"node": self.node.announce} if self.node.is_watched else {}
+
+    def stats(self, groups: Mapping[str, GroupSettings]) -> Stats:
+        stats = self.admin.stats(self.broker.lists({*self._queues, *_named(groups)}))
+        return replace(stats, urls=[self.broker.url])
+
+    def _apply_settings(self, worker: Worker) -> None:
+        """Celery's settings stand in for those that the group leaves out."""
+        worker.forbid_forks()  # `fork_per_job` then means a worker for each task
+        own, node, strategy = worker.settings, self.node, self.broker.strategy
+        max_jobs, kibibytes = own.max_jobs or node.max_tasks_per_child, node.max_memory_per_child
+        worker.settings = replace(
+            own,
+            max_jobs=max_jobs,
+            max_memory=own.max_memory or (kibibytes and int(kibibytes) * 1024),
+            order=own.order or ("fair" if strategy == "round_robin" else "strict"),
+        )
+        worker.jobs.max_jobs = int(max_jobs or worker.jobs.max_jobs)
+        queues = [*worker.queue_list.patterns, *node.added_queues]
+        if strategy == "sorted" and not own.order:
+            queues.sort()
+        worker.queue_list = replace(worker.queue_list, patterns=tuple(queues))
+
+    def _declare(self, served: QueueList) -> None:
+        """Bind the queues to their exchanges, by which routed messages find them, and list them."""
+        queues = served.expand(self._queues)
+        with self.app.connection_for_read() as connection:
+            try:
+                channel = connection.channel()
+                for name in queues:
+                    self.app.amqp.queues[name](channel).declare()
+            except (RedisError, *connection.connection_errors) as error:
+                raise StoreUnavailable(redact(f"Celery's own connection: {error}")) from None
+        self.admin.list_queues(self.broker.lists({*self._queues, *queues}))
+
+
+def _named(groups: Iterable[str]) -> list[str]:
+    """The queues that these groups name outright."""
+    return list(dict.fromkeys(name for g in groups for name in QueueList.parse(g).expand(())))

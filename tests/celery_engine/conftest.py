@@ -1,0 +1,65 @@
+import json
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from support import Site
+
+SAMPLE_TASKS = Path(__file__).with_name("sample_tasks.py").read_text()
+
+
+class Project(Site):
+    """A site whose tasks.py is a Celery app, with broker and result store on the test's Redis."""
+
+    def __init__(self, path, server):
+        super().__init__(path, server)
+        (path / "jobs.py").unlink()
+        self.tasks()
+        self.pool()
+
+    def tasks(self, more="", **conf):
+        """The sample tasks with these settings of Celery's, followed by `more`."""
+        first, rest = SAMPLE_TASKS.split("\n\n\n", 1)
+        self.write("tasks.py", f"{first}\napp.conf.update({conf!r})\n{rest}{textwrap.dedent(more)}")
+        for cached in self.path.glob("__pycache__/*.pyc"):
+            cached.unlink()
+
+    def pool(self, counts="celery: 1", **settings):
+        """Write pool.yml."""
+        settings = {"engine": "celery", "app": "tasks:app"} | settings
+        self.config(f"{counts}\nsettings: {json.dumps(settings)}")
+
+    def client(self, code, **options):
+        """Run code as a producer would, with all of tasks.py imported. Returns what it prints."""
+        code = (
+            f"from celery import chain, chord, group\nfrom tasks import *\n{textwrap.dedent(code)}"
+        )
+        return self.run("-c", code, program=sys.executable, **options).stdout.strip()
+
+    def result(self, id):
+        """What the result store has, or None."""
+        return json.loads(self.redis.get(f"celery-task-meta-{id}") or "null")
+
+    def failures(self):
+        return [json.loads(each) for each in self.redis.lrange("celery-jobpool:failed", 0, -1)]
+
+
+@pytest.fixture
+def new_project(tmp_path, new_server):
+    projects = []
+
+    def make(server, name="proj"):
+        projects.append(Project(tmp_path / name, server))
+        return projects[-1]
+
+    yield make
+    for project in projects:
+        project.close()
+        print(project.log()[-20_000:])  # shown if the test failed
+
+
+@pytest.fixture
+def project(new_project, server):
+    return new_project(server)
