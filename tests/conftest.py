@@ -7,6 +7,7 @@ import pytest
 from support import RedisServer, Site
 from support.postgres import PostgresServer
 from support.shop import Shop
+from support.web import Web
 
 
 @pytest.fixture
@@ -46,6 +47,14 @@ def new_site(tmp_path, new_server):
 @pytest.fixture
 def site(new_site, server):
     return new_site(server)
+
+
+@pytest.fixture
+def web(site):
+    """The site's pools serve HTTP."""
+    web = Web()
+    site.env["JOBPOOL_HTTP"] = str(web.port)
+    return web
 
 
 @pytest.fixture(scope="session")

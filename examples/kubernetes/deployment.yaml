@@ -20,6 +20,7 @@ spec:
           command: [jobpool, --run-dir, /tmp/pool, --log-format, json]
           env:
             - {name: JOBPOOL_ENV, value: production}
+            - {name: JOBPOOL_RELEASE, value: "1"}
             - {name: JOBPOOL_HTTP, value: "0.0.0.0:9394"}
             - name: REDIS_URL
               valueFrom:

@@ -1,7 +1,10 @@
 """`releases/` and a `current` link, each release with its own virtual environment."""
 
+import re
+import shlex
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -87,6 +90,43 @@ def test_a_pool_started_in_a_release_that_is_not_current_follows_the_link(site, 
     site.start(program=folder / ".venv/bin/jobpool", cwd=folder)
     swap(cwd="current")
     assert releases.running() == "1"
+
+
+def test_activate_swaps_back_from_a_release_that_starts_and_fails_every_job(site, releases):
+    config = "{default: 2, settings: {max_jobs: 5}}"  # so no worker sees 20 attempts
+    good = releases.link("1", "@app.job\ndef bill(n): record('billed', n)", config=config)
+    releases.add("2", "@app.job\ndef bill(n): raise KeyError('vat')", config=config)
+    site.start(program=releases.jobpool, cwd="current")
+    site.push("bill", "before")
+    site.push("fail", "unrelated")
+    site.await_event("billed")
+    until(site.failures)
+
+    def bill_once_it_has_taken_over():
+        site.await_log("has taken over from")
+        until(lambda: "the manager has ended" in site.log())
+        for number in range(200):
+            site.push("bill", number)
+
+    with ThreadPoolExecutor() as thread:
+        thread.submit(bill_once_it_has_taken_over)
+        said = releases.activate("2", ".venv/bin/jobpool", "swap", "--watch", "5m", status=1).stderr
+    assert re.search(r"jobs.bill: (\d+) of \1 attempts failed; before the swap, 0 of 1", said)
+    assert releases.current.resolve() == good and releases.running() == "1"
+
+    until(lambda: len(site.failures()) + len(site.events("billed")) == 202)
+    site.run(*shlex.split(said.splitlines()[-1])[1:], cwd="current")
+    until(lambda: set(site.values("billed")) == {"before", *range(200)})
+    assert [failure["error"] for failure in site.failures()] == ["unrelated"]
+
+
+@pytest.mark.full
+def test_activate_does_not_swap_a_pool_that_has_refused_the_release(site, releases):
+    good = releases.link("1")
+    releases.add("2", "import nothing_of_the_kind")
+    pool = site.start(program=releases.jobpool, cwd="current")
+    releases.activate("2", ".venv/bin/jobpool", "swap", "--watch", "5m", status=1)
+    assert releases.current.resolve() == good and site.pid() == pool.pid
 
 
 def test_activate_without_a_command_moves_nothing(releases):

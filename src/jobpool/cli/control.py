@@ -10,7 +10,9 @@ import msgspec
 import psutil
 
 from jobpool.cli.common import ask, selects_pool
-from jobpool.config import parse_count
+from jobpool.cli.watch import Watch
+from jobpool.config import parse_count, values
+from jobpool.config.errors import located
 from jobpool.daemon.options import Selection
 from jobpool.daemon.registry import find_pool, manager_of
 from jobpool.pool.control import Description, Refused
@@ -26,9 +28,19 @@ def reload(selection: Selection) -> None:
 
 @click.command()
 @selects_pool
-def swap(selection: Selection) -> None:
-    """Deploy the code that is on disk now, without a pause."""
+@click.option("--watch", metavar="DURATION", default="0", help="Then watch the jobs for so long.")
+def swap(selection: Selection, watch: str) -> None:
+    """Deploy the code that is on disk now, without a pause.
+
+    With --watch it exits with 1 as soon as a job has made 20 attempts of which over half failed,
+    where under a tenth did before. The new release is left running.
+    """
+    with located("--watch"):
+        seconds = values.duration(at_least=0)(watch)
+    watcher = Watch(find_pool(selection), selection) if seconds else None
     click.echo(_see_through(selection, "swap")["message"])
+    if watcher:
+        click.echo(watcher.run(seconds))
 
 
 @click.command()

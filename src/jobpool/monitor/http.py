@@ -17,7 +17,7 @@ from jobpool.monitor.status import status_of
 from jobpool.pool.control import Description, Refused
 from jobpool.pool.engine import Context, ManagerState
 from jobpool.pool.generation import Generation
-from jobpool.pool.job_figures import Collector
+from jobpool.pool.housekeeper.figures import Collector
 from jobpool.pool.processes import printable
 
 MOST_CLIENTS = 64  # each has a thread

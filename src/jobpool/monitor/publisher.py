@@ -11,7 +11,7 @@ from jobpool.monitor.report import Reporter
 from jobpool.pool.control import StatsSummary
 from jobpool.pool.engine import Context, PeriodicTask
 from jobpool.pool.generation import Generation
-from jobpool.pool.job_figures import Collector
+from jobpool.pool.housekeeper.figures import Collector
 from jobpool.pool.log import log
 from jobpool.queue import publishing
 from jobpool.queue.client import Client

@@ -11,7 +11,7 @@ from jobpool.monitor.status import status_of
 from jobpool.pool.control import Description
 from jobpool.pool.engine import Context, PeriodicTask
 from jobpool.pool.generation import Generation
-from jobpool.pool.job_figures import Collector
+from jobpool.pool.housekeeper.figures import Collector
 from jobpool.pool.log import log
 from jobpool.queue.client import Client
 
@@ -20,7 +20,7 @@ def services(
     generation: Generation, context: Context, client: Client | None, release: str, *, version: str
 ) -> list[PeriodicTask]:
     """`client` is where the pool publishes itself, if that is known."""
-    figures = Collector(generation.board)
+    figures = Collector(generation.board, context)
 
     def serve_http() -> None:
         if generation.http:

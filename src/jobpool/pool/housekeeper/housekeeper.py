@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from jobpool.config.paths import digest
-from jobpool.pool import fork_safety, job_figures, stack_dump
+from jobpool.pool import fork_safety, stack_dump
 from jobpool.pool.engine import (
     Context,
     Death,
@@ -24,7 +24,7 @@ from jobpool.pool.engine import (
     WorkerIdentity,
 )
 from jobpool.pool.generation import Generation
-from jobpool.pool.housekeeper import timeouts
+from jobpool.pool.housekeeper import figures, timeouts
 from jobpool.pool.log import Outage, log, reopen_logs
 from jobpool.pool.processes import handle_signals, readable, set_title
 from jobpool.pool.running_jobs import interrupt_for
@@ -179,8 +179,7 @@ class EngineThread:
         row = worker.row
         worker.death = worker.death or self._death(row)
         endings = self.housekeeping.recover(worker.record, worker.death)
-        blamed, killed = not worker.death.blameless, bool(worker.death.killed_for)
-        job_figures.count_death(self.board.run_dir, row, blamed=blamed, killed=killed)
+        figures.count_death(self.board.run_dir, row, worker.death)
         counted = [ending for ending in endings if ending is not Ending.INTERRUPTED]
         for ending in counted:
             row.endings[ending] += 1
