@@ -1,4 +1,4 @@
-"""Connections from the import to DuckDB, to MySQL, and to PostgreSQL through asyncpg."""
+"""Connections from the import to DuckDB and MySQL, and those of asyncio's clients."""
 
 import getpass
 import os
@@ -138,4 +138,30 @@ def test_an_asyncpg_pool_serves_async_jobs_and_a_bare_connection_names_the_remed
     shop.enqueue("query"), shop.enqueue("query")
     assert "use asyncpg.create_pool()" in site.await_event("refused", count=2)["value"]
     assert [len(set(backends)) for backends in site.values("backends")] == [2, 2]
+    assert "Traceback" not in site.log()
+
+
+ASYNC_POOLS = """
+    import asyncio, psycopg_pool, redis.asyncio
+
+    REDIS = redis.asyncio.Redis.from_url(os.environ["REDIS_URL"])
+    url = os.environ["DATABASE"]
+    POOL = psycopg_pool.AsyncConnectionPool(url, min_size=1, max_size=2, open=False)
+    LOOP = asyncio.new_event_loop()
+    LOOP.run_until_complete(REDIS.ping())
+    LOOP.run_until_complete(POOL.open(wait=True))
+
+    @app.job
+    async def query():
+        async with POOL.connection() as one, POOL.connection() as other:  # so the pool must grow
+            record("answer", [await REDIS.ping(), one.info.backend_pid != other.info.backend_pid])
+"""
+
+
+@shops("native", "fork_per_job", "rq")
+def test_pools_that_the_imports_loop_has_used_serve_async_jobs(shop, site, postgres):
+    site.env["DATABASE"] = postgres.url
+    shop.start(ASYNC_POOLS)
+    shop.enqueue("query"), shop.enqueue("query")
+    site.await_event("answer", [True, True], count=2)
     assert "Traceback" not in site.log()

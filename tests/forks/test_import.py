@@ -39,6 +39,13 @@ STANDARD_LIBRARY = {
             return POOL.submit(os.getppid).result() == os.getpid()
         use()
     """,
+    "multiprocessing_manager": """
+        import multiprocessing
+        SHARED = multiprocessing.get_context("fork").Manager().dict(works=True)
+        def use():
+            return SHARED["works"]
+        use()
+    """,
     "multiprocessing_pool": """
         import multiprocessing.pool
         POOL = multiprocessing.pool.ThreadPool(1)
@@ -79,6 +86,26 @@ def test_a_queue_listener_writes_each_line_once(trial):
         lines = (trial.site.path / f"case_{name}.txt").read_text().split()
         assert lines == ["import", *["job"] * 20], name
     assert "threads" not in trial.site.log()
+
+
+@pytest.mark.parametrize(
+    "trial", ["native", pytest.param("rq", marks=pytest.mark.full)], indirect=True
+)
+def test_each_worker_reads_a_file_from_its_own_position_and_loses_nothing_that_it_writes(trial):
+    code = """
+        with open("data", "w") as data:
+            data.write("abc")
+        DATA, REPORT = open("data", "rb", buffering=0), open("report", "w")
+        DATA.read(1)
+        REPORT.write("header ")
+        def use():
+            REPORT.write("row ")
+            return DATA.read(1).decode()
+    """
+    trial.start({"files": code})
+    assert trial.on_both_workers() == [{"files": "b"}] * 2
+    trial.stop()
+    assert (trial.site.path / "report").read_text() == "header row row "
 
 
 def test_only_generators_without_a_seed_differ(trial):

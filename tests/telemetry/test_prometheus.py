@@ -34,7 +34,8 @@ def test_counts_are_summed_and_outlast_workers_and_swaps(shop, site, metric, rec
     def sell(count, total):
         for _ in range(count):
             shop.enqueue("sell", "book")
-        until(lambda: metric("sale_seconds_count") == total)
+        # Without preloading, each of RQ's jobs costs an import.
+        until(lambda: metric("sale_seconds_count") == total, timeout=100)
         assert metric("sales_total") == total
 
     sell(30, 30)

@@ -6,6 +6,7 @@ None is imported on the app's behalf: each function acts only if the app has loa
 from jobpool.integrations import (
     django,
     duckdb,
+    files,
     gevent,
     loguru,
     multiprocessing,
@@ -30,8 +31,9 @@ def install() -> None:
     gevent.pass_on_interrupts()
     openmp.note_runtimes()
     fork_safety.BEFORE_FORK[:] = [django.close_connections, openmp.end_threads, duckdb.end_threads]
+    fork_safety.BEFORE_FORK += [files.flush]
     fork_safety.AFTER_FORK[:] = [sqlite.refuse_inherited, sqlalchemy.disown_connections, numpy.seed]
     fork_safety.AFTER_FORK += [sentry.empty_inherited_queue, multiprocessing.forget_fork_server]
     fork_safety.AFTER_FORK += [repairs.repair]
-    processes.BEFORE_EXIT[:] = [loguru.drain, telemetry.flush]
+    processes.BEFORE_EXIT[:] = [loguru.drain, files.flush, telemetry.flush]
     prometheus.share_metrics()

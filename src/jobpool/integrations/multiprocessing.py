@@ -32,6 +32,11 @@ def prepare_queue(queue: Any) -> Repair | None:
     return None if queue._closed else queue._after_fork
 
 
+def prepare_proxy(proxy: Any) -> Repair:
+    """A `Manager`'s object stays shared, and each fork connects to its server anew."""
+    return lambda: vars(proxy._tls).clear()
+
+
 def forget_fork_server() -> None:
     """Only its parent can use one, so each fork starts its own, with a folder for the socket."""
     module = sys.modules.get("multiprocessing.forkserver")

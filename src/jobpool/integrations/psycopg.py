@@ -2,7 +2,6 @@
 
 import sys
 import threading
-from functools import partial
 from typing import Any
 
 from jobpool.integrations.inherited import Repair, before_first_call
@@ -22,17 +21,34 @@ def prepare_pool(pool: Any) -> Repair | None:
     if pool.closed:
         return None
     pool.close()
-    _open_on_demand(pool)
-    return partial(_open_on_demand, pool)
+
+    def renew() -> None:
+        pool._lock = threading.RLock()
+        _open_on_demand(pool)
+
+    renew()
+    return renew
+
+
+def prepare_async_pool(pool: Any) -> Repair | None:
+    """Its tasks, which add and replace connections, start again on the loop that first uses it."""
+
+    def renew() -> None:
+        for connection in pool._pool:
+            connection.pgconn.finish()
+        vars(pool).pop("_lock", None)
+        _open_on_demand(pool)
+
+    return None if pool.closed else renew
 
 
 def _open_on_demand(pool: Any) -> None:
-    pool._lock, pool._workers, pool._sched_runner = threading.RLock(), [], None
+    pool._workers, pool._sched_runner = [], None
     pool._closed, pool._opened, pool._growing = True, False, False
     pool._nconns = pool._nconns_min = pool.min_size
     pool._pool.clear()
     pool._waiting.clear()
-    before_first_call(pool, "_check_open_getconn", pool.open)
+    before_first_call(pool, "_check_open_getconn", pool._open)
 
 
 def prepare_connection(connection: Any) -> Repair | None:

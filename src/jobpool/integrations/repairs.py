@@ -14,6 +14,7 @@ from jobpool.integrations import (
     duckdb,
     executors,
     filelock,
+    files,
     inherited,
     loguru,
     multiprocessing,
@@ -38,6 +39,7 @@ REPAIRS: Table = {
     "joblib.externals.loky.reusable_executor._ReusablePoolExecutor": executors.prepare_joblib,
     "multiprocessing.pool.Pool": multiprocessing.prepare_pool,
     "multiprocessing.queues.Queue": multiprocessing.prepare_queue,
+    "multiprocessing.managers.BaseProxy": multiprocessing.prepare_proxy,
     "asyncio.selector_events.BaseSelectorEventLoop": asyncio.prepare_loop,
     "uvloop.loop.Loop": asyncio.prepare_uvloop,
     "random.Random": random.prepare,
@@ -47,6 +49,8 @@ REPAIRS: Table = {
     "sqlalchemy.engine.base.Connection": sqlalchemy.prepare_connection,
     "sqlalchemy.pool.base._ConnectionRecord": sqlalchemy.prepare_pooled,
     "psycopg_pool.pool.ConnectionPool": psycopg.prepare_pool,
+    "psycopg_pool.pool_async.AsyncConnectionPool": psycopg.prepare_async_pool,
+    "redis.asyncio.connection.ConnectionPool": clients.reset_in_forks,
     "asyncpg.pool.Pool": asyncpg.prepare_pool,
     "asyncpg.connection.Connection": asyncpg.prepare_connection,
     "peewee.Database": peewee.prepare,
@@ -57,6 +61,10 @@ REPAIRS: Table = {
     "apscheduler.schedulers.background.BackgroundScheduler": apscheduler.prepare,
     "logging.handlers.QueueListener": queue_listener.prepare,
     "loguru._handler.Handler": loguru.prepare,
+    "io.TextIOWrapper": files.prepare_writer,
+    "io.BufferedWriter": files.prepare_writer,
+    "io.BufferedRandom": files.prepare_writer,
+    "io.FileIO": files.prepare_reader,
 }
 # These repairs cost a connection or threads, so only processes that run jobs make them.
 RECONNECTIONS: Table = {
