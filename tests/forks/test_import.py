@@ -1,11 +1,13 @@
 """What an app makes and uses at import works in its jobs, under every engine."""
 
+import importlib.util
 import signal
 import sys
 
 import pytest
 
 from support import alive, holds_for, until
+from support.shop import shops
 
 STANDARD_LIBRARY = {
     "event_loop": """
@@ -131,6 +133,14 @@ def test_only_generators_without_a_seed_differ(trial):
     one, other = (results["random"] for results in trial.on_both_workers())
     same = [a == b for a, b in zip(one, other, strict=True)]
     assert same == [False] * len(unseeded) + [True] * len(seeded)
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is too large to install")
+@pytest.mark.parametrize("trial", ["native", "rq"], indirect=True)
+def test_pytorch_draws_other_numbers_in_each_worker(trial):
+    trial.start({"torch": "import torch\nuse = lambda: torch.rand(1).item()\nuse()"})
+    assert len({float(results["torch"]) for results in trial.on_both_workers()}) == 2
 
 
 @pytest.mark.parametrize("trial", ["native", "rq"], indirect=True)
@@ -270,6 +280,18 @@ def test_exit_handlers_run_once_and_after_the_last_job(site, from_script):
     until(lambda: not site.processes())
     assert [event["kind"] for event in site.events()] == ["start", "end", "atexit"]
     assert not list(site.path.glob("scratch*"))
+
+
+@shops(slow=["rq"])
+def test_a_temporary_directory_outlasts_rqs_last_job_too(shop, site):
+    pool = shop.start("import tempfile; FOLDER = tempfile.TemporaryDirectory('-kept', dir=SITE)")
+    shop.enqueue("hold", "a")
+    site.await_event("start")
+    pool.signal(signal.SIGINT)
+    assert pool.wait() == 0
+    holds_for(lambda: [*site.path.glob("*-kept")], 0.5)
+    site.open("a")
+    until(lambda: not [*site.path.glob("*-kept")])
 
 
 def test_setproctitle_is_not_imported_on_macos(site):

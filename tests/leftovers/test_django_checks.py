@@ -32,7 +32,7 @@ def project(site):
     site.env["DJANGO_SETTINGS_MODULE"] = "settings"
 
 
-@shops("rq", slow=["fork_per_job", "custom"])
+@shops("rq", slow=["native", "fork_per_job", "custom"])
 def test_the_urlconf_is_imported_once_in_the_manager(shop, site):
     pool = shop.start(JOBS)
     shop.enqueue("link")

@@ -191,3 +191,17 @@ def start():
     with pytest.raises(FileNotFoundError):
         _multiprocessing.sem_unlink(started["semaphore"])
     assert "Traceback" not in site.log()
+
+
+@shops(slow=["rq"])
+def test_rqs_async_job_starts_a_subprocess_on_uvloop(shop, site):
+    shop.start("""
+        import asyncio, uvloop
+        asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
+
+        async def run():
+            child = await asyncio.create_subprocess_exec("sh", "-c", "exit 3")
+            record("ran", [type(asyncio.get_running_loop()).__module__, await child.wait()])
+    """)
+    shop.enqueue("run")
+    assert site.await_event("ran")["value"] == ["uvloop", 3]

@@ -19,6 +19,7 @@ from jobpool.integrations import (
     sqlalchemy,
     sqlite,
     telemetry,
+    torch,
 )
 from jobpool.pool import fork_safety, processes
 
@@ -34,6 +35,6 @@ def install() -> None:
     fork_safety.BEFORE_FORK += [files.flush]
     fork_safety.AFTER_FORK[:] = [sqlite.refuse_inherited, sqlalchemy.disown_connections, numpy.seed]
     fork_safety.AFTER_FORK += [sentry.empty_inherited_queue, multiprocessing.forget_fork_server]
-    fork_safety.AFTER_FORK += [repairs.repair]
+    fork_safety.AFTER_FORK += [torch.seed, repairs.repair]
     processes.BEFORE_EXIT[:] = [loguru.drain, files.flush, telemetry.flush]
     prometheus.share_metrics()
