@@ -74,7 +74,7 @@ def test_values(loaded, name, text, value):
         ("max_jobs: 0", "from 1"),
         ("concurrency: 1001", "to 1000"),
         ("{concurrency: 2, groups: {a: {fork_per_job: on}}}", "cannot be combined"),
-        ("engine: celery", "module:function"),
+        ("engine: huey", "module:function"),
         ("fork_per_job: maybe", "true or false"),
         ("order: random", "strict or fair"),
         ("max-memory: 1GB", "did you mean max_memory?"),

@@ -64,7 +64,8 @@ def enqueue(
     try:
         args, kwargs = list(map(_json, arguments)), dict(map(_keyword, keywords))
         seconds = None if delay is None else values.duration(at_least=0)(delay)
-        job = _find(Target(selection), name, options["queue"]).options(delay=seconds, **options)
+        target = Target(selection, native_only=True)
+        job = _find(target, name, options["queue"]).options(delay=seconds, **options)
         if wait and not job.keep_result:
             raise ValueError(f"--wait needs a job with keep_result, and {name} has none")
         args, kwargs, misfit = job.signature.decode(args, kwargs)

@@ -20,6 +20,7 @@ from jobpool.daemon.options import Selection
 from jobpool.daemon.registry import NOT_RUNNING, find_pool
 from jobpool.pool.control import AppInfo, Refused
 from jobpool.preload import engines_in_use, import_app
+from jobpool.queue import celery
 from jobpool.queue.app import App
 from jobpool.queue.client import Client
 
@@ -27,13 +28,18 @@ from jobpool.queue.client import Client
 class Target:
     """Finds them: a flag or variable decides, then the running pool, the file, and the app."""
 
-    def __init__(self, selection: Selection, *, may_create: bool = True) -> None:
+    def __init__(
+        self, selection: Selection, *, may_create: bool = True, native_only: bool = False
+    ) -> None:
         """`may_create` is whether an embedded server's directory may be made for the command."""
         self._may_create = may_create
         self.config = selection.read_config()
         engines = engines_in_use(self.config)
-        if "native" not in [*engines, self.config.defaults.engine]:
+        self._is_celerys = "celery" in engines and "native" not in engines
+        has_native = "native" in [*engines, self.config.defaults.engine]
+        if not (has_native or (self._is_celerys and not native_only)):
             raise Refused(f"this is for the native queue; use the tools of {engines[0]}", status=2)
+        self._url = selection.redis
         self.pool = self._ask_pool(selection)
 
     @cached_property
@@ -56,6 +62,8 @@ class Target:
         if self.pool:
             return Client(self.pool.redis, self.pool.namespace)
         url, namespace = self.config.settings.redis, self.config.settings.namespace
+        if self._is_celerys:  # whose app says where its broker is, whatever the file does
+            url, namespace = self._url, os.environ.get("JOBPOOL_NAMESPACE")
         if url is None or namespace is None:
             try:
                 url, namespace = url or self.app.redis, namespace or self.app.namespace
@@ -68,7 +76,9 @@ class Target:
             # An empty one answers the same.
             url = f"embedded:{click.get_current_context().with_resource(TemporaryDirectory())}"
         start_if_embedded(url)
-        return Client(url, namespace or DEFAULT_NAMESPACE)
+        return Client(
+            url, namespace or (celery.NAMESPACE if self._is_celerys else DEFAULT_NAMESPACE)
+        )
 
     def _ask_pool(self, selection: Selection) -> AppInfo | None:
         settings = self.config.settings

@@ -115,10 +115,11 @@ class GroupSettings:
         "1",
         "`async def` jobs that a worker runs at once, up to 1000. Not with `fork_per_job`.",
     )
-    order: Literal["strict", "fair"] | None = _unstated(
+    order: Literal["strict", "fair"] | None = _setting(
         values.one_of("strict", "fair"),
-        "`strict`, or Celery's own",
-        "`strict` empties earlier queues first; `fair` takes the queues in turn.",
+        "strict",
+        "`strict` empties earlier queues first; `fair` takes the queues in turn. "
+        "Unless stated, Celery's groups follow its `queue_order_strategy`.",
     )
     nice: int = _setting(integer(-20, 19), "0", "Niceness of the workers, from -20 to 19.")
 

@@ -81,6 +81,8 @@ def group_settings(blocks: list[Node], outside: dict[str, Stated]) -> GroupSetti
             f"{stated['concurrency'].place}: concurrency cannot be combined with fork_per_job "
             f"({stated['fork_per_job'].place}); turn one of them off for this group"
         )
+    if group.engine == "celery" and "order" not in stated:
+        group = replace(group, order=None)  # the app has a setting for it
     if group.engine in ("rq", "django-rq", "celery") and "shutdown_timeout" not in stated:
         # Their jobs are written for a worker that lets them end, and may not bear a second run.
         return replace(group, shutdown_timeout=math.inf)

@@ -42,7 +42,7 @@ def around_job(job: ObservedJob) -> Iterator[None]:
 def note_failure(error: BaseException, *, final: bool) -> None:
     """An attempt that is retried makes no event, as with Sentry's own integrations for queues."""
     sdk = sys.modules["sentry_sdk"]
-    _drop_events_from_our_lines()
+    drop_events_from_our_lines()
     if final:
         mechanism = {"type": "jobpool", "handled": False}
         event, hint = sdk.utils.event_from_exception(error, mechanism=mechanism)
@@ -56,7 +56,7 @@ def flush(timeout: float) -> None:
 
 
 @cache
-def _drop_events_from_our_lines() -> None:
+def drop_events_from_our_lines() -> None:
     def unless_reported(event: Any, hint: Any) -> Any:
         return None if hasattr((hint or {}).get("log_record"), REPORTED) else event
 

@@ -33,11 +33,17 @@ class Admin:
         return self.client.borrow(self._stats, {*self._scanned, *map(str.encode, also)})
 
     def scan_queues(self, seconds: float) -> set[str]:
-        """Search on through the keys for queues, which a bare RPUSH makes without listing them.
+        """Search on through the keys for queues, which a bare RPUSH makes without listing them."""
+        names = self.scan_keys(self.client.keys.queue, seconds)
+        self._scanned.update(map(str.encode, names))
+        return names
+
+    def scan_keys(self, beginning: str, seconds: float) -> set[str]:
+        """Search on for keys that begin so, and return the rest of each.
 
         It takes at least one step, and stops after `seconds` or at the end of the keys.
         """
-        start, found = self.client.keys.queue.encode(), set[bytes]()
+        start, found = beginning.encode(), set[bytes]()
         pattern = re.sub(rb"[][*?\\]", rb"\\\g<0>", start) + b"*"
         deadline = time.monotonic() + seconds
         # An ACL may withhold SCAN.
@@ -47,7 +53,6 @@ class Admin:
             if self._cursor == b"0" or time.monotonic() > deadline:
                 break
         names = {key.removeprefix(start) for key in found}
-        self._scanned |= names
         texts = (name.decode(errors="replace") for name in names)
         return {name for name in texts if name.encode() in names}
 

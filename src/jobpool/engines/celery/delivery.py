@@ -14,9 +14,11 @@ from kombu.transport import virtual
 from kombu.utils import json
 
 from jobpool.engines.celery.node import Node
+from jobpool.integrations.observed_job import ObservedJob
 from jobpool.queue import celery
 from jobpool.queue.celery import Envelope
 from jobpool.queue.claims import Claim
+from jobpool.queue.keys import queue_of
 from jobpool.queue.payload import Payload
 
 _decode = msgspec.json.Decoder(Envelope).decode
@@ -29,6 +31,10 @@ class Delivery(msgspec.Struct):
     payload: Payload
     request: Request
     rejections: list[bool]  # for each time that the request has rejected it, whether to requeue
+
+    def observed(self) -> ObservedJob:
+        queue, request = queue_of(self.claim.queue), self.request
+        return ObservedJob(self.payload.name, queue, str(request.id), request.message.headers)
 
 
 class _Codecs:

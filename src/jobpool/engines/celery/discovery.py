@@ -1,12 +1,11 @@
-"""Finding the Celery app that the `app` setting leads to, and the queues that it names."""
+"""Finding the Celery app that the `app` setting leads to."""
 
 import contextlib
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from celery import Celery
 from celery.app.utils import find_app
-from celery.utils.functional import maybe_list
 
 from jobpool.config import ConfigError
 
@@ -18,15 +17,6 @@ def celery_app(targets: Sequence[str]) -> Celery:
         how_many = "several Celery apps" if apps else "no Celery app"
         raise ConfigError(f"{', '.join(targets)} has {how_many}; write `app: proj.celery:app`")
     return apps[0]
-
-
-def queues_of(app: Celery) -> set[str]:
-    """Those that its settings and tasks name. A router function may choose others."""
-    tables = [each for each in maybe_list(app.conf.task_routes) or () if isinstance(each, Mapping)]
-    routes = [route for table in tables for route in table.values()]
-    named = [route.get("queue") if isinstance(route, Mapping) else route for route in routes]
-    named += [getattr(task, "queue", None) for task in app.tasks.values()]
-    return {*app.amqp.queues, *(str(getattr(each, "name", each)) for each in named if each)}
 
 
 def _app_in(target: str) -> Celery | None:

@@ -1,25 +1,25 @@
 """Celery as an engine."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from redis import RedisError
-
-from jobpool.config import Config, GroupSettings, QueueList, redact
+from jobpool.config import Config, GroupSettings, QueueList
 from jobpool.engines.celery import compat
 from jobpool.engines.celery.broker import Broker
-from jobpool.engines.celery.discovery import celery_app, queues_of
+from jobpool.engines.celery.discovery import celery_app
 from jobpool.engines.celery.executor import Executor
 from jobpool.engines.celery.node import Node
+from jobpool.engines.celery.queues import Queues
 from jobpool.engines.celery.recovery import CeleryRecovery
 from jobpool.engines.claiming.fetcher import Fetcher
 from jobpool.engines.claiming.heartbeat import ClaimsHousekeeping
 from jobpool.engines.claiming.scheduler import Scheduler
-from jobpool.pool.engine import Context, Engine, Housekeeping, Sidecar, Worker
+from jobpool.pool.engine import Context, Engine, Housekeeping, PeriodicTask, Sidecar, Worker
 from jobpool.queue.admin import Admin
 from jobpool.queue.claims import Claims
 from jobpool.queue.format import CELERY
-from jobpool.store import Stats, StoreUnavailable
+from jobpool.store import Stats
 
 
 class CeleryEngine(Engine):
@@ -37,27 +37,31 @@ class CeleryEngine(Engine):
         self.broker = Broker.of(app)
         self.client = self.broker.client()
         self.admin = Admin(self.client)
-        self._queues = queues_of(app)
+        self.queues = Queues(app, self.broker, self.admin)
 
     def work(self, worker: Worker) -> None:
         self._apply_settings(worker)
         with self.node.worker_process():
             fetcher = Fetcher(worker, self.client, CELERY, self.broker.suffixes)
             worker.connect(fetcher.register)
-            worker.connect(lambda: self._declare(worker.queue_list))
+            worker.connect(lambda: self.queues.declare([worker.queue_list]))
+            if worker.burst:  # it may end before the housekeeper looks
+                worker.connect(lambda: self.queues.find([worker.queue_list], math.inf))
             executor = Executor(self.node, fetcher)
             worker.ready()
             executor.run()
 
     def housekeeping(self, context: Context) -> Housekeeping:
         recovery = CeleryRecovery(Claims(self.client.connection(), CELERY), self.app.tasks)
-        return ClaimsHousekeeping(context, recovery, Scheduler(self.admin, context).tasks())
+        tasks = Scheduler(self.admin, context).tasks()
+        tasks.append(PeriodicTask("declaring queues", lambda: self.queues.keep_up(context)))
+        return ClaimsHousekeeping(context, recovery, tasks)
 
     def sidecars(self, *, burst: bool) -> Mapping[str, Callable[[Sidecar], None]]:
         return {"node": self.node.announce} if self.node.is_watched else {}
 
     def stats(self, groups: Mapping[str, GroupSettings]) -> Stats:
-        stats = self.admin.stats(self.broker.lists({*self._queues, *_named(groups)}))
+        stats = self.admin.stats(self.broker.lists({*self.queues.of_app, *_named(groups)}))
         return replace(stats, urls=[self.broker.url])
 
     def _apply_settings(self, worker: Worker) -> None:
@@ -76,18 +80,6 @@ class CeleryEngine(Engine):
         if strategy == "sorted" and not own.order:
             queues.sort()
         worker.queue_list = replace(worker.queue_list, patterns=tuple(queues))
-
-    def _declare(self, served: QueueList) -> None:
-        """Bind the queues to their exchanges, by which routed messages find them, and list them."""
-        queues = served.expand(self._queues)
-        with self.app.connection_for_read() as connection:
-            try:
-                channel = connection.channel()
-                for name in queues:
-                    self.app.amqp.queues[name](channel).declare()
-            except (RedisError, *connection.connection_errors) as error:
-                raise StoreUnavailable(redact(f"Celery's own connection: {error}")) from None
-        self.admin.list_queues(self.broker.lists({*self._queues, *queues}))
 
 
 def _named(groups: Iterable[str]) -> list[str]:

@@ -13,7 +13,7 @@ from celery.app import trace
 from celery.worker import state
 from celery.worker.request import Request
 
-from jobpool.engines.celery import failures
+from jobpool.engines.celery import failures, telemetry
 from jobpool.engines.celery.delivery import Delivery, Reader, envelope_of, name_of
 from jobpool.engines.celery.loss import Cause, Loss, redelivered
 from jobpool.engines.celery.node import Node
@@ -22,6 +22,7 @@ from jobpool.engines.claiming.fetcher import Fetcher
 from jobpool.engines.claiming.in_flight import WAITING
 from jobpool.engines.claiming.loop import Loop
 from jobpool.engines.faults import exit_status
+from jobpool.integrations import opentelemetry
 from jobpool.pool.engine import (
     Attempt,
     Ending,
@@ -54,6 +55,7 @@ class Executor(Loop[Delivery]):
         super().__init__(fetcher)
         self.node, self._reader, self._tasks = node, Reader(node), node.app.tasks
         self._tracers: dict[str, Callable[..., Any]] = {}
+        self._makes_spans = telemetry.needs_our_spans()
         self._logs_receipt = trace.logger.isEnabledFor(logging.INFO)
 
     def read(self, claim: Claim) -> Delivery | Outcome:
@@ -77,9 +79,7 @@ class Executor(Loop[Delivery]):
             return self._not_run(claim, failures.invalid(self.node, claim, message, error))
 
         delivery = Delivery(claim, Payload(name, None, meta), request, rejections)
-        if self.is_revoked(request) or (request.expires and not loss and request.maybe_expire()):
-            with failures.errors_logged(request.humaninfo()):
-                request.revoked()
+        if self.is_revoked(request, may_expire=not loss):
             return outcomes.succeeded(claim, meta)
         if loss:
             outcome = failures.lost(delivery, loss, limits_of(request, self.worker)[0])
@@ -88,12 +88,22 @@ class Executor(Loop[Delivery]):
             return self._not_run(claim, outcomes.later(claim, meta, wait))
         return delivery
 
-    def is_revoked(self, request: Request) -> bool:
-        if state.revoked_stamps and request.stamped_headers:
+    def is_revoked(self, request: Request, *, may_expire: bool) -> bool:
+        """If it is, Celery has recorded that by now."""
+        stamped = state.revoked_stamps and request.stamped_headers
+        if not (request.id in state.revoked or stamped or (may_expire and request.expires)):
+            return False
+        with failures.errors_logged(request.humaninfo()):
             return bool(request.revoked())
-        return request.id in state.revoked
+        return True  # only its recording can have failed
 
     def run_alone(self, job: Delivery) -> Outcome | None:
+        if not self._makes_spans:
+            return self._run(job)
+        with opentelemetry.around_job(job.observed()):
+            return self._run(job)
+
+    def _run(self, job: Delivery) -> Outcome | None:
         claim, request, jobs, due = job.claim, job.request, self.worker.jobs, job.payload.meta.at
         hard, soft = limits_of(request, self.worker)
         waited = max(self.fetcher.now - due, 0) / 1e6 if due > 0 else None
@@ -164,6 +174,8 @@ class Executor(Loop[Delivery]):
             return Ending.INTERRUPTED, outcomes.later(redelivered(claim), meta, 0)
         if info.state in (states.RETRY, states.IGNORED):  # a retry is a new message
             return Ending.RETRIED if info.state == states.RETRY else Ending.SUCCEEDED, None
+        if self._makes_spans:
+            opentelemetry.note_failure(info.retval, final=True)
         return Ending.FAILED, outcomes.failed(claim, meta, Failure.of(info.retval))
 
     def _cut_short(
@@ -178,6 +190,8 @@ class Executor(Loop[Delivery]):
         how = f"gave up the task, as {interrupt}" if interrupt else f"exited with {error!r}"
         cause = CAUSES.get(type(interrupt), "died")
         loss = Loss(cause, how, job.claim.queue, Failure.of(error).backtrace)
+        if self._makes_spans:
+            opentelemetry.note_failure(error, final=True)
         outcome = failures.lost(job, loss, time_limit)
         self.worker.stop()
         return Ending.FAILED if outcome and outcome.to == "failed" else Ending.INTERRUPTED, outcome

@@ -11,14 +11,17 @@ from celery.exceptions import NotRegistered, TimeLimitExceeded, WorkerLostError
 from celery.worker.request import Request
 from kombu import Message
 
-from jobpool.engines.celery import compat
+from jobpool.engines.celery import compat, telemetry
 from jobpool.engines.celery.delivery import Delivery
 from jobpool.engines.celery.loss import Loss
 from jobpool.engines.celery.node import Node
+from jobpool.integrations.observed_job import ObservedJob
+from jobpool.pool.engine import with_backtrace
 from jobpool.pool.log import log
 from jobpool.queue import celery, outcomes
 from jobpool.queue.claims import Claim, Outcome
 from jobpool.queue.failure import Failure
+from jobpool.queue.keys import queue_of
 from jobpool.queue.payload import Meta
 
 
@@ -34,7 +37,7 @@ def lost(delivery: Delivery, loss: Loss, time_limit: float | None) -> Outcome | 
     events = _events_of(request)
     if not late:
         request.acknowledge()
-    with errors_logged(request.humaninfo()):
+    with errors_logged(request.humaninfo()), telemetry.reported_by_us():
         if loss.cause == "aborted":
             _fail(request, error)
         elif loss.cause == "timeout":
@@ -49,6 +52,8 @@ def lost(delivery: Delivery, loss: Loss, time_limit: float | None) -> Outcome | 
         return None
     if any(delivery.rejections) and rerun:
         return rerun
+    with errors_logged(request.humaninfo()):
+        telemetry.report_failure(delivery.observed(), with_backtrace(error, loss.backtrace))
     return loss.failed(claim, meta, Failure(type(error).__name__, str(error)))
 
 
@@ -88,8 +93,9 @@ def _store_failure(node: Node, claim: Claim, message: Message, error: Exception)
     task = celery.describe(celery.parse(claim.raw))
     addresses = {name: message.properties.get(name) for name in ("correlation_id", "reply_to")}
     request = SimpleNamespace(name=task.name, chord=None, errbacks=None, root_id=None, **addresses)
-    if task.id:
-        with errors_logged(task.id):
+    with errors_logged(task.id):
+        telemetry.report_failure(ObservedJob(task.name, queue_of(claim.queue), task.id), error)
+        if task.id:
             node.app.backend.mark_as_failure(task.id, error, request=request)
     return task.id
 
