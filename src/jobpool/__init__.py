@@ -7,6 +7,9 @@ __version__ = "0.1.0"
 __all__ = [
     "App",
     "BadPayload",
+    "Batch",
+    "BatchError",
+    "BatchStatus",
     "Fail",
     "Failure",
     "Handle",
@@ -33,8 +36,18 @@ if TYPE_CHECKING:
     from jobpool.pool.engine import Worker
     from jobpool.pool.running_jobs import Interrupt, JobAborted, JobCancelled, JobTimeout, Shutdown
     from jobpool.queue.app import App
+    from jobpool.queue.batch_status import BatchStatus
+    from jobpool.queue.batches import Batch
     from jobpool.queue.enqueuer import NewJob
-    from jobpool.queue.errors import BadPayload, Fail, JobFailed, RedisUnavailable, Retry, Snooze
+    from jobpool.queue.errors import (
+        BadPayload,
+        BatchError,
+        Fail,
+        JobFailed,
+        RedisUnavailable,
+        Retry,
+        Snooze,
+    )
     from jobpool.queue.failure import Failure
     from jobpool.queue.handle import Handle
     from jobpool.queue.job import Job
@@ -47,8 +60,18 @@ else:
         "pool.running_jobs": ("Interrupt", "JobAborted", "JobCancelled", "JobTimeout", "Shutdown"),
         "pool.engine": ("Worker",),
         "queue.app": ("App",),
+        "queue.batch_status": ("BatchStatus",),
+        "queue.batches": ("Batch",),
         "queue.enqueuer": ("NewJob",),
-        "queue.errors": ("BadPayload", "Fail", "JobFailed", "RedisUnavailable", "Retry", "Snooze"),
+        "queue.errors": (
+            "BadPayload",
+            "BatchError",
+            "Fail",
+            "JobFailed",
+            "RedisUnavailable",
+            "Retry",
+            "Snooze",
+        ),
         "queue.failure": ("Failure",),
         "queue.handle": ("Handle",),
         "queue.status": ("JobStatus",),

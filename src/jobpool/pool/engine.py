@@ -148,6 +148,9 @@ class Worker(Protocol):
     def may_take(self) -> bool:
         """Whether to take another job now. This also retires a worker that is past its limits."""
 
+    def is_leaving(self) -> bool:
+        """Whether it is to stop, or over its memory limit. A job's own process may ask too."""
+
     def room(self) -> int:
         """How many jobs it may have running at once, as things stand."""
 

@@ -24,12 +24,14 @@ from weakref import WeakSet
 from jobpool.config import DEFAULT_NAMESPACE, default_redis, find_redis
 from jobpool.config.errors import closest
 from jobpool.queue import failure_hooks, search
+from jobpool.queue.batches import Batch
 from jobpool.queue.enqueuer import Enqueuer, checked_name, checked_queue
-from jobpool.queue.errors import Duration, seconds
+from jobpool.queue.errors import BatchError, Duration, seconds
 from jobpool.queue.handle import Handle, in_thread
 from jobpool.queue.job import AnyJob, Job
 from jobpool.queue.registration import check_function, default_name, is_same
 from jobpool.queue.retry_policy import Backoff, ExceptionType, RetryPolicy
+from jobpool.queue.running_job import current_job
 from jobpool.queue.signature import ANY_CALL
 
 if TYPE_CHECKING:
@@ -180,11 +182,20 @@ class App:
     async def afind(self, id: str) -> Handle[Any] | None:
         return await in_thread(self.find, id)
 
+    def batch(self, id: str | None = None) -> Batch:
+        """A new batch, for a `with` block; or the batch of this id."""
+        if id is None and (job := current_job(None)) and job.batch:
+            raise BatchError(
+                f"batches do not nest, and {job.name} is a member of one; add jobs to that with "
+                "batch=job.batch, or open the next batch in a closing job"
+            )
+        return Batch(self.client(), id)
+
     def on_failure(self, hook: F) -> F:
         """`hook(job, failure)` runs in a worker, at least once, when a job has failed for good."""
         self._hook("on_failure", hook)
         if failure_hooks.JOB_NAME not in self.jobs:
-            caller = failure_hooks.caller(self.hooks["on_failure"], self.jobs)
+            caller = failure_hooks.caller(self.hooks["on_failure"], self.jobs, self.batch)
             self._register(caller, name=failure_hooks.JOB_NAME, keep_result=0)
         return hook
 

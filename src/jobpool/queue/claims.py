@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from jobpool.queue import checkpoints
 from jobpool.queue.connection import Argument, Connection
 from jobpool.queue.format import Format
 
@@ -25,13 +26,18 @@ class Claim(msgspec.Struct, gc=False):
     queue: str
     raw: bytes
     format: Format
+    is_changed: bool = False  # `raw` is no longer what Redis holds
+
+    def go_on_from(self, cursor: str) -> None:
+        """Have the job start at this checkpoint if it runs again."""
+        self.raw, self.is_changed = checkpoints.with_cursor(self.format, self.raw, cursor), True
 
 
 class Outcome(NamedTuple):
     """Where a claimed job goes. `settle` in claims.lua carries it out."""
 
     ticket: int
-    to: Literal["done", "back", "later", "failed"]
+    to: Literal["done", "back", "later", "failed", "members"]
     counter: Literal["", "processed", "failed"] = ""  # which of the totals go up
     data: bytes = b""  # the job as it goes on, if changed, or its failure record
     delay: int = 0  # microseconds
@@ -40,6 +46,7 @@ class Outcome(NamedTuple):
     result: bytes = b""
     keep: int = 0  # milliseconds
     error: bytes = b""  # of the attempt, as JSON: a Failure or null. Empty if the job never began.
+    batch: str = ""
     notice: bytes = b""  # of a failure: the job that calls the `on_failure` hooks
     queue: str = ""  # to which it goes back, now or later, if not to its own
     held_bytes: int = 0  # the size of the claimed job; the only field that is not sent
@@ -55,10 +62,20 @@ class Outcome(NamedTuple):
         return self.to == "done" and not self.result
 
     @property
+    def is_of_plain_member(self) -> bool:
+        """Whether it is a success that has only to be counted for a batch."""
+        return bool(self.batch) and self.to == "done" and not self.error
+
+    @property
     def in_words(self) -> str:
         if self.to == "later":
             return f"it will be tried again in {self.delay / 1e6:.1f} s"
         return "see `jobpool failed list`" if self.to == "failed" else "it goes back to its queue"
+
+
+def members_succeeded(batch: str, tickets: list[int]) -> Outcome:
+    """One outcome for many members of a batch that have nothing to store."""
+    return Outcome(0, "members", data=msgspec.json.encode(list(map(str, tickets))), batch=batch)
 
 
 def pages(outcomes: list[Outcome]) -> list[list[Outcome]]:
@@ -120,12 +137,15 @@ class Claims:
             calls: list[Sequence[Argument]] = []
             for (name, tickets), entries in zip(left.items(), read, strict=True):
                 page = zip(tickets, entries, strict=False)
-                settled = [decide(self._claim(name, *each)) for each in page if each[1]]
+                settled = [decide(self._claim(name, n, *job)) for n, job in page if job[0]]
                 calls += [(name, found, *flatten(part)) for part in pages(settled)]
                 del tickets[: len(entries)]
             run_each(format.settle, calls)
         return list(map(bool, run_each(format.settle, [(name, found) for name in held])))
 
-    def _claim(self, worker: str, ticket: int, entry: bytes) -> Claim:
+    def _claim(self, worker: str, ticket: int, entry: bytes, cursor: bytes | None) -> Claim:
         _, queue, raw = entry.split(b"\0", 2)
-        return Claim(worker, ticket, queue.decode(), raw, self.format)
+        claim = Claim(worker, ticket, queue.decode(), raw, self.format)
+        if cursor:
+            claim.go_on_from(cursor.decode())
+        return claim

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from jobpool.queue import scripts
+from jobpool.queue.batches import Batches
 from jobpool.queue.client import Client
 from jobpool.queue.failed import FailedList
 from jobpool.queue.format import format_of
@@ -12,7 +13,10 @@ START = ("-inf", 0)
 
 def promote(client: Client) -> tuple[float | None, bool]:
     """Move a page of our own. Returns the seconds to the next, and whether others' are due."""
-    micros, foreign = client.run(format_of(client.keys).promote)
+    micros, foreign, batches = client.run(format_of(client.keys).promote)
+    if batches:
+        Batches(client).attend_to_due(batches)
+        micros = 0
     return micros and micros / 1e6, bool(foreign)
 
 

@@ -11,7 +11,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
 from jobpool.queue import payload, scripts, search, tracing
-from jobpool.queue.errors import Duration, RedisUnavailable, seconds
+from jobpool.queue.batches import Batch, BatchEvent
+from jobpool.queue.errors import BatchError, Duration, RedisUnavailable, seconds
 from jobpool.queue.handle import Handle
 from jobpool.queue.signature import ANY_CALL, Signature
 
@@ -75,6 +76,8 @@ class Enqueuer(Generic[P, R]):
     delay: int = 0  # microseconds
     at: int = 0
     replaces: bool = False
+    batch: Batch | None = None  # of which its jobs are members
+    after: BatchEvent | None = None
 
     def options(
         self,
@@ -86,10 +89,13 @@ class Enqueuer(Generic[P, R]):
         replace: bool | None = None,
         headers: Mapping[str, Any] | None = None,
         using: str | None = None,
+        batch: Batch | None = None,
+        after: BatchEvent | None = None,
     ) -> Self:
         """The same job for another queue, with a unique id or headers, or for later.
 
-        With `replace`, it takes the place of the job that holds its id.
+        With `replace`, it takes the place of the job that holds its id. With `batch` it is a
+        member of that batch, and with `after` it waits for a batch's `succeeded` or `ended`.
         """
         changes: dict[str, Any] = {}
         if queue is not None:
@@ -110,7 +116,13 @@ class Enqueuer(Generic[P, R]):
             changes["using"] = checked_name(using, "using")
         if replace is not None:
             changes["replaces"] = bool(replace)
-        return dataclasses.replace(self, **changes)
+        if batch is not None:
+            changes["batch"] = batch
+        if after is not None:
+            changes["after"] = after
+        changed = dataclasses.replace(self, **changes)
+        changed._check_batch()
+        return changed
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
         return self._submit(*self._prepare(args, kwargs))
@@ -119,6 +131,8 @@ class Enqueuer(Generic[P, R]):
         """Check the call now, and send it when Django's transaction commits; outside one, now."""
         job, handle = self._prepare(args, kwargs)
         handle._awaits_commit = True
+        if batch := self._own_batch():
+            batch._close_after_commit(self.using)
 
         def send() -> None:
             if handle._awaits_commit:  # else it was cancelled
@@ -145,12 +159,12 @@ class Enqueuer(Generic[P, R]):
         if self.id:
             raise ValueError("one id cannot name many jobs; pass enqueue_many(id=function)")
         self._check_replace(id)
-        tracked = bool(id or self.keep_result)
+        tracked = bool(id or self.keep_result or self._own_batch())
         stem, width = self._new_run(), 3 if tracked else 1
         chunk: list[Argument] = []
         size = added = 0
         most = CHUNK_RECORDED_JOBS if self.keep_result else CHUNK_JOBS
-        most = CHUNK_DELAYED_JOBS if self.delay or self.at or self.replaces else most
+        most = CHUNK_DELAYED_JOBS if self.delay or self.at or self.replaces or self.after else most
 
         def flush() -> None:
             nonlocal chunk, size, added
@@ -194,7 +208,15 @@ class Enqueuer(Generic[P, R]):
         headers = self._headers(args, kwargs, id or run) if may_have_headers else None
         if plan:
             args, kwargs, typed = self.signature.encode(plan, args, kwargs)
-        meta = payload.Meta(run, id, self.keep_result, typed=typed, headers=headers, at=0)
+        meta = payload.Meta(
+            run,
+            id,
+            self.keep_result,
+            typed=typed,
+            headers=headers,
+            batch=self.batch.id if self.batch else "",
+            at=0,
+        )
         return payload.write(self.name, args, kwargs, meta)
 
     def _headers(
@@ -223,17 +245,31 @@ class Enqueuer(Generic[P, R]):
         from jobpool.queue import pipeline  # asyncio is slow to import
 
         try:
-            holders = await pipeline.run(self.client(), *self._call(*self._single(job, handle)))
+            reply = await pipeline.run(self.client(), *self._call(*self._single(job, handle)))
         except RedisUnavailable as error:
             raise self._unconfirmed(error) from None
-        return _held_by(holders, handle)
+        return _held_by(self._holders(reply), handle)
 
     def _single(self, job: bytes, handle: Handle[R]) -> tuple[list[Argument], bool]:
-        tracked = bool(self.id or self.keep_result)
+        tracked = bool(self.id or self.keep_result or self._own_batch())
         return [job, self.id, handle.run] if tracked else [job], tracked
 
     def _new_run(self) -> str:
         return payload.new_run(recorded=bool(self.keep_result))
+
+    def _own_batch(self) -> Batch | None:
+        """That of which its jobs are members or closing jobs."""
+        return self.after.batch if self.after else self.batch
+
+    def _check_batch(self) -> None:
+        if not isinstance(self.batch, Batch | None):
+            raise TypeError(f"batch must be app.batch() or job.batch, not {self.batch!r}")
+        if not isinstance(self.after, BatchEvent | None):
+            raise TypeError(f"after must be batch.succeeded or batch.ended, not {self.after!r}")
+        if self.batch and self.after:
+            raise BatchError("give batch or after, not both: a closing job is in no batch")
+        if self.replaces and self._own_batch():
+            raise BatchError("replace=True cannot be used in a batch")
 
     def _check_replace(self, id: object) -> None:
         if self.replaces and not id:
@@ -242,17 +278,25 @@ class Enqueuer(Generic[P, R]):
     def _send(self, jobs: list[Argument], tracked: bool, before: int = 0) -> list[bytes]:
         """Each `tracked` job comes with its id and run. Returns the holders of the ids left out."""
         try:
-            holders: list[bytes] = self.client().run(*self._call(jobs, tracked, before))
+            reply = self.client().run(*self._call(jobs, tracked, before))
         except RedisUnavailable as error:
             raise self._unconfirmed(error) from None
-        return holders
+        return self._holders(reply)
+
+    def _holders(self, reply: list[bytes]) -> list[bytes]:
+        if batch := self._own_batch():  # which leaves no job out in silence
+            batch._raise_if_refused(reply)
+        return reply
 
     def _call(self, jobs: list[Argument], tracked: bool, before: int = 0) -> tuple[Any, ...]:
         """The script that adds these jobs, and its arguments."""
-        script = scripts.ENQUEUE_TRACKED if tracked else scripts.ENQUEUE
-        more = (payload.milliseconds(self.keep_result), int(self.replaces)) if tracked else ()
         at = self.at and self.at + before  # a microsecond for each earlier job keeps the order
-        return script, self.queue, self.delay, at, *more, *jobs
+        if not tracked:
+            return scripts.ENQUEUE, self.queue, self.delay, at, *jobs
+        options = self.queue, self.delay, at, payload.milliseconds(self.keep_result)
+        if batch := self._own_batch():
+            return *batch._adding(self.after and self.after.name), self.name, *options, *jobs
+        return scripts.ENQUEUE_TRACKED, *options, int(self.replaces), *jobs
 
     def _unconfirmed(self, error: RedisUnavailable) -> RedisUnavailable:
         return type(error)(f"the enqueue of {self.name} was not confirmed. {error}")

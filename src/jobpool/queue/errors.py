@@ -31,6 +31,10 @@ class BadPayload(TypeError, ValueError):
     """Arguments that cannot travel as JSON unchanged, or a stored job that cannot be read."""
 
 
+class BatchError(ValueError):
+    """A batch has refused a job, or could not be opened or closed."""
+
+
 class Retry(Exception):
     """Raised by a job to use one of its retries, after `delay` in place of the usual backoff."""
 

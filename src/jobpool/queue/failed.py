@@ -4,8 +4,10 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
+from functools import cache
 
 from jobpool.queue import outcomes, payload, scripts
+from jobpool.queue.batches import Batches
 from jobpool.queue.claims import Claim
 from jobpool.queue.client import Client
 from jobpool.queue.connection import Argument
@@ -51,7 +53,10 @@ class FailedList:
 
     def retry(self, records: Sequence[FailureRecord], queue: str | None = None) -> Counter[Removal]:
         """Move their jobs to the end of their queues, or of `queue`, as if newly enqueued."""
-        return self._remove(records, lambda record: _requeue(record, queue, self._format))
+        takes_back = cache(Batches(self.client).takes_back)
+        return self._remove(
+            records, lambda record: _requeue(record, queue, self._format, takes_back)
+        )
 
     def clear(self, records: Sequence[FailureRecord]) -> int:
         removed = self._remove(records, lambda _: NO_REQUEUE)[Removal.REMOVED]
@@ -124,7 +129,9 @@ def _chunks(records: list[FailureRecord]) -> Iterator[list[FailureRecord]]:
             start, size = end, 0
 
 
-def _requeue(record: FailureRecord, queue: str | None, format: Format) -> Requeue | None:
+def _requeue(
+    record: FailureRecord, queue: str | None, format: Format, takes_back: Callable[[str], bool]
+) -> Requeue | None:
     fields = record.read()
     job, queue = fields.job, queue or fields.text("queue")
     if job is None or not queue:
@@ -138,6 +145,12 @@ def _requeue(record: FailureRecord, queue: str | None, format: Format) -> Requeu
     if meta == payload.Meta():  # another producer's, which may look for these very bytes
         return queue, job, 0, "", ""
     fresh = payload.Meta(
-        meta.run or payload.new_run(), meta.id, meta.keep, typed=meta.typed, headers=meta.headers
+        meta.run or payload.new_run(),
+        meta.id,
+        meta.keep,
+        typed=meta.typed,
+        headers=meta.headers,
+        cursor=meta.cursor,
+        batch=meta.batch if meta.batch and takes_back(meta.batch) else "",
     )
     return queue, format.rewrite_open(job, fresh), 1, fresh.id, fresh.run

@@ -45,9 +45,9 @@ class Failure(msgspec.Struct):
         """
         message, lines = _message(error), _places(error)
         for cause in islice(_causes(error), MOST_CAUSES):
-            lines += [f"caused by {_headline(cause)}", *_places(cause)]
+            lines += [f"caused by {headline(cause)}", *_places(cause)]
         if isinstance(error, BaseExceptionGroup):  # whose own message says only how many
-            message += f", first {_headline(error.exceptions[0])}"
+            message += f", first {headline(error.exceptions[0])}"
         kind = type(error)
         was_raised = error.__traceback__ is not None
         printed = "".join(traceback.format_exception(error)) if in_full and was_raised else ""
@@ -174,7 +174,7 @@ def _places(error: BaseException) -> list[str]:
     ]
 
 
-def _headline(error: BaseException) -> str:
+def headline(error: BaseException) -> str:
     return f"{type(error).__name__}: {_message(error):.300}"
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from jobpool.queue import payload
+from jobpool.queue.batches import Batch
 from jobpool.queue.claims import Claim, Outcome
 from jobpool.queue.errors import BadPayload
 from jobpool.queue.failure import Failure
@@ -44,7 +45,9 @@ def _notice(job: Payload, queue: str, failure: bytes) -> bytes:
 
 
 def caller(
-    hooks: Sequence[Callable[..., object]], jobs: Mapping[str, AnyJob]
+    hooks: Sequence[Callable[..., object]],
+    jobs: Mapping[str, AnyJob],
+    batch: Callable[[str], Batch],
 ) -> Callable[..., None]:
     """The function of the job that calls these hooks."""
 
@@ -54,7 +57,10 @@ def caller(
         if failed.name in jobs:
             args, kwargs, _ = jobs[failed.name].signature.decode(args, kwargs)
         id, attempt, headers = meta.id or meta.run, meta.tries + 1, meta.headers or {}
-        job = RunningJob(failed.name, queue, id, args, kwargs, attempt, True, headers, meta.run)
+        member_of = batch(meta.batch) if meta.batch else None
+        job = RunningJob(
+            failed.name, queue, id, args, kwargs, attempt, True, headers, meta.run, member_of
+        )
         for hook in hooks:
             try:
                 hook(job, failure)

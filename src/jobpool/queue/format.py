@@ -25,13 +25,13 @@ class Format:
     def __post_init__(self) -> None:
         own = ("format", self.lua)
         shared = (*own, "claims")
-        outcomes = Deferred((*PUSH, "endings", "outcomes"))
+        outcomes = Deferred((*PUSH, "batches", "endings", "outcomes"))
         self.ack_and_claim = script(*shared, outcomes, "ack_and_claim")
         self.settle = script(*shared, outcomes, "settle")
         self.read_held = script(*shared, "read_held")
         self.heartbeat = script(*shared, "leases", "heartbeat")
         self.promote = script(*own, *PUSH, "budget", "promote")
-        self.remove_failures = script(*own, *PUSH, "budget", "remove_failures")
+        self.remove_failures = script(*own, *PUSH, "batches", "budget", "remove_failures")
         self.queue_stats = script(*own, "budget", "queue_stats")
 
     def rewrite_open(self, raw: bytes, meta: Meta) -> bytes:

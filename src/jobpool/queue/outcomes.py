@@ -24,12 +24,16 @@ def max_deliveries(in_doubt: bool) -> int:
 
 def given_back(claim: Claim) -> Outcome:
     """To the head of its queue, as if it had never been claimed."""
-    return _outcome(claim, "back")
+    return _outcome(claim, "back", "", claim.raw if claim.is_changed else b"")
 
 
 def interrupted(claim: Claim, why: Failure) -> Outcome:
     """To the head of its queue, after an attempt that costs it nothing."""
     return given_back(claim)._replace(error=msgspec.json.encode(why))
+
+
+def stopped_at_checkpoint(claim: Claim) -> Outcome:
+    return given_back(claim)._replace(error=NO_ERROR)
 
 
 def snoozed(claim: Claim, meta: Meta, delay: float) -> Outcome:
@@ -43,6 +47,11 @@ def succeeded(claim: Claim, meta: Meta, value: Any = None) -> Outcome:
         typed = {"typed": True} if isinstance(value, payloads.Encoded) else {}
         result = payloads.encode({"value": value, **typed}, "the job's result")
     return _ending(_outcome(claim, "done", "processed"), meta, result, NO_ERROR)
+
+
+def member_succeeded(claim: Claim, batch: str) -> Outcome:
+    """For one with no id, record or checkpoint. It can be settled together with others."""
+    return Outcome(claim.ticket, "done", "processed", batch=batch, held_bytes=len(claim.raw))
 
 
 def raised(claim: Claim, meta: Meta, failure: Failure, delay: float | None) -> Outcome:
@@ -122,12 +131,14 @@ def later(claim: Claim, meta: Meta, delay: float) -> Outcome:
     """To run after `delay` seconds."""
     data = claim.format.rewrite_open(claim.raw, meta)
     outcome = _outcome(claim, "later", "", data, round(delay * 1e6), meta.id, meta.run)
-    return outcome._replace(keep=payloads.milliseconds(meta.keep))
+    return outcome._replace(keep=payloads.milliseconds(meta.keep), batch=meta.batch)
 
 
 def _ending(outcome: Outcome, meta: Meta, result: bytes, error: bytes) -> Outcome:
     keep = payloads.milliseconds(meta.keep)
-    return outcome._replace(id=meta.id, run=meta.run, result=result, keep=keep, error=error)
+    return outcome._replace(
+        id=meta.id, run=meta.run, result=result, keep=keep, error=error, batch=meta.batch
+    )
 
 
 def _record(claim: Claim, job: dict[str, object], failure: Failure) -> bytes:

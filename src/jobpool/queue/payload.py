@@ -67,6 +67,8 @@ class Meta(msgspec.Struct, omit_defaults=True, frozen=True, gc=False):
     alone: bool = False  # suspected of killing a worker, so not to be run beside others
     typed: bool = False  # it has converted arguments, and must not run with them unconverted
     headers: dict[str, Any] | None = None
+    cursor: str = ""  # its last checkpoint, as JSON
+    batch: str = ""  # of which it is a member
     at: int = -1  # microseconds on Redis's clock when it became due; must stay the last field
 
 

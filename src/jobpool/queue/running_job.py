@@ -3,11 +3,20 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, overload
+from typing import Any, Protocol, TypeVar, overload
 
+from jobpool.queue.batches import Batch
 from jobpool.queue.handle import in_thread
 
 T = TypeVar("T")
+
+
+class Checkpointer(Protocol):
+    """What keeps the checkpoints of an attempt."""
+
+    @property
+    def cursor(self) -> Any: ...
+    def checkpoint(self, value: Any) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +32,8 @@ class RunningJob:
     last_attempt: bool = True  # no retry is left
     headers: dict[str, Any] = field(default_factory=dict)
     run: str = ""
+    batch: Batch | None = None  # of which it is a member, and to which it may add others
+    _checkpoints: Checkpointer | None = field(default=None, repr=False, compare=False)
     # Writes to the job's record, if it has one.
     _store_progress: Callable[[float], object] | None = field(
         default=None, repr=False, compare=False
@@ -41,6 +52,21 @@ class RunningJob:
 
     async def aprogress(self, fraction: float) -> None:
         await in_thread(self.progress, fraction)
+
+    @property
+    def cursor(self) -> Any:
+        """The value of its last checkpoint, in this attempt or an earlier one; None at first."""
+        return self._checkpoints.cursor if self._checkpoints else None
+
+    def checkpoint(self, value: Any) -> None:
+        """Store how far the job has come. If its worker is leaving, this raises `Shutdown`, and
+        the job starts again in another with `value` as its cursor."""
+        if not self._checkpoints:
+            raise RuntimeError("this job has ended, and can make no checkpoint")
+        self._checkpoints.checkpoint(value)
+
+    async def acheckpoint(self, value: Any) -> None:
+        await in_thread(self.checkpoint, value)
 
 
 # Set by whatever runs jobs. It holds a function, so that a job that never asks pays for nothing.

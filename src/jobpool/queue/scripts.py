@@ -47,13 +47,15 @@ def script(*parts: str | Path | Deferred) -> Script:
 PUSH = ("records", "push")  # after a format
 _RESQUE = ("format", "resque")
 _PUSHING = (*_RESQUE, *PUSH)
-_CANCELLING = (*_PUSHING, "endings", "budget", "cancelling")
+_CANCELLING = (*_PUSHING, "batches", "endings", "budget", "cancelling")
 
 ENQUEUE = script(*_RESQUE, "push", "enqueue")  # it calls nothing of records.lua
 ENQUEUE_TRACKED = script(*_CANCELLING, "enqueue_tracked")
 CANCEL = script(*_CANCELLING, "cancel")
 SEARCH = script(*_CANCELLING, "search")
 END_ORPHANS = script(*_CANCELLING, "end_orphans")
+BATCH_STEPS = script(*_CANCELLING, "batch_steps")
+CHECKPOINT = script("checkpoint")
 FIND = script(*_RESQUE, "records", "find")
 READ_RECORD = script("read_record")
 PROGRESS = script("progress")

@@ -84,10 +84,10 @@ def read_status(client: Client, run: str) -> JobStatus | None:
         kwargs=kwargs,
         headers=job.meta.headers or {},
         progress=float(record["progress"]) if "progress" in record else None,
-        enqueued_at=_time_if_any(record, "enqueued"),
-        due_at=_time_if_any(record, "due"),
-        started_at=_time_if_any(record, "started"),
-        finished_at=_time_if_any(record, "finished"),
+        enqueued_at=time_if_any(record, "enqueued"),
+        due_at=time_if_any(record, "due"),
+        started_at=time_if_any(record, "started"),
+        finished_at=time_if_any(record, "finished"),
         attempts=_attempts(record),
     )
 
@@ -115,5 +115,5 @@ def _time(microseconds: bytes) -> datetime:
     return EPOCH + timedelta(microseconds=int(microseconds))
 
 
-def _time_if_any(record: dict[str, bytes], field: str) -> datetime | None:
+def time_if_any(record: dict[str, bytes], field: str) -> datetime | None:
     return _time(record[field]) if field in record else None

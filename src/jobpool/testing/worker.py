@@ -147,6 +147,9 @@ class _NoPool:
     def may_take(self) -> bool:
         return True
 
+    def is_leaving(self) -> bool:
+        return False
+
     def until_stop_deadline(self) -> Iterator[None]:
         raise RedisUnavailable("the Redis server of jobpool.testing has gone")
 

@@ -9,7 +9,7 @@ from jobpool.engines.claiming.in_flight import DONE, WAITING, InFlight, worker_n
 from jobpool.pool.engine import Dismissed, Worker
 from jobpool.pool.log import Outage
 from jobpool.queue import outcomes
-from jobpool.queue.claims import PAGE_BYTES, Claim, Outcome, flatten, pages
+from jobpool.queue.claims import PAGE_BYTES, Claim, Outcome, flatten, members_succeeded, pages
 from jobpool.queue.client import Client
 from jobpool.queue.compat import check_server
 from jobpool.queue.connection import Argument, Command
@@ -47,6 +47,7 @@ class Fetcher:
         self._take_queues(worker.queue_list.expand(()))
         self._expanded_at = self._read_at = self._woke_at = 0.0
         self._done: list[int] = []
+        self._members: dict[str, list[int]] = {}  # as `_done`, by batch
         self._outcomes: list[Outcome] = []
 
     def register(self) -> None:
@@ -60,6 +61,8 @@ class Fetcher:
         """
         if outcome is None and len(claim.raw) <= LARGE:
             self._done.append(claim.ticket)
+        elif outcome and outcome.is_of_plain_member and len(claim.raw) <= LARGE:
+            self._members.setdefault(outcome.batch, []).append(claim.ticket)
         else:
             outcome = outcome or outcomes.succeeded(claim, Meta())
             self._outcomes.append(outcome)
@@ -71,7 +74,7 @@ class Fetcher:
     @property
     def has_news(self) -> bool:
         """Whether the next claim has anything to report."""
-        return bool(self._done or self._outcomes)
+        return bool(self._done or self._members or self._outcomes)
 
     def open_prefetch(self, to_come: int = 0, grace: float = 0) -> None:
         """Have the housekeeper take back the jobs that do not start soon, and so many to come."""
@@ -174,9 +177,14 @@ class Fetcher:
         if self.in_flight.is_recalled(self.in_flight.next_ticket):
             want = 0  # what it brought could not start
         head = self._arguments(want, 0, self.queues() if want else [], len(done))
-        reply = self.connection.run(self.format.ack_and_claim, *head, *done, *flatten(settled))
+        members = [members_succeeded(*each) for each in self._members.items()]
+        reply = self.connection.run(
+            self.format.ack_and_claim, *head, *done, *flatten(settled + members)
+        )
         self.in_flight.remove(done + [outcome.ticket for outcome in settled])
         self._done, self._outcomes = [], []
+        while self._members:
+            self.in_flight.remove(self._members.popitem()[1])
         self._hear_of_pauses(reply[0])
         self._is_dropping = reply[0] == b"again"
         return self._accept(reply)

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from jobpool.engines.claiming.fetcher import Fetcher
+from jobpool.engines.native.checkpoints import Checkpoints, StoppedAtCheckpoint
 from jobpool.integrations import django, telemetry
 from jobpool.integrations.observed_job import ObservedJob
 from jobpool.pool.engine import (
@@ -21,6 +22,7 @@ from jobpool.pool.engine import (
     JobNotStarted,
     JobProcessDied,
     Shutdown,
+    Worker,
     WorkerDied,
     throw,
     with_backtrace,
@@ -29,6 +31,7 @@ from jobpool.pool.log import log
 from jobpool.pool.processes import leave
 from jobpool.queue import failure_hooks, outcomes, status
 from jobpool.queue.app import App
+from jobpool.queue.batches import Batch
 from jobpool.queue.claims import Claim, Outcome
 from jobpool.queue.client import Client
 from jobpool.queue.errors import BadPayload, Retry
@@ -54,8 +57,10 @@ class ClaimedJob(msgspec.Struct):
     job: AnyJob
     payload: Payload
     client: Client
+    worker: Worker
     attempt: Attempt | None = None  # once it has begun
     _running: RunningJob | None = None
+    _checkpoints: Checkpoints | None = None
     _arguments: Arguments | None = None
 
     def call(self) -> Any:
@@ -89,10 +94,24 @@ class ClaimedJob(msgspec.Struct):
                 last_attempt=meta.tries >= self.job.retries,
                 headers=copy.deepcopy(meta.headers or {}),  # a retry gets them as they were sent
                 run=meta.run,
+                batch=Batch(self.client, meta.batch, of_member=True) if meta.batch else None,
+                _checkpoints=self.checkpoints(self.attempt) if self.attempt else None,
                 _store_progress=self._progress_writer() if meta.keep else None,
                 _stop_interrupts=partial(_stop_interrupts, self.attempt),
             )
         return self._running
+
+    def checkpoints(self, attempt: Attempt) -> Checkpoints:
+        if self._checkpoints is None:
+            cursor = self.payload.meta.cursor
+            self._checkpoints = Checkpoints(self.worker, self.client, self.claim, attempt, cursor)
+        return self._checkpoints
+
+    def keep_checkpoint(self) -> None:
+        """Write the attempt's last checkpoint into the job, before its outcome is made of that."""
+        if self._checkpoints and self._checkpoints.latest:
+            self.claim.go_on_from(self._checkpoints.latest)
+            self.payload = self.claim.format.read(self.claim.raw)
 
     def _progress_writer(self) -> Callable[[float], object]:
         """It does not refer to this object, since a cycle would keep the arguments in memory."""
@@ -128,7 +147,7 @@ class Executor:
             self.worker.jobs.count(Ending.FAILED)
             return failure_hooks.with_notice(claim, outcomes.unreadable(claim, error), self.jobs)
         if job := self.jobs.get(payload.name):
-            return ClaimedJob(claim, job, payload, self.fetcher.client)
+            return ClaimedJob(claim, job, payload, self.fetcher.client, self.worker)
         outcome = outcomes.unknown(claim, payload.meta, payload.name)
         if outcome.to == "failed":
             self.worker.jobs.count(Ending.FAILED, payload.name)
@@ -199,14 +218,21 @@ class Executor:
         try:
             if meta.keep:
                 value = claimed.job.signature.encode_result(value)
-            return outcomes.succeeded(claimed.claim, meta, value) if meta.keep or meta.id else None
+            if meta.keep or meta.id or (claimed._checkpoints and claimed._checkpoints.latest):
+                return outcomes.succeeded(claimed.claim, meta, value)
+            return outcomes.member_succeeded(claimed.claim, meta.batch) if meta.batch else None
         except BadPayload as error:
+            claimed.keep_checkpoint()
             return self._failed(claimed, error)
 
     def raised(self, claimed: ClaimedJob, attempt: Attempt, error: BaseException) -> Outcome:
         if self._is_a_fork:
             leave(_exit_status(error))
+        claimed.keep_checkpoint()
         self.worker.jobs.excuse_if_stopped(attempt, error)
+        if isinstance(attempt.interrupt, StoppedAtCheckpoint):
+            log.info("%s %s stops at a checkpoint: %s", attempt.name, attempt.id, attempt.interrupt)
+            return outcomes.stopped_at_checkpoint(claimed.claim)
         if isinstance(attempt.interrupt, JobCancelled):  # Redis drops it on its way back
             log.info("%s %s was cancelled", attempt.name, attempt.id)
             return outcomes.interrupted(claimed.claim, Failure.of(attempt.interrupt))
@@ -249,6 +275,8 @@ class Executor:
             return self.worker.run_forked(attempt, job)
         except JobProcessDied as death:
             backtrace = self.worker.crash_backtrace()
+            claimed.checkpoints(attempt).read_back()
+            claimed.keep_checkpoint()
             if attempt.interrupt:
                 return self.raised(claimed, attempt, attempt.interrupt)
             outcome = outcomes.died(claimed.claim, claimed.payload.meta, str(death), alone=True)

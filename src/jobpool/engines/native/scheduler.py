@@ -10,6 +10,7 @@ from jobpool.pool.log import log
 from jobpool.queue import delayed
 from jobpool.queue.admin import Admin
 from jobpool.queue.app import App
+from jobpool.queue.batches import Batches
 from jobpool.queue.cleanup import Cleanup
 from jobpool.queue.cron import Cron
 
@@ -60,6 +61,7 @@ class NativeScheduler(Scheduler):
         self.context.wait_for(lambda state: state.serving)
         began = time.monotonic()
         self._cleanup.forget_deleted_queues()
+        Batches(self.client).resume_cancelling()
         self._cleanup.forget_schedules({schedule.key for schedule in self.app.schedules})
         if freed := self._cleanup.end_orphans():
             log.warning("freed %d unique id(s) or record(s) whose jobs no longer exist", freed)

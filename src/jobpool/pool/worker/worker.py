@@ -105,11 +105,23 @@ class WorkerProcess:
             self._activity.waiting = 0  # a job's own process may have been killed in its wait
         if self.jobs.left <= 0:
             row.dismiss()
-        elif self._memory and row.jobs and not row.stop and self._memory.exceeded():
-            log.info("over max_memory with %d MiB, so making way", self._memory.used >> 20)
-            self._memory.note_retirement(row.jobs)
-            row.dismiss()
+        elif self._memory:
+            self._retire_if_over(self._memory)
         return not (row.paused or self.stopping)
+
+    def is_leaving(self) -> bool:
+        if os.getpid() != self.pid:
+            return bool(self.row.stop)
+        if self._memory:
+            self._retire_if_over(self._memory)
+        return self.stopping
+
+    def _retire_if_over(self, memory: MemoryLimit) -> None:
+        row = self.row
+        if row.jobs and not row.stop and memory.exceeded():
+            log.info("over max_memory with %d MiB, so making way", memory.used >> 20)
+            memory.note_retirement(row.jobs)
+            row.dismiss()
 
     def room(self) -> int:
         running = int(self.row.running)

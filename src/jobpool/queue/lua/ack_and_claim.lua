@@ -17,10 +17,15 @@ local reply = {'ok', now}
 
 local drops_left, bytes_to_drop = 200, PAGE_BYTES
 
+-- A cancelled batch leaves no marks, but its members are not bare.
+local function is_cancelled(payload, bare)
+  return (has_marks() or not bare) and outcomes().is_cancelled(payload)
+end
+
 -- The first job of a queue, once the cancelled ones before it are dropped.
 local function first_job(queue, key)
   local payload = job_at(key, '0')
-  while type(payload) == 'string' and has_marks() and outcomes().is_cancelled(payload) do
+  while type(payload) == 'string' and is_cancelled(payload, is_bare(payload)) do
     if drops_left == 0 or bytes_to_drop <= 0 then
       reply[1] = 'again'
       return false
@@ -51,20 +56,20 @@ local function claim()
     if reply[1] == 'again' then return end
     if type(payload) == 'string' then -- a broken key hides no other queue
       local fields, label, bytes, n = {}, time[1] .. '\0' .. queue .. '\0', 0, 0
+      local bare = {is_bare(payload)}
       reply[3] = queue
       repeat
         n, bytes = n + 1, bytes + #payload
         fields[2 * n - 1], fields[2 * n] = whole(ticket + n - 1), label .. payload
         reply[3 + n] = payload
         payload = n < want and bytes <= PAGE_BYTES and job_at(key, whole(n))
-      until not (payload and may_prefetch(payload, ARGV[9]))
-        or any_marks and outcomes().is_cancelled(payload)
+        bare[n + 1] = payload and is_bare(payload)
+      until not (payload and may_prefetch(payload, ARGV[9])) or is_cancelled(payload, bare[n + 1])
       call('HSET', held, unpack(fields))
       remove_first(key, n)
       redis.pcall('HINCRBY', KEY.claimed, queue, n)
       for j = 1, n do
-        local job = reply[3 + j]
-        if not is_bare(job) then outcomes().track(worker, fields[2 * j - 1], queue, job) end
+        if not bare[j] then outcomes().track(worker, fields[2 * j - 1], queue, reply[3 + j]) end
       end
       return
     end

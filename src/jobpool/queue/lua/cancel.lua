@@ -16,6 +16,7 @@ function steps.begin(id, queue, had_record)
 
   local claim = call('HGET', KEY.running, run)
   if claim then return ask_to_stop(claim) end
+  if release_closing_job(run, false) then return 'yes' end
 
   local recorded_id, finished = unpack(call('HMGET', KEY.record .. run, 'id', 'finished'))
   if finished then return 'no' end
@@ -65,6 +66,7 @@ function steps.remove(queue, index, due, id, keep)
   local job = index ~= '' and read_item(queue_key(queue), index)
   if job and is_run(job, run) and remove_at(queue_key(queue), index, job) then
     call('INCRBY', KEY.removed, 1)
+    member_removed(job)
     end_as_cancelled(run, id, tonumber(keep))
   else
     mark(run, FINAL, queue, tonumber(due))

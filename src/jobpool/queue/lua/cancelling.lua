@@ -30,6 +30,7 @@ local function remove_nearby(run, queue, due)
     if id then
       call('ZREM', KEY.delayed, entry)
       call('INCRBY', KEY.removed, 1)
+      member_removed(entry)
       return id, keep
     end
   end
@@ -43,6 +44,7 @@ local function remove_nearby(run, queue, due)
     if id then
       remove_at(key, index, job)
       call('INCRBY', KEY.removed, 1)
+      member_removed(job)
       return id, keep
     end
   end

@@ -6,8 +6,6 @@ local ASKED = 'asked' -- the caller of cancel() waits to hear; a job that succee
 local FINAL = 'final' -- the caller has been told that the job is cancelled
 local DROPPED = 'dropped' -- the job is gone, and the caller has yet to hear
 
-local CANCELLED = '{"failure":{"exception":"JobCancelled","error":"the job was cancelled"}}'
-
 local function phase_of(run) return (read_place(call('HGET', KEY.cancelled, run))) end
 
 local function mark(run, phase, queue, due)
@@ -38,11 +36,7 @@ end
 local function release_id(id)
   call('HDEL', KEY.unique, id)
   local run, queue, due, payload = take_replacement(id)
-  if not run then return end
-  due = math.max(due, now)
-  if due > now or not append(queue, stamp(payload, now)) then schedule(queue, payload, due) end
-  hold_id(id, run, queue, due)
-  record_waiting(run, queue, due)
+  if run then admit(queue, payload, due, id, run) end
 end
 
 local function end_run(run, id, keep, state, result)
@@ -55,9 +49,11 @@ end
 
 local function end_as_cancelled(run, id, keep) end_run(run, id, keep, 'cancelled', CANCELLED) end
 
--- A marked job has been taken out of its list. Under a final mark its run has ended before.
+-- A job that is marked, or whose batch is cancelled, has been taken out of its list. Under a final
+-- mark its run has ended before.
 local function dropped(job)
   local run, id, keep = meta_of(job)
-  if phase_of(run) == ASKED then end_as_cancelled(run, id, keep) end
+  if phase_of(run) ~= FINAL then end_as_cancelled(run, id, keep) end
   clear_mark(run)
+  member_removed(job)
 end

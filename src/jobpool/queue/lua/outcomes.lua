@@ -1,13 +1,20 @@
 -- All that a claim may need beyond taking a bare job and hearing of its success.
 
+local metas = {} -- a claim asks twice about each job
+local function meta_once(payload)
+  metas[payload] = metas[payload] or {meta_of(payload)}
+  return unpack(metas[payload])
+end
+
 local function is_cancelled(payload)
-  local phase = phase_of((meta_of(payload)))
-  return phase == ASKED or phase == FINAL
+  local run, _, _, batch = meta_once(payload)
+  local phase = has_marks() and phase_of(run)
+  return phase == ASKED or phase == FINAL or is_batch_cancelled(batch)
 end
 
 -- Note who holds a job that has a unique id or a record.
 local function track(worker, ticket, queue, payload)
-  local run, id, keep = meta_of(payload)
+  local run, id, keep = meta_once(payload)
   if id == '' and keep == 0 then return end
   call('HSET', KEY.running, run, worker .. '\0' .. ticket)
   if keep > 0 then begin_attempt(run, id, keep, queue, payload, worker) end
@@ -28,7 +35,7 @@ local function is_replaced(run, id)
 end
 
 local function settle_one(worker, ticket, to, counter, data, delay, id, run, result, keep, error,
-    notice, moved_to)
+    batch, notice, moved_to)
   local held, queue, start = KEY.held .. worker, nil, nil
   local entry = to ~= 'done' and call('HGET', held, ticket) -- a finished job need not be read
   if not entry and call('HDEL', held, ticket) == 0 then return end
@@ -36,12 +43,14 @@ local function settle_one(worker, ticket, to, counter, data, delay, id, run, res
   if entry then
     queue, start = unwrap(entry)
     if moved_to ~= '' then queue = moved_to end
-    if run == '' then run, id, keep = meta_of(entry) end -- the caller has not read it
+    if run == '' then run, id, keep, batch = meta_of(entry) end -- the caller has not read it
   end
   local goes_on = to == 'back' or to == 'later'
-  if ends_cancelled(worker, ticket, run, to == 'done') or goes_on and is_replaced(run, id) then
+  if ends_cancelled(worker, ticket, run, to == 'done') or goes_on and is_replaced(run, id)
+      or to ~= 'done' and is_batch_cancelled(batch) then
     to, goes_on, result = 'cancelled', false, CANCELLED
   end
+  if is_batch_cancelled(batch) then call('HDEL', KEY.stopping, worker .. '\0' .. ticket) end
 
   local due = now + delay
   if to == 'back' then
@@ -58,6 +67,7 @@ local function settle_one(worker, ticket, to, counter, data, delay, id, run, res
     end
   end
   if entry then call('HDEL', held, ticket) end
+  call('HDEL', KEY.checkpoints .. worker, ticket)
 
   if id ~= '' or keep > 0 then
     call('HDEL', KEY.running, run)
@@ -69,14 +79,34 @@ local function settle_one(worker, ticket, to, counter, data, delay, id, run, res
       record_waiting(run, queue, due)
     end
   end
+  if not goes_on then count_members(batch, to == 'done' and 'succeeded' or to, 1) end
   count(worker, 'processed', counter ~= '' and 1 or 0)
   count(worker, 'failed', counter == 'failed' and 1 or 0)
+end
+
+-- Members of one batch have succeeded with nothing to store. The data lists their tickets.
+local function settle_members(worker, _, _, _, data, _, _, _, _, _, _, batch)
+  local tickets = cjson.decode(data)
+  if has_marks() or is_batch_cancelled(batch) then
+    for _, ticket in ipairs(tickets) do
+      if ends_cancelled(worker, ticket, '', true) then
+        count_members(batch, 'cancelled', call('HDEL', KEY.held .. worker, ticket))
+      end
+      call('HDEL', KEY.stopping, worker .. '\0' .. ticket)
+    end
+  end
+  local settled = call('HDEL', KEY.held .. worker, unpack(tickets))
+  count_members(batch, 'succeeded', settled)
+  count(worker, 'processed', settled)
 end
 
 -- Carry out the outcomes in ARGV from `first` on; claims.py describes their fields.
 -- A ticket that is no longer held changes nothing, so repeats and late answers are harmless.
 local function settle(worker, first)
-  for i = first, #ARGV, 12 do settle_one(worker, unpack(ARGV, i, i + 11)) end
+  for i = first, #ARGV, 13 do
+    local carry_out = ARGV[i + 1] == 'members' and settle_members or settle_one
+    carry_out(worker, unpack(ARGV, i, i + 12))
+  end
 end
 
 return {is_cancelled = is_cancelled, dropped = dropped, track = track,

@@ -1,5 +1,5 @@
 -- Move due jobs to their queues. Returns {the microseconds until the next is due or nil, whether
--- other clients' delayed items need a look}.
+-- other clients' delayed items need a look, some batches whose time has come}.
 local delayed = KEY.delayed
 items_left = 50 -- a change to that set may make Redis rehash another job, of any size
 
@@ -29,4 +29,5 @@ end
 call('DEL', KEY.scheduler_wakeup) -- also the first write, which a full Redis lets pass
 
 local foreign = redis.pcall('ZRANGEBYSCORE', KEY.foreign_seconds, '-inf', time[1], 'LIMIT', 0, 1)[1]
-return {promote(), foreign and 1 or call('EXISTS', KEY.misdirected)}
+return {promote(), foreign and 1 or call('EXISTS', KEY.misdirected),
+  call('ZRANGEBYSCORE', KEY.batches_due, '-inf', whole(now), 'LIMIT', 0, 10)}

@@ -33,6 +33,14 @@ local function hold_id(id, run, queue, due)
   call('HSET', KEY.unique, id, place(run, queue, due))
 end
 
+-- Add a job that has been held back, and has its record already. Nothing can refuse it.
+local function admit(queue, payload, due, id, run)
+  due = math.max(due, now)
+  if due > now or not append(queue, stamp(payload, now)) then schedule(queue, payload, due) end
+  if id ~= '' then hold_id(id, run, queue, due) end
+  record_waiting(run, queue, due)
+end
+
 local function holder_of(id)
   local entry = call('HGET', KEY.unique, id)
   return entry and string.match(entry, '^%Z*')

@@ -1,14 +1,20 @@
 -- The records of jobs that keep their result, from the enqueue to the end.
 local ATTEMPTS_KEPT = 100
+local CANCELLED = '{"failure":{"exception":"JobCancelled","error":"the job was cancelled"}}'
 
--- The run, unique id and milliseconds to keep the result of the job at the end of `text`.
--- The first two are empty, and the last 0, if it has none. Its arguments are not decoded.
+-- The run, unique id, milliseconds to keep the result, and batch of the job at the end of `text`.
+-- What it lacks is empty or 0. Its arguments are not decoded.
 local function meta_of(text)
   local plain = string.match(text, '"run":"(%w+)","at":%d+}}$', -80)
-  if plain or string.sub(text, -2) ~= '}}' then return plain or '', '', 0 end
+  if plain or string.sub(text, -2) ~= '}}' then return plain or '', '', 0, '' end
+  local at = string.find(text, '"jobpool":{"run":"', -112, true)
+  if at then
+    local run, batch = string.match(text, '^(%w+)","batch":"(%w+)","at":%d+}}$', at + 18)
+    if run then return run, '', 0, batch end
+  end
 
   local field, starts = ',"jobpool":{', {}
-  local at = string.find(text, field, -2048, true) or string.find(text, field, 1, true)
+  at = string.find(text, field, -2048, true) or string.find(text, field, 1, true)
   while at do
     starts[#starts + 1], at = at, string.find(text, field, at + 1, true)
   end
@@ -17,10 +23,11 @@ local function meta_of(text)
     local meta = readable and rest.jobpool
     if type(meta) == 'table' and type(meta.run) == 'string' then
       local keep = math.ceil(math.min(math.max(tonumber(meta.keep) or 0, 0), 1e10) * 1000)
-      return meta.run, type(meta.id) == 'string' and meta.id or '', keep
+      return meta.run, type(meta.id) == 'string' and meta.id or '', keep,
+        type(meta.batch) == 'string' and meta.batch or ''
     end
   end
-  return '', '', 0
+  return '', '', 0, ''
 end
 
 -- Where a job waits, as the hashes `unique` and `unfinished` have it.

@@ -23,7 +23,8 @@ local function enqueue(queue, job, open, id, run)
   if open == '1' then job = stamp(job, now) end
   if not append(queue, job) then return 'b' end
   if id ~= '' then hold_id(id, run, queue, now) end
-  local _, _, keep = meta_of(job)
+  local _, _, keep, batch = meta_of(job)
+  if batch ~= '' then member_retried(batch, queue) end
   if keep > 0 then charge(reopen_record(run, id, keep, queue, job)) end
   return 'r'
 end

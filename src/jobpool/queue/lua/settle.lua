@@ -18,6 +18,7 @@ if why == 'alive' or call('EXISTS', KEY.held .. worker) == 1 then
   return false
 end
 hide_worker(worker)
+call('DEL', KEY.checkpoints .. worker)
 call('HDEL', KEY.tickets, worker)
 call('ZREM', KEY.leases, worker)
 return true

@@ -1,0 +1,172 @@
+-- The steps in the life of a batch. prefix, step, batch, then the step's own arguments.
+local LONGEST_SILENCE, CLOSING_JOBS_SHOWN = 3600e6, 20
+local batch, steps = ARGV[3], {}
+local key, state = KEY.batch .. batch, read_batch(batch)
+
+local function keep_open() call('ZADD', KEY.batches_due, whole(now + LONGEST_SILENCE), batch) end
+
+local function close()
+  call('HSETNX', key, 'closed', whole(now))
+  call('ZREM', KEY.batches_due, batch)
+  finish_batch(batch)
+end
+
+function steps.open()
+  call('HSET', key, 'total', 0, 'succeeded', 0, 'failed', 0, 'cancelled', 0, 'created', whole(now))
+  call('ZADD', KEY.batches, whole(now), batch)
+  keep_open()
+end
+
+-- The next three return an empty list, or why they are refused and any unique id that is the cause.
+
+-- With a cause, the batch is abandoned.
+function steps.close(cause)
+  pass_when_full()
+  if not state then return {'unknown'} end
+  if state.closed then return {state.stopped == 'abandoned' and 'abandoned' or nil} end
+  if cause then call('HSET', key, 'stopped', 'abandoned', 'error', cause) end
+  close()
+  return {}
+end
+
+-- Who adds them: "producer" or "member". Then for each job: payload, id, run.
+function steps.add_members(who, name, queue, delay, at, keep)
+  if not state then return {'unknown'} end
+  if state.stopped == 'cancelled' or state.finished or state.closed and who == 'producer' then
+    return {state.stopped or 'closed'}
+  end
+  call('SADD', KEY.queues, queue) -- the first write, which a full Redis refuses
+  local due, added, held = math.max(now + delay, tonumber(at)), 0, nil
+  for i = 10, #ARGV, 3 do
+    local own_due = due > now and due + added or now -- as in enqueue.lua
+    if push(queue, ARGV[i], own_due, ARGV[i + 1], ARGV[i + 2], tonumber(keep)) then
+      held = ARGV[i + 1]
+      break
+    end
+    added = added + 1
+  end
+  call('HINCRBY', key, 'total', added)
+  call('HSETNX', key, 'job', name)
+  call('HSET', key, 'queue:' .. queue, '')
+  if not state.closed then keep_open() end
+  return held and {'held', held} or {}
+end
+
+-- The event that they come after: "succeeded" or "ended". Then jobs as above.
+function steps.add_closing_jobs(event, name, queue, delay, at, keep)
+  if not state then return {'unknown'} end
+  call('SADD', KEY.queues, queue) -- as above
+  for i = 10, #ARGV, 3 do
+    local payload, id, run = ARGV[i], ARGV[i + 1], ARGV[i + 2]
+    local entry = table.concat({batch, queue, delay, at, id, keep, payload}, '\0')
+    call('HSET', KEY.closing_jobs, run, entry)
+    call('RPUSH', KEY.closing .. batch .. ':' .. event, run)
+    if keep ~= '0' then create_record(run, id, tonumber(keep), queue, stamp(payload, now), now) end
+    local number = call('HINCRBY', key, 'closing', 1)
+    if number <= CLOSING_JOBS_SHOWN then
+      call('HSET', key, 'closing:' .. run, table.concat({number, event, queue, name}, '\0'))
+    end
+  end
+  if state.closed then finish_batch(batch) else keep_open() end
+  return {}
+end
+
+-- Its time in `batches_due` has come. Returns whether it is abandoned for its silence.
+function steps.attend()
+  pass_when_full()
+  local due = tonumber(call('ZSCORE', KEY.batches_due, batch))
+  if not due or due > now then return false end
+  call('ZREM', KEY.batches_due, batch)
+  if state and not state.closed then
+    steps.close('it stayed open for an hour without a new job')
+    return true
+  end
+  if state and state.finished and now >= state.finished + KEPT_OTHERWISE then
+    call('HSET', key, 'final', 1)
+  end
+  finish_batch(batch)
+end
+
+-- From here on no member is claimed or added. Returns whether that changes anything.
+function steps.cancel()
+  pass_when_full()
+  if not state then return 'unknown' end
+  if state.final or state.stopped == 'cancelled' or state.finished and not state.awaits_retries then
+    return false
+  end
+  call('HSET', key, 'stopped', 'cancelled')
+  if not state.finished then call('SADD', KEY.cancelling_batches, batch) end
+  close()
+  return true
+end
+
+local function is_member(text) return select(4, meta_of(text)) == batch end
+
+-- Have the members among these claims stopped: for each, a worker and a ticket.
+-- Returns {how many claims were looked at, how many of them are members}.
+function steps.stop_members()
+  pass_when_full()
+  local looked, found = 0, 0
+  for i = 4, #ARGV, 2 do
+    if not has_budget() then break end
+    local entry = call('HGET', KEY.held .. ARGV[i], ARGV[i + 1]) or ''
+    charge(#entry)
+    looked = looked + 1
+    if is_member(entry) then
+      call('HSET', KEY.stopping, ARGV[i] .. '\0' .. ARGV[i + 1], (meta_of(entry)))
+      found = found + 1
+    end
+  end
+  return {looked, found}
+end
+
+-- These two drop the members in one page of jobs, after so many others from the end.
+-- They return how many to skip next time, or nothing at the end.
+
+function steps.drop_delayed(skip)
+  pass_when_full()
+  if not state or state.finished then return end
+  items_left, skip = 100, tonumber(skip) -- as in promote.lua
+  while has_budget() do
+    local entry = call('ZRANGE', KEY.delayed, -1 - skip, -1 - skip)[1]
+    if not entry then return end
+    charge(#entry)
+    if is_member(entry) then
+      call('ZREM', KEY.delayed, entry)
+      call('INCRBY', KEY.removed, 1)
+      dropped(entry)
+    else
+      skip = skip + 1
+    end
+  end
+  return skip
+end
+
+function steps.drop_waiting(skip, queue)
+  pass_when_full()
+  if not state or state.finished or tonumber(skip) > DEEPEST then return end
+  local list, MARK, index, members, job = queue_key(queue), '\0', -1 - skip, {}, true
+  while job and has_budget() do
+    job = read_item(list, index)
+    if job and is_member(job) then
+      call('LSET', list, index, MARK) -- so that one pass over the list removes them all
+      members[#members + 1] = job
+    end
+    index = index - 1
+  end
+  if members[1] then
+    call('LREM', list, -#members, MARK)
+    call('INCRBY', KEY.removed, #members)
+  end
+  for _, member in ipairs(members) do dropped(member) end
+  return job and -1 - index - #members
+end
+
+-- No worker holds a member. Any that are left were deleted, or will be dropped when claimed.
+function steps.finish_cancelling()
+  pass_when_full()
+  if state then count_members(batch, 'cancelled', state.pending) end
+  call('SREM', KEY.cancelling_batches, batch)
+end
+
+return steps[ARGV[2]](unpack(ARGV, 4, math.min(#ARGV, 9)))
