@@ -36,6 +36,8 @@ class Reporter:
         self._meter, self._started = Meter(MEMORY_BUDGET), time.time()
         self._stats: Mapping[str, Stats] = {}
         self._troubles: object = None
+        self._basis: object = None  # of `_workers`
+        self._workers: tuple[WorkerInfo, ...] = ()
         self._stores: dict[str, list[str]] = {}  # by engine; kept while one is out of reach
 
     def note(self, stats: Mapping[str, Stats], summary: StatsSummary) -> None:
@@ -45,7 +47,7 @@ class Reporter:
     def signs(self) -> object:
         """A value that changes with anything but the clock that a report would show."""
         state = self._context.state
-        workers = [(r.pid, r.state, r.jobs, r.running, r.stop, r.paused) for r in self._rows()]
+        workers = _signs_of(self._rows())
         waiting = [q.name for each in self._stats.values() for q in each.queues if q.waiting]
         return state.current, state.leaving, state.wanted, self._troubles, workers, waiting
 
@@ -55,9 +57,9 @@ class Reporter:
         usages = self._measure(rows)
         if pool.uptime is not None:
             self._started = time.time() - pool.uptime
-        shown = sorted(rows, key=lambda row: not row.running)[:MOST_WORKERS]
-        shown.sort(key=lambda row: (row.group, row.pid))
-        most_jobs = MOST_JOBS // max(sum(1 for row in shown if row.running), 1)
+        # An idle pool's workers are described once. A job may change its name while it runs.
+        if (basis := (_signs_of(rows), usages)) != self._basis or any(r.running for r in rows):
+            self._basis, self._workers = basis, self._describe_workers(rows, usages)
         self.last = PoolInfo(
             id=self.id,
             pool=self._context.pool_id,
@@ -79,8 +81,8 @@ class Reporter:
                 for url in urls
             ),
             groups=tuple(self._groups(pool, rows)),
-            workers=tuple(self._worker(row, usages.get(row.pid), most_jobs) for row in shown),
-            workers_left_out=len(rows) - len(shown),
+            workers=self._workers,
+            workers_left_out=len(rows) - len(self._workers),
         )
         return self.last
 
@@ -122,6 +124,14 @@ class Reporter:
                 why_jobs_wait=why_jobs_wait(name, group, stats, own[name], paused=pool.paused),
             )
 
+    def _describe_workers(
+        self, rows: Sequence[Row], usages: Mapping[int, Usage]
+    ) -> tuple[WorkerInfo, ...]:
+        shown = sorted(rows, key=lambda row: not row.running)[:MOST_WORKERS]
+        shown.sort(key=lambda row: (row.group, row.pid))
+        most_jobs = MOST_JOBS // max(sum(1 for row in shown if row.running), 1)
+        return tuple(self._worker(row, usages.get(row.pid), most_jobs) for row in shown)
+
     def _worker(self, row: Row, usage: Usage | None, most_jobs: int) -> WorkerInfo:
         epoch = time.time() - time.monotonic()
         jobs = jobs_of(row, self._board.run_dir)
@@ -156,6 +166,10 @@ def why_jobs_wait(
     if not free:
         return "all workers are busy"
     return next((_text(redact(health.gist(c))) for r in free if (c := r.text("cause"))), None)
+
+
+def _signs_of(rows: Sequence[Row]) -> object:
+    return [(row.pid, row.state, row.jobs, row.running, row.stop, row.paused) for row in rows]
 
 
 def _text(text: str) -> str:

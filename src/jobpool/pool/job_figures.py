@@ -6,14 +6,15 @@ outlasts a worker that is recycled or killed, and never mixes two releases.
 
 import struct
 from collections.abc import Iterable, Iterator
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from pathlib import Path
 
 from jobpool.pool.entries import Entries, fitted
 from jobpool.pool.run_dir import RunDir
 from jobpool.store import MOST_JOB_NAMES, OTHER_JOBS, Figures
 
-ATTEMPTS, FAILURES, RUN_SECONDS, WAITS, WAIT_SECONDS = range(5)
+# As in Figures, but the first has only the attempts that WAITS has not, to save each job a sum.
+OTHER_ATTEMPTS, FAILURES, RUN_SECONDS, WAITS, WAIT_SECONDS = range(5)
 SUMS = struct.Struct("5d")
 ENTRY = struct.Struct(f"{SUMS.size}s{SUMS.size}s256p")  # the sums, those collected so far, the name
 UNNAMED = "(unnamed)"
@@ -28,7 +29,8 @@ class Counters(dict[str, "memoryview[float]"]):
 
     def add(self, name: str, figures: Figures) -> None:
         sums = self[name]
-        for index, figure in enumerate(astuple(figures)):
+        stored = replace(figures, attempts=figures.attempts - figures.waits)
+        for index, figure in enumerate(astuple(stored)):
             sums[index] += figure
 
     def __missing__(self, name: str) -> "memoryview[float]":
@@ -79,8 +81,8 @@ def add_up(totals: dict[str, Figures], more: Iterable[tuple[str, Figures]]) -> N
 
 
 def _figures(sums: Iterable[float]) -> Figures:
-    attempts, failures, run_seconds, waits, wait_seconds = sums
-    return Figures(int(attempts), int(failures), run_seconds, int(waits), wait_seconds)
+    others, failures, run_seconds, waits, wait_seconds = sums
+    return Figures(int(others + waits), int(failures), run_seconds, int(waits), wait_seconds)
 
 
 def _entries(path: Path) -> Entries:

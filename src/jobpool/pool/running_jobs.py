@@ -15,7 +15,14 @@ from subprocess import CalledProcessError
 import psutil
 
 from jobpool.pool import process_state
-from jobpool.pool.job_figures import ATTEMPTS, FAILURES, RUN_SECONDS, WAIT_SECONDS, WAITS, Counters
+from jobpool.pool.job_figures import (
+    FAILURES,
+    OTHER_ATTEMPTS,
+    RUN_SECONDS,
+    WAIT_SECONDS,
+    WAITS,
+    Counters,
+)
 from jobpool.pool.job_ids import ShownId
 from jobpool.pool.log import log
 from jobpool.pool.processes import STOP_SIGNALS, kill_all, subprocesses_of
@@ -201,11 +208,12 @@ class RunningJobs:
         took = now - attempt.started
         if is_new:  # RQ's job is named in its own process, and so only in the row
             sums = self._counters[attempt.name or row.text("job")]
-            sums[ATTEMPTS] += 1.0
             sums[RUN_SECONDS] += took
             if ending and ending in FAILING:
                 sums[FAILURES] += 1.0
-            if attempt.waited is not None:
+            if attempt.waited is None:
+                sums[OTHER_ATTEMPTS] += 1.0
+            else:
                 sums[WAITS] += 1.0
                 sums[WAIT_SECONDS] += attempt.waited
         self._endings[ending] += 1  # after the sums, for it tells the housekeeper to collect them
