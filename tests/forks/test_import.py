@@ -289,7 +289,7 @@ def test_a_temporary_directory_outlasts_rqs_last_job_too(shop, site):
     site.await_event("start")
     pool.signal(signal.SIGINT)
     assert pool.wait() == 0
-    holds_for(lambda: [*site.path.glob("*-kept")], 0.5)
+    holds_for(0.5, lambda: [*site.path.glob("*-kept")])
     site.open("a")
     until(lambda: not [*site.path.glob("*-kept")])
 

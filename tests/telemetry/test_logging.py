@@ -183,13 +183,15 @@ LOGURU = """
 
 @shops(slow=["native", "fork_per_job", "rq", "unpreloaded"])
 @pytest.mark.parametrize("set_up", ["add_sink()", "app.after_fork(add_sink)"])
-def test_loguru_with_a_queue_loses_no_line_after_int(shop, site, installed, set_up):
+@pytest.mark.parametrize("end", [signal.SIGINT, signal.SIGKILL])
+def test_loguru_with_a_queue_loses_no_line_after_the_manager(shop, site, installed, set_up, end):
     site.env |= installed("loguru")
     pool = shop.start(f"{LOGURU}\n    {set_up}")
     shop.enqueue("report")
     site.await_event("start")
-    pool.signal(signal.SIGINT)
-    assert pool.wait() == 0
+    until(lambda: (site.path / "loguru.txt").read_text())
+    pool.signal(end)
+    pool.wait()
     site.open("report")
     until(lambda: not site.processes())
     lines = (site.path / "loguru.txt").read_text().split()

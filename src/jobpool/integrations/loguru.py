@@ -8,15 +8,40 @@ import ctypes
 import mmap
 import os
 import sys
+from functools import partial
 from typing import Any
+
+from jobpool.integrations.inherited import Repair
 
 DRAIN_TIMEOUT = 3.0
 
 
-def prepare(handler: Any) -> None:
-    if handler._enqueue:
-        handler._enqueue = ctypes.c_bool.from_buffer(mmap.mmap(-1, 1))  # shared with all forks
-        handler._enqueue.value = True
+def prepare(handler: Any) -> Repair | None:
+    if not handler._enqueue:
+        return None
+    handler._enqueue = ctypes.c_bool.from_buffer(mmap.mmap(-1, 1))  # shared with all forks
+    handler._enqueue.value = True
+    return partial(_notice_a_killed_manager, handler)
+
+
+def _notice_a_killed_manager(handler: Any) -> None:
+    """Give up the pipe's reading end, so that a write fails once the manager's is gone."""
+    queue = handler._queue
+
+    def put(message: object) -> None:
+        try:
+            type(queue).put(queue, message)
+        except BrokenPipeError:
+            handler._enqueue.value = False
+            if isinstance(message, str):
+                handler._sink.write(message)
+            else:  # from `logger.complete()`, which now waits for this
+                handler._confirmation_event.set()
+
+    if not queue._reader.closed:
+        with open(os.devnull) as nothing:  # a closed one could not be passed to a subprocess
+            os.dup2(nothing.fileno(), queue._reader.fileno(), inheritable=False)
+        queue.put = put
 
 
 def drain() -> None:
