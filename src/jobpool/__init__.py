@@ -20,6 +20,7 @@ __all__ = [
     "JobFailed",
     "JobStatus",
     "JobTimeout",
+    "Limit",
     "NewJob",
     "RedisUnavailable",
     "Retry",
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from jobpool.queue.failure import Failure
     from jobpool.queue.handle import Handle
     from jobpool.queue.job import Job
+    from jobpool.queue.limit import Limit
     from jobpool.queue.running_job import RunningJob, current_job
     from jobpool.queue.status import JobStatus
 else:
@@ -76,6 +78,7 @@ else:
         "queue.handle": ("Handle",),
         "queue.status": ("JobStatus",),
         "queue.job": ("Job",),
+        "queue.limit": ("Limit",),
         "queue.running_job": ("RunningJob", "current_job"),
     }
 

@@ -25,6 +25,8 @@ class QueueStats:
     lower_bound: bool = False  # it has no timestamp, so `oldest` counts from when it was first seen
     waits: list[float] = field(default_factory=list)  # of jobs with no timestamp: lower bounds
     claimed: int | None = None  # jobs that any pool has ever taken from it, if they are counted
+    limited: int = 0  # jobs that a limit holds back, which are not among those `waiting`
+    limits: list[str] = field(default_factory=list)  # those that have the most jobs here
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from jobpool.queue.connection import Connection
 from jobpool.queue.failed import FailedList
 from jobpool.queue.format import format_of
 from jobpool.queue.keys import queue_of
+from jobpool.queue.limits import Limits
 from jobpool.store import Pause, QueueStats, Stats
 
 PAGE = 500  # keys, queues or seconds in one request: Redis does nothing else meanwhile
@@ -24,13 +25,16 @@ class Admin:
 
     def __init__(self, client: Client) -> None:
         self.client, self.failed = client, FailedList(client)
+        self.limits = Limits(client)
         self._first_seen = defaultdict[bytes, FirstSeen](FirstSeen)
         self._cursor, self._scanned = b"0", set[bytes]()
         self._page, self._surplus = 0, dict[int, int]()
 
     def stats(self, also: Iterable[str] = ()) -> Stats:
         """The state of the queues that are listed, that a scan has found, or that are in `also`."""
-        return self.client.borrow(self._stats, {*self._scanned, *map(str.encode, also)})
+        stats = self.client.borrow(self._stats, {*self._scanned, *map(str.encode, also)})
+        self.limits.add_to(stats.queues)
+        return stats
 
     def scan_queues(self, seconds: float) -> set[str]:
         """Search on through the keys for queues, which a bare RPUSH makes without listing them."""

@@ -29,6 +29,7 @@ from jobpool.queue.enqueuer import Enqueuer, checked_name, checked_queue
 from jobpool.queue.errors import BatchError, Duration, seconds
 from jobpool.queue.handle import Handle, in_thread
 from jobpool.queue.job import AnyJob, Job
+from jobpool.queue.limit import Limit, Rules
 from jobpool.queue.registration import check_function, default_name, is_same
 from jobpool.queue.retry_policy import Backoff, ExceptionType, RetryPolicy
 from jobpool.queue.running_job import current_job
@@ -55,6 +56,7 @@ class JobOptions(TypedDict, total=False):
     backoff: Backoff | None  # doubling from 1 s
     timeout: Duration | None  # the group's
     keep_result: Duration | None  # the App's
+    limit: Limit | None  # none
 
 
 class JobDecorator(Protocol):
@@ -85,6 +87,7 @@ class App:
         self.redis, self.namespace = redis, namespace
         self.keep_result = seconds(keep_result or 0, "keep_result")  # for jobs that state none
         self.jobs: dict[str, AnyJob] = {}
+        self.rules = Rules()  # of their limits
         self.schedules: list[Schedule] = []
         self.hooks: defaultdict[str, list[Callable[..., Any]]] = defaultdict(list)
         self.loader: tuple[Loader, float] | None = None
@@ -259,6 +262,7 @@ class App:
         backoff: Backoff | None = None,
         timeout: Duration | None = None,
         keep_result: Duration | None = None,
+        limit: Limit | None = None,
     ) -> AnyJob:
         if not callable(function):
             raise TypeError(f"@app.job takes keywords, such as queue={function!r}")
@@ -279,6 +283,8 @@ class App:
             retry_policy=RetryPolicy.of(retries, retry_on, backoff),
             timeout=None if timeout is None else seconds(timeout, "timeout"),
             keep_result=seconds(keep_result or 0, "keep_result"),
+            limit=limit,
+            rules=self.rules,
         )
         return self.jobs[name]
 

@@ -19,6 +19,7 @@ from jobpool.queue.cancel import POLL, WAIT_FOR_STOP
 from jobpool.queue.errors import BatchError, RedisUnavailable
 from jobpool.queue.failure import headline
 from jobpool.queue.handle import in_thread
+from jobpool.queue.limits import Limits
 from jobpool.queue.logger import app_logger
 from jobpool.queue.search import PAGE, claims_of
 
@@ -135,6 +136,8 @@ class Batch:
         is_running = self._stop_members()
         for queue in self.status().queues:
             self._drop_members("drop_waiting", queue)
+            for lane in chain.from_iterable(Limits(self._client).lanes_of(queue)):
+                self._drop_members("drop_waiting", queue, lane)
         self._drop_members("drop_delayed")
         deadline = time.monotonic() + wait
         while is_running and time.monotonic() < deadline:
@@ -153,7 +156,7 @@ class Batch:
             del claims[:looked]
         return bool(held)
 
-    def _drop_members(self, step: str, *place: str) -> None:
+    def _drop_members(self, step: str, *place: Argument) -> None:
         skip = 0
         while skip is not None:
             skip = self._step(step, skip, *place)

@@ -31,7 +31,8 @@ def cancel(client: Client, run: str, id: str, likely_queue: str) -> bool:
             answer = step("stop", *job.claim)
         else:
             index = "" if job.position is None else job.position
-            answer = step("remove", job.queue, index, job.due, job.id, job.keep)
+            lane = [job.lane] if job.lane else []
+            answer = step("remove", job.queue, index, job.due, job.id, job.keep, *lane)
     deadline = time.monotonic() + WAIT_FOR_STOP
     while answer == b"running":
         time.sleep(POLL)

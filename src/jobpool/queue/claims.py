@@ -49,6 +49,7 @@ class Outcome(NamedTuple):
     batch: str = ""
     notice: bytes = b""  # of a failure: the job that calls the `on_failure` hooks
     queue: str = ""  # to which it goes back, now or later, if not to its own
+    rest: int = 0  # microseconds for which no other job of its limit's key is to start
     held_bytes: int = 0  # the size of the claimed job; the only field that is not sent
 
     @property

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from jobpool.queue import scripts
 from jobpool.queue.client import Client
 from jobpool.queue.connection import Connection, pairs
+from jobpool.queue.limits import Limits
 from jobpool.queue.search import claims_of
 
 FORGET_SCHEDULE_AFTER = 400 * 86400
@@ -71,6 +72,7 @@ class Cleanup:
         horizon = promoted_until(client, client.now() * 1e6) - FORGET_MARK_AFTER
         old = [mark for mark in map(Hold.of, self._entries(keys.cancelled)) if mark.due < horizon]
         queues = {mark.queue for mark in old}
+        queues -= {queue.encode() for queue in Limits(client).parked_counts()}
         empty = {q for q in queues if not client.call("EXISTS", keys.queue.encode() + q)}
         stopping = {run for _, run in self._entries(keys.stopping)}
         gone = [m.entry for m in old if m.queue in empty and m.entry[0] not in stopping]
@@ -168,11 +170,12 @@ class OrphanSearch:
         if not (horizon := promoted_until(self.client, now)):
             return []
         cursor, candidates = self._candidates(now, horizon)
-        missing = self._not_at_a_worker(candidates)
+        missing = self._not_at_a_worker(self._not_parked(candidates))
         for look in range(LOOKS):
             if missing:
                 time.sleep(BETWEEN_LOOKS if look else 0)
-                missing = self._not_at_a_worker(self._not_in_their_queues(missing))
+                missing = self._not_parked(self._not_in_their_queues(missing))
+                missing = self._not_at_a_worker(missing)
         self._cursor = cursor  # only now, so that an outage skips no id
         if not cursor:
             self._last_views, self._views = self._views, {}
@@ -233,6 +236,12 @@ class OrphanSearch:
                 for run in runs:
                     missing.pop(run, None)
         return [hold for missing in by_queue.values() for hold in missing.values()]
+
+    def _not_parked(self, holds: list[Hold]) -> list[Hold]:
+        lanes: list[bytes | None] = []
+        while page := holds[len(lanes) : len(lanes) + PAGE]:
+            lanes += self.client.call("HMGET", self._keys.parked_runs, *(hold.run for hold in page))
+        return [hold for hold, lane in zip(holds, lanes, strict=True) if not lane]
 
     def _not_at_a_worker(self, holds: list[Hold]) -> list[Hold]:
         places = self.client.borrow(self._workers_places) if holds else []

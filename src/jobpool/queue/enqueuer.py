@@ -19,6 +19,7 @@ from jobpool.queue.signature import ANY_CALL, Signature
 if TYPE_CHECKING:
     from jobpool.queue.client import Client
     from jobpool.queue.connection import Argument
+    from jobpool.queue.limit import Rule
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -70,6 +71,7 @@ class Enqueuer(Generic[P, R]):
     client: Callable[[], Client] = field(repr=False)
     signature: Signature = field(repr=False)
     hooks: Sequence[EnqueueHook] = field(default=(), repr=False)
+    rule: Rule | None = field(default=None, repr=False)  # of its limit
     headers: Mapping[str, Any] | None = None
     using: str | None = None  # the Django database whose commit is awaited
     id: str = ""
@@ -159,11 +161,11 @@ class Enqueuer(Generic[P, R]):
         if self.id:
             raise ValueError("one id cannot name many jobs; pass enqueue_many(id=function)")
         self._check_replace(id)
-        tracked = bool(id or self.keep_result or self._own_batch())
+        tracked = bool(id or self.keep_result or self.rule or self._own_batch())
         stem, width = self._new_run(), 3 if tracked else 1
         chunk: list[Argument] = []
         size = added = 0
-        most = CHUNK_RECORDED_JOBS if self.keep_result else CHUNK_JOBS
+        most = CHUNK_RECORDED_JOBS if self.keep_result or self.rule else CHUNK_JOBS
         most = CHUNK_DELAYED_JOBS if self.delay or self.at or self.replaces or self.after else most
 
         def flush() -> None:
@@ -215,6 +217,7 @@ class Enqueuer(Generic[P, R]):
             typed=typed,
             headers=headers,
             batch=self.batch.id if self.batch else "",
+            limit=self.rule.allowance(args, kwargs) if self.rule else "",
             at=0,
         )
         return payload.write(self.name, args, kwargs, meta)
@@ -251,7 +254,7 @@ class Enqueuer(Generic[P, R]):
         return _held_by(self._holders(reply), handle)
 
     def _single(self, job: bytes, handle: Handle[R]) -> tuple[list[Argument], bool]:
-        tracked = bool(self.id or self.keep_result or self._own_batch())
+        tracked = bool(self.id or self.keep_result or self.rule or self._own_batch())
         return [job, self.id, handle.run] if tracked else [job], tracked
 
     def _new_run(self) -> str:

@@ -54,10 +54,15 @@ class Fail(Exception):
 
 
 class Snooze(Exception):
-    """Raised by a job to run again after `delay`, which uses none of its retries."""
+    """Raised by a job to run again after `delay`, which uses none of its retries.
 
-    def __init__(self, delay: Duration) -> None:
-        self.delay = seconds(delay, "delay")
+    With `hold_limit`, no other job with its limit and key starts meanwhile, as a 429 asks.
+    """
+
+    hold_limit = False  # also for a subclass with an __init__ of its own
+
+    def __init__(self, delay: Duration, *, hold_limit: bool = False) -> None:
+        self.delay, self.hold_limit = seconds(delay, "delay"), hold_limit
         super().__init__(self.delay)
 
 

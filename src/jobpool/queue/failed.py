@@ -150,6 +150,7 @@ def _requeue(
         meta.keep,
         typed=meta.typed,
         headers=meta.headers,
+        limit=meta.limit,
         cursor=meta.cursor,
         batch=meta.batch if meta.batch and takes_back(meta.batch) else "",
     )

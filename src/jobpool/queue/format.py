@@ -25,12 +25,13 @@ class Format:
     def __post_init__(self) -> None:
         own = ("format", self.lua)
         shared = (*own, "claims")
-        outcomes = Deferred((*PUSH, "batches", "endings", "outcomes"))
-        self.ack_and_claim = script(*shared, outcomes, "ack_and_claim")
-        self.settle = script(*shared, outcomes, "settle")
+        turns = Deferred(("headroom", "turns"))
+        outcomes = Deferred((*PUSH, "batches", "endings", "allowances", turns, "outcomes"))
+        self.ack_and_claim = script(*shared, "in_use", "rules", outcomes, "ack_and_claim")
+        self.settle = script(*shared, "in_use", outcomes, "settle")
         self.read_held = script(*shared, "read_held")
         self.heartbeat = script(*shared, "leases", "heartbeat")
-        self.promote = script(*own, *PUSH, "budget", "promote")
+        self.promote = script(*own, *PUSH, "allowances", "timers", "budget", "promote")
         self.remove_failures = script(*own, *PUSH, "batches", "budget", "remove_failures")
         self.queue_stats = script(*own, "budget", "queue_stats")
 

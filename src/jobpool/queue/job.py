@@ -13,6 +13,7 @@ from jobpool.queue.signature import Signature
 
 if TYPE_CHECKING:
     from jobpool.queue.client import Client
+    from jobpool.queue.limit import Limit, Rules
 
 P = ParamSpec("P")
 C = TypeVar("C")  # what a direct call returns
@@ -33,6 +34,8 @@ class Job(Generic[P, C, R]):
         retry_policy: RetryPolicy,
         timeout: float | None,
         keep_result: float,
+        limit: Limit | None,
+        rules: Rules,
     ) -> None:
         functools.update_wrapper(self, function)
         self.function, self.name, self.queue = function, name, queue
@@ -40,8 +43,9 @@ class Job(Generic[P, C, R]):
         self.timeout, self.keep_result = timeout, keep_result
         self.is_async = inspect.iscoroutinefunction(function)
         self.signature = Signature(name, function)
+        self.limit, rule = limit, rules.add(name, limit, self.signature)
 
-        enqueuer = Enqueuer[P, R](name, queue, keep_result, client, self.signature, hooks)
+        enqueuer = Enqueuer[P, R](name, queue, keep_result, client, self.signature, hooks, rule)
         self.options = enqueuer.options
         self.enqueue = enqueuer.enqueue
         self.aenqueue = enqueuer.aenqueue

@@ -36,8 +36,9 @@ def stopped_at_checkpoint(claim: Claim) -> Outcome:
     return given_back(claim)._replace(error=NO_ERROR)
 
 
-def snoozed(claim: Claim, meta: Meta, delay: float) -> Outcome:
-    return later(claim, meta, delay)._replace(error=NO_ERROR)
+def snoozed(claim: Claim, meta: Meta, delay: float, hold_limit: bool = False) -> Outcome:
+    outcome = later(claim, meta, delay)
+    return outcome._replace(error=NO_ERROR, rest=outcome.delay if hold_limit else 0)
 
 
 def succeeded(claim: Claim, meta: Meta, value: Any = None) -> Outcome:

@@ -69,6 +69,7 @@ class Meta(msgspec.Struct, omit_defaults=True, frozen=True, gc=False):
     headers: dict[str, Any] | None = None
     cursor: str = ""  # its last checkpoint, as JSON
     batch: str = ""  # of which it is a member
+    limit: str = ""  # and key, as its producer took them to be; must stay just before `at`
     at: int = -1  # microseconds on Redis's clock when it became due; must stay the last field
 
 
@@ -126,7 +127,7 @@ def rewrite(raw: bytes, meta: Meta) -> bytes:
     stored = _fields(fields.pop("jobpool", b"{}"))
     unknown = {name: text for name, text in stored.items() if name not in _OUR_FIELDS}
     known = msgspec.to_builtins(meta)
-    last = {"at": known.pop("at")} if "at" in known else {}
+    last = {name: known.pop(name) for name in ("limit", "at") if name in known}
     return _encode({**fields, "jobpool": known | unknown | last})
 
 

@@ -23,7 +23,7 @@ class Deferred(NamedTuple):
     Lua defines every function anew in each run of a script, which tiny jobs would pay for.
     """
 
-    files: tuple[str, ...]
+    files: tuple["str | Deferred", ...]
 
 
 def _text(part: str | Path | Deferred) -> str:
@@ -44,7 +44,7 @@ def script(*parts: str | Path | Deferred) -> Script:
     return Script(source, sha1(source, usedforsecurity=False).hexdigest())
 
 
-PUSH = ("records", "push")  # after a format
+PUSH = ("records", "parking", "push")  # after a format
 _RESQUE = ("format", "resque")
 _PUSHING = (*_RESQUE, *PUSH)
 _CANCELLING = (*_PUSHING, "batches", "endings", "budget", "cancelling")
@@ -53,6 +53,7 @@ ENQUEUE = script(*_RESQUE, "push", "enqueue")  # it calls nothing of records.lua
 ENQUEUE_TRACKED = script(*_CANCELLING, "enqueue_tracked")
 CANCEL = script(*_CANCELLING, "cancel")
 SEARCH = script(*_CANCELLING, "search")
+SEARCH_LANES = script(*_CANCELLING, "search_lanes")
 END_ORPHANS = script(*_CANCELLING, "end_orphans")
 BATCH_STEPS = script(*_CANCELLING, "batch_steps")
 CHECKPOINT = script("checkpoint")
@@ -64,6 +65,8 @@ CRON_REGISTER = script("cron_register")
 PROMOTE_FOREIGN = script(*_PUSHING, "budget", "promote_foreign")
 PAUSE = script("pause")
 COPY_PAUSES = script("copy_pauses")
+READ_LIMITS = script("parking", "headroom", "budget", "read_limits")
+WAKE_LANES = script("wake_lanes")
 MISDIRECTED = script("misdirected")
 READ_PAGE = script("budget", "read_page")
 LIST_RUNS = script("budget", "list_runs")

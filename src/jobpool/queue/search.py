@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from jobpool.queue import payload, scripts
+from jobpool.queue.limits import Limits
 
 if TYPE_CHECKING:
     from jobpool.queue.client import Client
@@ -28,7 +29,8 @@ class Found(NamedTuple):
     keep: int  # 0 unless it keeps its result
     name: str = ""  # known of a job with a record
     claim: tuple[bytes, bytes] | None = None  # worker and ticket
-    position: int | None = None  # its index in its queue
+    position: int | None = None  # its index in its queue, or in its lane
+    lane: bytes = b""  # of a parked one
     due: int = 0  # of a delayed one
 
 
@@ -53,14 +55,14 @@ def find(client: Client, id: str) -> Found | None:
 
 
 def search(client: Client, run: str, likely_queue: str = "") -> Found | None:
-    """Look everywhere. Delayed jobs come before the queues, since that is the way they move."""
+    """Look everywhere. Delayed jobs, then queues, then lanes, since that is the way jobs move."""
     if found := _at_a_worker(client, run) or _in(client, run, "delayed"):
         return found
     queues = {name.decode(errors="replace") for name in client.call("SMEMBERS", client.keys.queues)}
     for queue in (likely_queue, *(queues - {likely_queue})):
         if found := _in(client, run, "queue", queue):
             return found
-    return None
+    return _in_a_lane(client, run)
 
 
 def claims_of(connection: Connection, workers: list[bytes]) -> list[tuple[bytes, bytes]]:
@@ -88,6 +90,19 @@ def _in(client: Client, run: str, where: str, queue: str = "") -> Found | None:
             return (
                 found._replace(position=job[1]) if where == "queue" else found._replace(due=job[1])
             )
+    return None
+
+
+def _in_a_lane(client: Client, run: str) -> Found | None:
+    for lanes in Limits(client).lanes_of():
+        skip = removed = 0
+        while page := lanes[:PAGE]:
+            behind, skip, removed, *job = client.run(
+                scripts.SEARCH_LANES, run, skip, removed, *page
+            )
+            if job:
+                return _found(run, job)._replace(position=job[1], lane=page[behind])
+            del lanes[:behind]
     return None
 
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from inspect import Parameter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -68,6 +68,21 @@ class Signature:
             if len(self._plans) < SHAPES_KEPT:
                 self._plans[shape] = plan
         return plan
+
+    @property
+    def parameters(self) -> Mapping[str, Parameter]:
+        """Those of the function within any decorators."""
+        return self._inner.parameters
+
+    def knows_positions(self, count: int, keywords: Iterable[str]) -> bool:
+        """False if a decorator supplies some of the arguments of a call that has this shape."""
+        if self._inner.parameters.keys() == self._outer.parameters.keys():
+            return True
+        try:
+            self._inner.bind(*range(count), **dict.fromkeys(keywords))
+        except TypeError:
+            return False
+        return True
 
     def encode(
         self, plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any]

@@ -12,6 +12,7 @@ import msgspec
 from jobpool.queue import payload, scripts
 from jobpool.queue.errors import RedisUnavailable
 from jobpool.queue.failure import Failure
+from jobpool.queue.limits import Limits
 
 if TYPE_CHECKING:
     from jobpool.queue.client import Client
@@ -52,6 +53,7 @@ class JobStatus:
     started_at: datetime | None  # the first attempt
     finished_at: datetime | None
     attempts: list[AttemptStatus]  # the last hundred, oldest first
+    waits_for: str | None = None  # under a limit, as in "the rate of limit mail"
 
     @property
     def last_attempted_at(self) -> datetime | None:
@@ -89,6 +91,7 @@ def read_status(client: Client, run: str) -> JobStatus | None:
         started_at=time_if_any(record, "started"),
         finished_at=time_if_any(record, "finished"),
         attempts=_attempts(record),
+        waits_for=Limits(client).waits_for(run) if job.meta.limit else None,
     )
 
 

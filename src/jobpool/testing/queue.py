@@ -9,6 +9,7 @@ from jobpool.queue import payload
 from jobpool.queue.app import App
 from jobpool.queue.client import Client
 from jobpool.queue.delayed import promote
+from jobpool.queue.limits import Limits
 from jobpool.testing.clock import SkippingClient
 from jobpool.testing.server import server_url
 from jobpool.testing.worker import InlineWorker
@@ -41,14 +42,15 @@ class Queue:
         for queue in client.call("SMEMBERS", keys.queues):
             waiting = client.call("LRANGE", keys.queue.encode() + queue, 0, -1)
             entries += [queue + b"\0" + job for job in waiting]
+        entries += [job.queue.encode() + b"\0" + job.raw for job in Limits(client).parked()]
         found = [self._read(entry, delays.get(entry, 0)) for entry in entries]
         return [job for _, job in sorted(filter(None, found), key=lambda each: each[0])]
 
     def drain(self, *queues: str, delayed: bool = True, limit: int = 10_000) -> None:
         """Run the jobs of these queues, or of all, and those that they enqueue, until none is left.
 
-        Time is skipped to each delayed job and retry in turn, unless `delayed` is false. If a job
-        fails for good the others still run, and then its exception is raised.
+        Time is skipped to each delayed job, retry and limit in turn, unless `delayed` is false. If
+        a job fails for good the others still run, and then its exception is raised.
         """
         __tracebackhide__ = True  # pytest is to show the job's code
         failures = self._worker.failures
@@ -71,9 +73,11 @@ class Queue:
         while True:
             while (wait := promote(self._client)[0]) == 0:
                 pass
-            if (queues := self._oldest_first(only)) and self._worker.run_next(queues):
-                return True
-            if not (delayed and wait and self._has_delayed(only)):
+            if queues := self._oldest_first(only):
+                if self._worker.run_next(queues):
+                    return True
+                wait = promote(self._client)[0]  # the claim may have come up against a rate
+            if not (delayed and wait is not None and self._has_delayed(only)):
                 return False
             self._client.skip(round(wait * 1e6))
 
@@ -81,14 +85,22 @@ class Queue:
         """The queues that have a job, by how long it has been due."""
         call, keys = self._client.call, self._client.keys
         names = only or [name.decode() for name in call("SMEMBERS", keys.queues)]
-        heads = {name: job for name in names if (job := call("LINDEX", keys.queue + name, 0))}
+        heads = {name: job for name in names if (job := self._first_job(name))}
         return sorted(heads, key=lambda name: payload.read(heads[name]).meta.at)
+
+    def _first_job(self, queue: str) -> Any:
+        """Of the queue, or else of the lane that is first in turn."""
+        call, keys = self._client.call, self._client.keys
+        if job := call("LINDEX", keys.queue + queue, 0):
+            return job
+        turn = call("LINDEX", keys.turns + queue, 0)
+        return turn and call("LINDEX", f"{keys.parked}{turn.decode().lstrip('*')}:{queue}", 0)
 
     def _has_delayed(self, only: tuple[str, ...]) -> bool:
         return not only or any(job.queue in only for job in self.jobs)
 
-    def _read(self, entry: bytes, delay: int) -> tuple[int, EnqueuedJob] | None:
-        """Returns the time of the enqueue too, and None for a job that is marked as cancelled."""
+    def _read(self, entry: bytes, delay: int) -> tuple[Any, EnqueuedJob] | None:
+        """Returns its place in the order too, and None for a job that is marked as cancelled."""
         queue, _, raw = entry.partition(b"\0")
         job = payload.read(raw)
         meta, (args, kwargs) = job.meta, job.arguments()
@@ -100,7 +112,7 @@ class Queue:
         enqueued = EnqueuedJob(
             job.name, args, kwargs, queue.decode(), seconds, id, meta.headers or {}
         )
-        return meta.at - delay, enqueued
+        return (meta.at - delay, len(meta.run), meta.run), enqueued  # `enqueue_many` numbers runs
 
 
 @contextlib.contextmanager

@@ -39,6 +39,7 @@ class InlineWorker:
     def run_next(self, queues: list[str]) -> bool:
         """Claim a job from the first of these queues that has one, and see it to its outcome."""
         self._fetcher.wanted = queues
+        self._fetcher.rules.text = b"".join(app.rules.text for app in self.apps)
         claims = self._fetcher.claim(1)
         for claim in claims:
             try:

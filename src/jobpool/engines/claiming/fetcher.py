@@ -16,6 +16,8 @@ from jobpool.queue.connection import Argument, Command
 from jobpool.queue.errors import RedisUnavailable
 from jobpool.queue.format import Format
 from jobpool.queue.keys import SUFFIX, queue_of
+from jobpool.queue.limit import Rules
+from jobpool.queue.limits import Limits
 from jobpool.queue.pauses import read_pauses
 from jobpool.queue.payload import Meta
 
@@ -35,6 +37,8 @@ class Fetcher:
         """A queue has a list for each suffix. All queues' first lists come before any second."""
         self.worker, self.client, self.format, self._suffixes = worker, client, format, suffixes
         self.prefetchable = ""  # for the format's `may_prefetch`
+        self.rules = Rules()  # by which its claims apply limits
+        self._had_turn = 0  # 1 if its last job came out of a lane
         self.name, self.in_flight = worker_name(worker.record), InFlight(worker.record)
         self.connection = client.connection()
         self.all_paused = False  # by `pause --everywhere`, or Resque's `pause-all-workers`
@@ -43,7 +47,7 @@ class Fetcher:
         self.now = 0  # on Redis's clock at the last reply, in microseconds
         self._lease = round(worker.recover_after * 1e6)
         self._known: set[str] = set()
-        self._is_dropping = False  # the last claim got no further than a run of cancelled jobs
+        self._is_dropping = False  # the last claim got no further than jobs to drop or park
         self._take_queues(worker.queue_list.expand(()))
         self._expanded_at = self._read_at = self._woke_at = 0.0
         self._done: list[int] = []
@@ -115,7 +119,12 @@ class Fetcher:
 
     def any_job(self) -> bool:
         """Far cheaper than a claim that finds nothing."""
-        return bool(self.queue_keys and self.connection.call("EXISTS", *self.queue_keys))
+        keys = self.queue_keys + self.turn_keys
+        return bool(keys and self.connection.call("EXISTS", *keys))
+
+    def any_parked(self) -> bool:
+        """Whether a limit holds back a job of its queues."""
+        return any(backlog.queue in self.queues() for backlog in Limits(self.client).backlogs())
 
     def standing_claim(self, want: int) -> Command:
         """A claim that takes a job if there is one, and else changes nothing."""
@@ -141,6 +150,7 @@ class Fetcher:
         # For peeks: the likeliest first, and else as written, whatever a fair worker's turn.
         likeliest = sorted(self._lists, key=lambda name: SUFFIX in name)
         self.queue_keys = [self.format.queue_key(self.client.keys, name) for name in likeliest]
+        self.turn_keys = [self.client.keys.turns + name for name in likeliest]
 
     def _put_in_order(self, queues: list[str]) -> None:
         self._queues = queues
@@ -200,7 +210,8 @@ class Fetcher:
 
     def _arguments(self, want: int, standing: int, queues: list[str], done: int) -> tuple[Any, ...]:
         ticket, which = self.in_flight.next_ticket, self.prefetchable if want > 1 else ""
-        return (self.name, ticket, want, standing, self._lease, len(queues), done, which, *queues)
+        head = (self.name, ticket, want, standing, self._lease, len(queues), done, which)
+        return (*head, self.rules.text, self._had_turn, *queues)
 
     def _accept(self, reply: list[Any]) -> list[Claim]:
         first, payloads = self.in_flight.next_ticket, reply[3:]
@@ -208,6 +219,7 @@ class Fetcher:
         if not payloads:
             return []
         self.now, name, queue, format = reply[1], self.name, reply[2].decode(), self.format
+        self._had_turn = 1 if reply[0] == b"turn" else 0
         self._take_turn(queue, 1)
         return [Claim(name, n, queue, raw, format) for n, raw in enumerate(payloads, first)]
 

@@ -149,11 +149,12 @@ class Loop(Generic[Job]):
         try:  # what is due already belongs to this burst
             if delayed.promote(self.fetcher.client)[1]:
                 delayed.promote_foreign(self.fetcher.client, self.worker.queue_list.serves)
+            held_back = self.fetcher.any_parked()  # and so does what only a limit keeps waiting
         except RedisUnavailable:
             return []
         if claims := self.fetcher.claim(want):
             return claims
-        if not self.fetcher.all_paused:
+        if not (self.fetcher.all_paused or held_back):
             self.worker.drained(asked_at)
         self.worker.wait(0.02)
         return []

@@ -3,6 +3,9 @@
 Redis runs the claim the moment that its peek ends, which is as quick as BLPOP. All these claims
 bear one ticket, so at most one takes a job, and the next plain claim voids the rest.
 
+A worker whose app has limits also peeks at each queue's turns, which are empty while the limits
+hold all its parked jobs back.
+
 Past sixteen queues, one more peek is at a list that our own enqueues push to, and a poll finds
 the jobs of other producers.
 """
@@ -48,12 +51,13 @@ class StandingClaims:
         fetcher, worker, peeks = self.fetcher, self.worker, self._peeks
         queues = fetcher.queues()
         many = [fetcher.client.keys.worker_wakeup] if len(queues) > MOST_PEEKS else []
-        peeks.watch(fetcher.queue_keys[:MOST_PEEKS] + many)
+        turns = fetcher.turn_keys[:MOST_PEEKS] if fetcher.rules.text else []
+        peeks.watch(fetcher.queue_keys[:MOST_PEEKS] + turns + many)
         while worker.may_take() and fetcher.queues() is queues:
             if not fetcher.all_paused:
                 peeks.start(fetcher.in_flight.next_ticket, partial(fetcher.standing_claim, want))
             under_way = peeks.under_way()
-            polling = many or len(under_way) < len(queues) or fetcher.all_paused
+            polling = many or len(under_way) < len(queues) + len(turns) or fetcher.all_paused
             pause = POLL if polling else GLOB_REFRESH if worker.queue_list.has_globs else 1
             if fetcher.all_paused or (fetcher.paused and pause > PAUSED_POLL):
                 pause = PAUSED_POLL

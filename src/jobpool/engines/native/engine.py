@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from jobpool.config import GroupSettings, QueueList
 from jobpool.engines.claiming.fetcher import Fetcher
 from jobpool.engines.claiming.heartbeat import ClaimsHousekeeping
+from jobpool.engines.claiming.limit_upkeep import LimitUpkeep
 from jobpool.engines.native.loop import NativeLoop
 from jobpool.engines.native.recovery import NativeRecovery
 from jobpool.engines.native.scheduler import NativeScheduler, list_unlisted_queues
@@ -25,6 +26,7 @@ class NativeEngine(Engine):
 
     def work(self, worker: Worker) -> None:
         fetcher = Fetcher(worker, self.client, RESQUE)
+        fetcher.rules = self.app.rules
         worker.connect(fetcher.register)
         if worker.burst:  # it may end before the housekeeper looks
             worker.connect(lambda: list_unlisted_queues(self.admin, [worker.group], math.inf))
@@ -34,6 +36,7 @@ class NativeEngine(Engine):
     def housekeeping(self, context: Context) -> Housekeeping:
         claims = Claims(self.client.connection(), RESQUE)
         tasks = NativeScheduler(self.app, self.admin, context).tasks()
+        tasks.append(LimitUpkeep(self.client, self.app.rules, context, "native").task())
         return ClaimsHousekeeping(context, NativeRecovery(claims, self.app.jobs), tasks)
 
     def stats(self, groups: Mapping[str, GroupSettings]) -> Stats:

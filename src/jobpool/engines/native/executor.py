@@ -241,7 +241,7 @@ class Executor:
             return outcomes.interrupted(claimed.claim, Failure.of(attempt.interrupt))
         meta, delay = claimed.payload.meta, None
         if not attempt.interrupt and (snooze := snooze_in(error)):
-            return outcomes.snoozed(claimed.claim, meta, snooze.delay)
+            return outcomes.snoozed(claimed.claim, meta, snooze.delay, snooze.hold_limit)
         if not isinstance(attempt.interrupt, JobAborted):
             delay = claimed.job.retry_policy.delay_after(meta.tries + 1, error, attempt.interrupt)
         return self._failed(claimed, error, delay)

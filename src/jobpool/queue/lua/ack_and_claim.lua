@@ -1,42 +1,66 @@
 -- A worker's one round trip: settle the jobs it is through with, and claim the next.
 --
 -- prefix, worker, ticket, jobs wanted, whether this is a standing claim, lease,
--- number of queues, number of finished tickets, a text for `may_prefetch`, the queues, those
--- tickets, then outcomes.
+-- number of queues, number of finished tickets, a text for `may_prefetch`, the worker's rules,
+-- whether its last job came out of a lane, the queues, those tickets, then outcomes.
 -- Returns {state, now, queue, payload...}; the payloads have the tickets from `ticket` up.
--- The state is "again" if cancelled jobs, more than one call may drop, lie before the next;
--- "paused" if all queues are; and "skipped" if the worker has named a queue that is paused.
+-- The state is "again" if more jobs lie before the next than one call may drop or park; "turn" if
+-- the job comes out of a lane; "paused" if all queues are; and "skipped" if the worker has named a
+-- queue that is paused.
 --
 -- Only the first call to use a ticket claims. That makes a call safe to repeat after a lost
 -- reply, and lets an idle worker leave a standing claim behind a wait on each of its queues.
 local worker, ticket, want, standing = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5] == '1'
-local first_done = 10 + ARGV[7]
+local first_done = 12 + ARGV[7]
 local first_outcome = first_done + ARGV[8]
 local held = KEY.held .. worker
 local reply = {'ok', now}
 
-local drops_left, bytes_to_drop = 200, PAGE_BYTES
+local passes_left, bytes_to_pass = 200, PAGE_BYTES
+
+-- Charge for a job that is passed over. False if this call may pass no more.
+local function may_pass(payload)
+  if passes_left == 0 or bytes_to_pass <= 0 then
+    reply[1] = 'again'
+    return false
+  end
+  passes_left, bytes_to_pass = passes_left - 1, bytes_to_pass - #payload
+  return true
+end
 
 -- A cancelled batch leaves no marks, but its members are not bare.
 local function is_cancelled(payload, bare)
-  return (has_marks() or not bare) and outcomes().is_cancelled(payload)
+  return (any_marks or not bare) and outcomes().is_cancelled(payload)
 end
 
--- The first job of a queue, once the cancelled ones before it are dropped.
+-- The first job of a queue, once those before it are dropped if cancelled, or parked if limited.
 local function first_job(queue, key)
   local payload = job_at(key, '0')
-  while type(payload) == 'string' and is_cancelled(payload, is_bare(payload)) do
-    if drops_left == 0 or bytes_to_drop <= 0 then
-      reply[1] = 'again'
-      return false
+  while type(payload) == 'string' do
+    local drops, rule = is_cancelled(payload, is_bare(payload)), rule_of(payload)
+    if not (drops or rule) then return payload end
+    if not may_pass(payload) then return end
+    if not drops then
+      outcomes().turns().park_by_rule(queue, payload, rule)
+      any_parked = true
     end
-    drops_left, bytes_to_drop = drops_left - 1, bytes_to_drop - #payload
     remove_first(key, 1)
     redis.pcall('HINCRBY', KEY.claimed, queue, 1)
-    outcomes().dropped(payload)
+    if drops then outcomes().dropped(payload) end
     payload = job_at(key, '0')
   end
-  return payload
+end
+
+-- One job out of the queue's lanes. It is never prefetched, as it counts from its claim.
+local function claim_in_turn(queue)
+  if call('EXISTS', KEY.turns .. queue) == 0 then return end
+  local function hold(job) call('HSET', held, ARGV[3], time[1] .. '\0' .. queue .. '\0' .. job) end
+  local job, is_tracked = outcomes().turns().take(queue, {worker = worker, ticket = ARGV[3],
+    hold = hold, is_cancelled = is_cancelled, may_pass = may_pass})
+  if not job then return end
+  reply[1], reply[3], reply[4] = 'turn', queue, job
+  redis.pcall('HINCRBY', KEY.claimed, queue, 1)
+  if is_tracked then outcomes().track(worker, ARGV[3], queue, job) end
 end
 
 local any_pause -- most often there is none, which one look shows
@@ -49,12 +73,18 @@ end
 
 -- Jobs are read one by one: a list does not tell their sizes, so any range may be gigabytes.
 local function claim()
-  for i = 10, first_done - 1 do
+  for i = 12, first_done - 1 do
     local queue = ARGV[i]
     local key = queue_key(queue)
-    local payload = not is_skipped(queue) and first_job(queue, key)
-    if reply[1] == 'again' then return end
-    if type(payload) == 'string' then -- a broken key hides no other queue
+    local is_open = not is_skipped(queue)
+    local payload = is_open and first_job(queue, key) -- a broken key hides no other queue
+    -- A queue and its lanes take turns, so that a backlog in one does not hold up the other.
+    local lanes_first = not payload or ARGV[11] == '0'
+    if is_open and lanes_first and (any_parked or any_slots) and reply[1] ~= 'again' then
+      claim_in_turn(queue)
+    end
+    if reply[3] or reply[1] == 'again' then return end
+    if payload then
       local fields, label, bytes, n = {}, time[1] .. '\0' .. queue .. '\0', 0, 0
       local bare = {is_bare(payload)}
       reply[3] = queue
@@ -65,6 +95,7 @@ local function claim()
         payload = n < want and bytes <= PAGE_BYTES and job_at(key, whole(n))
         bare[n + 1] = payload and is_bare(payload)
       until not (payload and may_prefetch(payload, ARGV[9])) or is_cancelled(payload, bare[n + 1])
+        or rules ~= '' and rule_of(payload)
       call('HSET', held, unpack(fields))
       remove_first(key, n)
       redis.pcall('HINCRBY', KEY.claimed, queue, n)
@@ -89,10 +120,13 @@ end
 call('DEL', KEY.worker_wakeup) -- those who waited on it have been woken by now
 
 if first_outcome > first_done then
-  if has_marks() then
+  if any_marks then
     for i = first_done, first_outcome - 1 do
       outcomes().ends_cancelled(worker, ARGV[i], '', true)
     end
+  end
+  if any_slots then
+    for i = first_done, first_outcome - 1 do outcomes().free_slot(worker, ARGV[i], 0) end
   end
   count(worker, 'processed', call('HDEL', held, unpack(ARGV, first_done, first_outcome - 1)))
 end

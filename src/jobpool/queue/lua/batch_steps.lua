@@ -142,10 +142,10 @@ function steps.drop_delayed(skip)
   return skip
 end
 
-function steps.drop_waiting(skip, queue)
+function steps.drop_waiting(skip, queue, lane)
   pass_when_full()
   if not state or state.finished or tonumber(skip) > DEEPEST then return end
-  local list, MARK, index, members, job = queue_key(queue), '\0', -1 - skip, {}, true
+  local list, MARK, index, members, job = list_of(queue, lane), '\0', -1 - skip, {}, true
   while job and has_budget() do
     job = read_item(list, index)
     if job and is_member(job) then
@@ -158,6 +158,7 @@ function steps.drop_waiting(skip, queue)
     call('LREM', list, -#members, MARK)
     call('INCRBY', KEY.removed, #members)
   end
+  if lane and members[1] then cancelled_in_lane(lane, members) end
   for _, member in ipairs(members) do dropped(member) end
   return job and -1 - index - #members
 end

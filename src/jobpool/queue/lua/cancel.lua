@@ -60,17 +60,15 @@ function steps.stop(worker, ticket)
   return steps.give_up()
 end
 
--- The search has found it in this queue, at this index, or else at this due time.
-function steps.remove(queue, index, due, id, keep)
+-- The search has found it in this queue or a lane of it, at this index, or else at this due time.
+function steps.remove(queue, index, due, id, keep, lane)
   if phase_of(run) ~= ASKED then return steps.hear() end
-  local job = index ~= '' and read_item(queue_key(queue), index)
-  if job and is_run(job, run) and remove_at(queue_key(queue), index, job) then
-    call('INCRBY', KEY.removed, 1)
-    member_removed(job)
+  local job = index ~= '' and read_item(list_of(queue, lane), index)
+  if job and is_run(job, run) and remove_waiting(queue, lane, index, job) then
     end_as_cancelled(run, id, tonumber(keep))
   else
     mark(run, FINAL, queue, tonumber(due))
-    if remove_nearby(run, queue, tonumber(due)) then clear_mark(run) end
+    if remove_nearby(run, queue, tonumber(due), lane) then clear_mark(run) end
     end_as_cancelled(run, id, tonumber(keep))
     return 'yes'
   end

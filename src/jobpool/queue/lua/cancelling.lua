@@ -18,9 +18,23 @@ local function remove_at(key, index, job)
   return call('LREM', key, before <= after and 1 or -1, job) == 1
 end
 
+local function list_of(queue, lane) return lane and KEY.parked .. lane or queue_key(queue) end
+
+-- As `remove_at`, from a queue or from one of its lanes.
+local function remove_waiting(queue, lane, index, job)
+  local key = list_of(queue, lane)
+  local turns = lane and call('LLEN', key) == 1 and call('LLEN', KEY.turns .. queue) or 0
+  if turns > DEEPEST or not remove_at(key, index, job) then return false end
+  charge(8 * turns)
+  if lane then cancelled_in_lane(lane, {job}) end
+  call('INCRBY', KEY.removed, 1)
+  member_removed(job)
+  return true
+end
+
 -- Take a job out if it can be found within the budget: by its due time, or near an end of its
--- queue. Returns its id and keep.
-local function remove_nearby(run, queue, due)
+-- queue or lane. Returns its id and keep.
+local function remove_nearby(run, queue, due, lane)
   for skip = 0, 49 do
     local entry = has_budget()
       and call('ZRANGEBYSCORE', KEY.delayed, whole(due), whole(due), 'LIMIT', skip, 1)[1]
@@ -35,16 +49,15 @@ local function remove_nearby(run, queue, due)
     end
   end
 
-  local key = queue_key(queue)
+  lane = lane or call('HGET', KEY.parked_runs, run)
+  local key = list_of(queue, lane)
   for n = 1, tonumber(redis.pcall('LLEN', key)) or 0 do
     if not has_budget() then return end
     local index = n % 2 == 1 and -(n + 1) / 2 or n / 2 - 1
     local job = read_item(key, index)
     local id, keep = is_run(job, run)
     if id then
-      remove_at(key, index, job)
-      call('INCRBY', KEY.removed, 1)
-      member_removed(job)
+      if not remove_waiting(queue, lane, index, job) then return end
       return id, keep
     end
   end

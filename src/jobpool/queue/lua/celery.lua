@@ -13,10 +13,14 @@ local function put_last(key, payload) return redis.pcall('LPUSH', key, payload) 
 
 local function is_bare(payload) return not string.find(payload, '"at":%d+}}$', -32) end
 
+local function name_of(payload)
+  local _, stop = string.find(payload, '"task":', 1, true)
+  return stop and string.match(payload, '^%s*"([^"]*)"', stop + 1)
+end
+
 -- `names` has those of the tasks that bear a second run, each between zero bytes.
 local function may_prefetch(payload, names)
-  local _, stop = string.find(payload, '"task":', 1, true)
-  local name = stop and string.match(payload, '^%s*"([^"]*)"', stop + 1)
+  local name = name_of(payload)
   return name and string.find(names, '\0' .. name .. '\0', 1, true)
 end
 

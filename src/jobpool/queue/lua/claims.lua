@@ -19,10 +19,3 @@ local function refresh_shown_job(worker)
   local entry = call('HRANDFIELD', KEY.held .. worker, 1, 'WITHVALUES')[2]
   if entry then show_job(worker, entry, unwrap(entry)) else hide_job(worker) end
 end
-
--- Most often no job is marked as cancelled, and one look in a script is enough to know it.
-local any_marks
-local function has_marks()
-  if any_marks == nil then any_marks = call('EXISTS', KEY.cancelled) == 1 end
-  return any_marks
-end

@@ -1,5 +1,5 @@
--- Add jobs that have a unique id or a record. prefix, queue, delay, time, milliseconds to keep the
--- result, whether they replace the holders of their ids, then for each job: payload, id, run.
+-- Add jobs that have a unique id, a record or a limit. prefix, queue, delay, time, milliseconds to
+-- keep the result, whether they replace the holders of their ids, then for each job: payload, id, run.
 -- Returns, for each job that was left out, the run that holds its id.
 local queue, keep, add = ARGV[2], tonumber(ARGV[5]), ARGV[6] == '1' and replace or push
 local due = math.max(now + ARGV[3], tonumber(ARGV[4]))

@@ -8,7 +8,7 @@ end
 
 local function is_cancelled(payload)
   local run, _, _, batch = meta_once(payload)
-  local phase = has_marks() and phase_of(run)
+  local phase = any_marks and phase_of(run)
   return phase == ASKED or phase == FINAL or is_batch_cancelled(batch)
 end
 
@@ -22,7 +22,7 @@ end
 
 -- A claim ends. Returns whether its job ends as cancelled, whatever the worker made of it.
 local function ends_cancelled(worker, ticket, run, succeeded)
-  if not has_marks() then return false end
+  if not any_marks then return false end
   local claim = worker .. '\0' .. ticket
   run = call('HGET', KEY.stopping, claim) or run
   call('HDEL', KEY.stopping, claim)
@@ -35,7 +35,8 @@ local function is_replaced(run, id)
 end
 
 local function settle_one(worker, ticket, to, counter, data, delay, id, run, result, keep, error,
-    batch, notice, moved_to)
+    batch, notice, moved_to, rest)
+  local allowance = any_slots and free_slot(worker, ticket, tonumber(rest))
   local held, queue, start = KEY.held .. worker, nil, nil
   local entry = to ~= 'done' and call('HGET', held, ticket) -- a finished job need not be read
   if not entry and call('HDEL', held, ticket) == 0 then return end
@@ -54,7 +55,12 @@ local function settle_one(worker, ticket, to, counter, data, delay, id, run, res
 
   local due = now + delay
   if to == 'back' then
-    put_first(queue_key(queue), data ~= '' and data or string.sub(entry, start))
+    local job = data ~= '' and data or string.sub(entry, start)
+    if allowance and moved_to == '' then
+      park(allowance, queue, job, true)
+    else
+      put_first(queue_key(queue), job)
+    end
     redis.pcall('HINCRBY', KEY.claimed, queue, -1)
   elseif to == 'later' then
     schedule(queue, data, due)
@@ -87,7 +93,7 @@ end
 -- Members of one batch have succeeded with nothing to store. The data lists their tickets.
 local function settle_members(worker, _, _, _, data, _, _, _, _, _, _, batch)
   local tickets = cjson.decode(data)
-  if has_marks() or is_batch_cancelled(batch) then
+  if any_marks or is_batch_cancelled(batch) then
     for _, ticket in ipairs(tickets) do
       if ends_cancelled(worker, ticket, '', true) then
         count_members(batch, 'cancelled', call('HDEL', KEY.held .. worker, ticket))
@@ -95,6 +101,7 @@ local function settle_members(worker, _, _, _, data, _, _, _, _, _, _, batch)
       call('HDEL', KEY.stopping, worker .. '\0' .. ticket)
     end
   end
+  for i = 1, any_slots and #tickets or 0 do free_slot(worker, tickets[i], 0) end
   local settled = call('HDEL', KEY.held .. worker, unpack(tickets))
   count_members(batch, 'succeeded', settled)
   count(worker, 'processed', settled)
@@ -103,11 +110,11 @@ end
 -- Carry out the outcomes in ARGV from `first` on; claims.py describes their fields.
 -- A ticket that is no longer held changes nothing, so repeats and late answers are harmless.
 local function settle(worker, first)
-  for i = first, #ARGV, 13 do
+  for i = first, #ARGV, 14 do
     local carry_out = ARGV[i + 1] == 'members' and settle_members or settle_one
-    carry_out(worker, unpack(ARGV, i, i + 12))
+    carry_out(worker, unpack(ARGV, i, i + 13))
   end
 end
 
 return {is_cancelled = is_cancelled, dropped = dropped, track = track,
-  ends_cancelled = ends_cancelled, settle = settle}
+  ends_cancelled = ends_cancelled, settle = settle, free_slot = free_slot, turns = turns}

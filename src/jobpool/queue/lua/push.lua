@@ -10,23 +10,35 @@ local function announce(length, added)
   if length == added then wake(KEY.worker_wakeup) end
 end
 
+-- Park a job if it states a limit. Returns whether it does.
+local function parks(queue, payload)
+  local allowance = stated_allowance(payload)
+  if allowance then park(allowance, queue, payload) end
+  return allowance
+end
+
 -- False if something that is no list has the queue's key.
 local function append(queue, payload)
   redis.pcall('SADD', KEY.queues, queue)
+  if parks(queue, payload) then return true end
   local length = put_last(queue_key(queue), payload)
   announce(length, 1)
   return type(length) == 'number'
 end
 
-local function schedule(queue, payload, due)
-  call('ZADD', KEY.delayed, whole(due), queue .. '\0' .. stamp(payload, due))
-  -- Housekeepers sleep until the first due time that they know of, or until woken. That time has
-  -- a key of its own, since the set would tell it only together with a job of any size.
+-- Housekeepers sleep until the first due time that they know of, or until woken. That time has a key
+-- of its own, since the set of delayed jobs would tell it only together with a job of any size.
+local function set_alarm(due)
   local first = tonumber(call('GET', KEY.next_due))
   if not first or first <= now or due < first then
     call('SET', KEY.next_due, whole(due))
     wake(KEY.scheduler_wakeup)
   end
+end
+
+local function schedule(queue, payload, due)
+  call('ZADD', KEY.delayed, whole(due), queue .. '\0' .. stamp(payload, due))
+  set_alarm(due)
 end
 
 local function hold_id(id, run, queue, due)
@@ -55,7 +67,8 @@ local function push(queue, payload, due, id, run, keep)
   if due > now then
     schedule(queue, payload, due)
   else
-    announce(call('RPUSH', queue_key(queue), stamp(payload, now)), 1)
+    local job = stamp(payload, now)
+    if not parks(queue, job) then announce(call('RPUSH', queue_key(queue), job), 1) end
   end
   if id ~= '' then hold_id(id, run, queue, due) end
   if keep > 0 then

@@ -24,6 +24,29 @@ end
 -- Whether a job may be claimed before its turn, going by a text from the worker.
 local function may_prefetch(_payload, _text) return true end
 
+local function decoded(payload)
+  local readable, job = pcall(cjson.decode, payload)
+  return readable and type(job) == 'table' and job or {}
+end
+
+-- The name by which a worker's rules know a job, or nil.
+local function name_of(payload)
+  local name = string.match(payload, '^{"class": ?"([^"\\]*)"') or decoded(payload).class
+  return type(name) == 'string' and name or nil
+end
+
+-- The argument that has this keyword or position, or nil.
+local function argument_of(payload, position, keyword)
+  local args = decoded(payload).args
+  if type(args) ~= 'table' then return end
+  local last = args[#args]
+  if type(last) == 'table' and type(last._kwargs) == 'table' and not next(last, (next(last))) then
+    if last._kwargs[keyword] ~= nil then return last._kwargs[keyword] end
+    args[#args] = nil
+  end
+  return args[position]
+end
+
 local function show_worker(worker, is_new)
   if is_new then
     call('SET', KEY.worker .. worker .. ':started',

@@ -1,0 +1,65 @@
+-- Reading what limits hold back, by the definitions that pools have published.
+-- prefix, what to read, then its own arguments.
+local read, definitions = {}, {}
+local UNKNOWN = {count = 0, period = 0, running = 0}
+
+local function limit_of(allowance)
+  local name = string.match(allowance, '^[^/]*')
+  if not definitions[name] then
+    local json = call('HGET', KEY.limits, name)
+    definitions[name] = json and cjson.decode(json) or UNKNOWN
+  end
+  return definitions[name]
+end
+
+local function waits_for(allowance) return obstacle(allowance, limit_of(allowance)) or '' end
+
+-- Returns {jobs of the queue's lanes that could start now, for how long the first has been due}.
+-- Each lane past the first hundred counts as one job.
+function read.ready(queue)
+  local turns, jobs, oldest = KEY.turns .. queue, 0, 0
+  for i = 0, 99 do
+    local allowance = call('LINDEX', turns, i)
+    if not allowance then return {jobs, oldest} end
+    allowance = string.gsub(allowance, '^%' .. SERVED, '')
+    local lane, limit = KEY.parked .. lane_of(allowance, queue), limit_of(allowance)
+    local ready = headroom(allowance, limit, limit == UNKNOWN and 1 or call('LLEN', lane))
+    if ready > 0 and jobs == 0 then
+      oldest = now - (string.match(call('LINDEX', lane, 0) or '', '"at":(%d+)}}$', -32) or now)
+    end
+    jobs = jobs + ready
+  end
+  return {jobs + call('LLEN', turns) - 100, oldest}
+end
+
+-- Returns what each of these allowances waits for.
+function read.obstacles(...)
+  local found = {}
+  for i, allowance in ipairs({...}) do found[i] = waits_for(allowance) end
+  return found
+end
+
+-- Returns {the allowance of a parked run that has a record, what it waits for}, or nothing.
+function read.run(run)
+  local allowance = read_lane(call('HGET', KEY.parked_runs, run) or '')
+  return allowance and {allowance, waits_for(allowance)}
+end
+
+-- One page of the jobs of these lanes, after so many of the first.
+-- Returns for each lane that it has reached {what it waits for, whether it has more, jobs...}.
+function read.jobs(queue, skip, ...)
+  local pages = {}
+  for i, allowance in ipairs({...}) do
+    local page, index = {waits_for(allowance), 1}, i == 1 and tonumber(skip) or 0
+    pages[i] = page
+    charge(0)
+    repeat
+      local job = read_item(KEY.parked .. lane_of(allowance, queue), index + #page - 2)
+      if job then page[#page + 1] = job else page[2] = 0 end
+      if not has_budget() then return pages end
+    until not job
+  end
+  return pages
+end
+
+return read[ARGV[2]](unpack(ARGV, 3))

@@ -1,0 +1,11 @@
+-- The claiming worker's rules: a line for each job that has a limit, as limit.py writes them.
+local rules, last_name, last_rule = ARGV[10], nil, nil
+
+local function rule_of(payload)
+  local name = rules ~= '' and name_of(payload)
+  if name ~= last_name then
+    local at = name and string.find(rules, '\n' .. name .. '\t', 1, true)
+    last_name, last_rule = name, at and string.match(rules, '[^\n]*', at + 1)
+  end
+  return last_rule
+end
