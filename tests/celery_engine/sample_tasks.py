@@ -8,7 +8,8 @@ from pathlib import Path
 from celery import Celery, signals  # noqa: F401
 
 SITE = Path(os.environ["TEST_SITE"])
-app = Celery("tasks", broker=os.environ["REDIS_URL"], backend=os.environ["REDIS_URL"])
+app = Celery("tasks")
+app.conf.update(broker_url=os.environ["REDIS_URL"], result_backend=os.environ["REDIS_URL"])
 
 
 def note(kind, value=None):

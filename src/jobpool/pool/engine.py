@@ -108,6 +108,7 @@ class Death:
     in_doubt: bool  # other workers died with jobs at the same moment
     killed_for: Interrupt | None  # a timeout or abort that a job did not obey
     backtrace: list[str]  # where it was when it crashed or was killed so, innermost first
+    with_manager: bool = False  # which did not live to see it, as when a container is killed
 
     @property
     def why_killed(self) -> str:

@@ -18,6 +18,7 @@ from jobpool.integrations.observed_job import ObservedJob
 from jobpool.queue import celery
 from jobpool.queue.celery import Envelope
 from jobpool.queue.claims import Claim
+from jobpool.queue.errors import LONGEST_DURATION
 from jobpool.queue.keys import queue_of
 from jobpool.queue.payload import Payload
 
@@ -76,11 +77,21 @@ class Reader:
             utc=utc,
             **callbacks,
         )
-        if not isinstance(request.kwargs, dict | Mapping):
-            raise InvalidTaskError("Task keyword arguments must be a mapping")
+        _check(request)
         embedded = body[2] if decoded else fields[2]  # callbacks, errbacks, chain and chord
         request.request_dict.update(embedded or {}, is_eager=False)
         return request
+
+
+def _check(request: Request) -> None:
+    """Refuse what `Request` lets pass, but would break the worker and not the task."""
+    if not isinstance(request.id, str):
+        raise InvalidTaskError("the task's id is not text")
+    if not isinstance(request.kwargs, (dict, Mapping)):
+        raise InvalidTaskError("the task's keyword arguments are not a mapping")
+    hard, soft = request.time_limits
+    if (hard or soft) and not all(0 <= (limit or 0) <= LONGEST_DURATION for limit in (hard, soft)):
+        raise InvalidTaskError(f"the time limits {hard!r} and {soft!r} are out of range")
 
 
 def envelope_of(raw: bytes) -> Envelope:

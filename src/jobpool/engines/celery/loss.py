@@ -19,7 +19,7 @@ from jobpool.queue.failure import Failure
 from jobpool.queue.keys import queue_of
 from jobpool.queue.payload import Meta
 
-Cause = Literal["died", "silent", "stopped", "timeout", "aborted"]
+Cause = Literal["died", "vanished", "stopped", "timeout", "aborted"]
 
 
 class Loss(msgspec.Struct, omit_defaults=True):
@@ -43,7 +43,7 @@ class Loss(msgspec.Struct, omit_defaults=True):
     @property
     def is_from_outside(self) -> bool:
         """Whether Celery would have lost its main process too, and with it all say."""
-        return self.cause in ("silent", "stopped")
+        return self.cause in ("vanished", "stopped")
 
     def hand_over(self, claim: Claim) -> Outcome:
         """To the list from which a worker will tell Celery."""

@@ -24,7 +24,7 @@ class CeleryRecovery(Recovery):
         self._late = {name for name, task in tasks.items() if task.acks_late}
 
     def blamed(self, claim: Claim, death: Death, *, killed: bool, alone: bool) -> Outcome:
-        cause: Cause = "died"
+        cause: Cause = "vanished" if death.with_manager else "died"
         how = death.how
         if killed:
             cause = "timeout" if isinstance(death.killed_for, JobTimeout) else "aborted"
@@ -36,7 +36,7 @@ class CeleryRecovery(Recovery):
         return self._lost(claim, Loss("stopped", death.how, claim.queue))
 
     def silenced(self, claim: Claim, *, alone: bool, in_doubt: bool) -> Outcome:
-        return self._lost(claim, Loss("silent", SILENT, claim.queue, [], alone, in_doubt))
+        return self._lost(claim, Loss("vanished", SILENT, claim.queue, [], alone, in_doubt))
 
     def _lost(self, claim: Claim, loss: Loss) -> Outcome:
         try:
@@ -53,7 +53,7 @@ class CeleryRecovery(Recovery):
         else:
             why = f"its worker {earlier.how}, and so was each that set out to store that failure"
             outcome = earlier.failed(claim, meta, Failure("WorkerLostError", why))
-        if loss.cause != "silent" or outcome.to == "failed":  # a host's are told of all at once
+        if loss.how != SILENT or outcome.to == "failed":  # a host's are told of all at once
             line = f"{task.name:.200} {task.id:.200} lost its worker, which {loss.how}"
             ending = Ending.FAILED if outcome.to == "failed" else Ending.INTERRUPTED
             self.note(claim, ending, lambda: log.warning("%s", line))

@@ -202,7 +202,7 @@ class EngineThread:
             killed_for = interrupt_for(reason, row.deadline - row.started)
         backtrace = stack_dump.take_backtrace(stack, crashed=not killed_for) if row.running else []
         in_doubt = (row.token, row.pid) in self._died_together
-        return Death(row.how_it_died, blameless, in_doubt, killed_for, backtrace)
+        return Death(row.how_it_died, blameless, in_doubt, killed_for, backtrace, not row.reaped)
 
 
 def repeat(

@@ -1,0 +1,119 @@
+"""The start and its refusals, Celery's signals, and its settings for child processes."""
+
+import signal
+
+import pytest
+
+from support import until
+
+full = pytest.mark.full
+SIGNALS = """
+from celery import bootsteps
+from celery.utils.log import get_task_logger
+
+def listen(name):
+    getattr(signals, name).connect(lambda **_: note("signal", name), weak=False)
+
+for name in '''import_modules celeryd_init worker_init after_setup_logger celeryd_after_setup
+    worker_process_init worker_ready task_received task_prerun task_success task_postrun
+    worker_shutting_down worker_process_shutdown worker_shutdown'''.split():
+    listen(name)
+
+class Probe(bootsteps.StartStopStep):
+    requires = {"celery.worker.components:Timer"}
+    def start(self, worker): worker.timer.call_repeatedly(0.05, note, ("probe",))
+    def stop(self, worker): note("probe stopped")
+
+app.steps["worker"].add(Probe)
+
+@app.task
+def logs():
+    get_task_logger(__name__).info("from the task")
+"""
+BEFORE_FORK = "import_modules celeryd_init worker_init after_setup_logger celeryd_after_setup"
+IN_A_WORKER = "worker_process_init task_received task_prerun task_success task_postrun"
+
+
+@pytest.mark.parametrize("preload", [True, pytest.param(False, marks=full)])
+def test_signals_come_in_celerys_order(project, preload):
+    project.tasks(SIGNALS)
+    project.pool(preload=preload, celery_log_level="info")
+    pool = project.start()
+    (worker,) = pool.workers()
+    project.client("logs.apply_async(task_id='7').get(timeout=20)")
+    node = project.await_event("probe")["pid"]
+    pool.signal(signal.SIGTERM)
+    assert pool.wait() == 0
+    until(lambda: not project.processes())
+
+    def heard(pid):
+        return " ".join(each["value"] for each in project.events("signal") if each["pid"] == pid)
+
+    first = "" if preload else f"{BEFORE_FORK} "
+    assert heard(pool.pid) == BEFORE_FORK
+    assert heard(worker) == f"{first}{IN_A_WORKER} worker_process_shutdown"
+    assert heard(node) == f"{first}worker_ready worker_shutting_down worker_shutdown"
+    assert project.values("signal")[-1] == "worker_shutdown" and project.events("probe stopped")
+    assert "tasks.logs[7]: from the task" in project.log()
+    assert "Task tasks.logs[7] succeeded" in project.log()
+
+
+@full
+@pytest.mark.parametrize(
+    ("conf", "settings", "workers"),
+    [
+        ({"worker_max_tasks_per_child": 2}, {}, 2),
+        ({"worker_max_tasks_per_child": 2}, {"max_jobs": 4}, 1),
+        ({"worker_max_memory_per_child": 60_000}, {}, 4),
+        ({}, {"fork_per_job": True}, 4),
+    ],
+)
+def test_celerys_limits_for_a_child_are_the_defaults(project, conf, settings, workers):
+    project.tasks(
+        "kept = []\n@app.task\ndef grow(): kept.append(b'x' * 70_000_000); note('grew')", **conf
+    )
+    project.pool(**settings)
+    project.client("for _ in range(4): grow.delay()")
+    project.run("--burst")
+    pids = [event["pid"] for event in project.events("grew")]
+    assert (len(pids), len(set(pids))) == (4, workers)
+
+
+@full
+def test_dev_logs_each_task_and_follows_the_source(project):
+    project.start("--dev")
+    project.client("add.delay(1, 1)")
+    project.await_log("tasks.add succeeded after")
+    project.tasks("@app.task\ndef new(): note('new')")
+    project.client("new.delay()")
+    project.await_event("new")
+
+
+REFUSED = {
+    "needs Redis as the broker, but the app's is memory://": "app.conf.broker_url = 'memory://'",
+    "all is a broadcast queue": """
+        from kombu.common import Broadcast
+        app.conf.task_queues = [Broadcast("all")]
+    """,
+    "consumer bootsteps (Extra)": """
+        from celery import bootsteps
+        app.steps["consumer"].add(type("Extra", (bootsteps.ConsumerStep,), {}))
+    """,
+    "tasks.add has a Strategy of its own": "add.Strategy = print",
+    "lacks celery.worker.state.revoked_stamps": """
+        from celery.worker import request, state
+        del state.revoked_stamps
+    """,
+    "queue 'celery' isn't defined": """
+        app.conf.update(task_create_missing_queues=False, task_default_queue="other")
+    """,
+    "has no Celery app": "app = None",
+}
+
+
+@pytest.mark.parametrize(
+    "cause", [pytest.param(each, marks=[full] * (n > 0)) for n, each in enumerate(REFUSED)]
+)
+def test_refusals_name_their_cause(project, cause):
+    project.tasks(REFUSED[cause])
+    assert cause in project.run(status=2).stderr
