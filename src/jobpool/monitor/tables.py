@@ -59,7 +59,7 @@ def totals(status: Status) -> str:
 
 
 def groups(listed: Sequence[GroupStatus]) -> Table:
-    return _table(
+    return table(
         ("GROUP", "ENGINE", ">COUNT", ">READY", ">BUSY", ">DONE", ">FAILED", ">DEATHS"),
         [
             (
@@ -74,7 +74,7 @@ def groups(listed: Sequence[GroupStatus]) -> Table:
 
 
 def queues(listed: Sequence[QueueStatus]) -> Table:
-    return _table(
+    return table(
         ("QUEUE", ">WAITING", ">OLDEST", ">WAIT p50", ">p90", ">p99", "SERVED BY"),
         [
             (
@@ -92,7 +92,7 @@ def queues(listed: Sequence[QueueStatus]) -> Table:
 
 
 def workers(listed: Sequence[WorkerStatus]) -> Table:
-    return _table(
+    return table(
         (">PID", "GROUP", "STATE", ">MEMORY", ">JOBS", ">FOR", "JOB"),
         [
             (
@@ -114,10 +114,10 @@ def as_text(status: Status) -> Iterator[str]:
     yield from (f"problem: {printable(problem)}" for problem in status.problems)
     yield from (f"note: {printable(note)}" for note in status.notes)
     yield totals(status)
-    for table in (groups(status.groups), workers(status.workers), queues(status.queues)):
-        if table.rows:
+    for each in (groups(status.groups), workers(status.workers), queues(status.queues)):
+        if each.rows:
             yield ""
-            yield from _aligned(table)
+            yield from as_lines(each)
     if status.queues_left_out:
         yield f"and {status.queues_left_out:,} shorter queues"
 
@@ -133,12 +133,12 @@ def _job(worker: WorkerStatus) -> str:
     return f"{worker.job} ({worker.queue}){id}{others}" if worker.running else NONE
 
 
-def _table(columns: Sequence[str], rows: Sequence[Sequence[str | int]]) -> Table:
+def table(columns: Sequence[str], rows: Sequence[Sequence[str | int]]) -> Table:
     cells = [[printable(c) if isinstance(c, str) else f"{c:,}" for c in row] for row in rows]
     return Table(columns, cells)
 
 
-def _aligned(table: Table) -> Iterator[str]:
+def as_lines(table: Table) -> Iterator[str]:
     rows = [[column.lstrip(">") for column in table.columns], *table.rows]
     return aligned(rows, {n for n, column in enumerate(table.columns) if column.startswith(">")})
 

@@ -15,12 +15,39 @@ from jobpool.queue import payload, scripts
 from jobpool.queue.client import Client
 from jobpool.queue.enqueuer import Enqueuer
 from jobpool.queue.logger import app_logger
+from jobpool.queue.schedules import Definition, publish
 
 PAGE = 500
 
 
-class Schedule:
-    """A cron expression in a time zone, and the job that it enqueues."""
+class Calendar:
+    """A cron expression in a time zone."""
+
+    def __init__(self, expression: str, tz: str) -> None:
+        self.expression, self.tz = expression, tz
+        try:
+            self._zone = ZoneInfo(tz)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"no time zone {tz!r}; try 'Europe/Berlin'") from None
+        try:
+            parsed = CronSim(expression, datetime.now(self._zone))
+        except CronSimError as error:
+            raise ValueError(f"{expression!r} is no cron expression: {error}") from None
+        # cronsim minds daylight saving only with five fields, and takes only `*` for every hour.
+        minute, hour, *days = expression.split()[-5:]
+        self._minutes = " ".join([minute, "*" if len(parsed.hours) == 24 else hour, *days])
+        self._seconds = sorted(parsed.seconds)
+
+    def next_tick(self, after: float) -> float:
+        for minute in CronSim(self._minutes, datetime.fromtimestamp(after - 60, self._zone)):
+            for second in self._seconds:
+                if (tick := minute.timestamp() + second) > after:
+                    return tick
+        return float("inf")
+
+
+class Schedule(Calendar):
+    """A calendar, and the job that it enqueues."""
 
     def __init__(
         self,
@@ -31,18 +58,11 @@ class Schedule:
         kwargs: Mapping[str, Any] = {},
     ) -> None:
         try:
-            self.zone = ZoneInfo(tz)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError(f"{job.name}: no time zone {tz!r}; try 'Europe/Berlin'") from None
-        try:
-            parsed = CronSim(expression, datetime.now(self.zone))
-        except CronSimError as error:
-            raise ValueError(f"{job.name}: {expression!r} is no cron expression: {error}") from None
-        replace(job, hooks=()).write(args, kwargs, "", "")  # refuses what no tick could enqueue
-        # cronsim minds daylight saving only with five fields, and takes only `*` for every hour.
-        minute, hour, *days = expression.split()[-5:]
-        self._minutes = " ".join([minute, "*" if len(parsed.hours) == 24 else hour, *days])
-        self._seconds = sorted(parsed.seconds)
+            super().__init__(expression, tz)
+        except ValueError as error:
+            raise ValueError(f"{job.name}: {error}") from None
+        # This also refuses what no tick could enqueue.
+        self._payload = replace(job, hooks=()).write(args, kwargs, "", "")
         self.job, self.args, self.kwargs = job, args, kwargs
         # A changed schedule starts afresh: ticks that it would have had earlier were never missed.
         self.key = f"{job.name} {expression} {tz}"
@@ -60,12 +80,9 @@ class Schedule:
         if any(other.key == self.key for other in elsewhere):
             self.key += f" {self.job.queue}"
 
-    def next_tick(self, after: float) -> float:
-        for minute in CronSim(self._minutes, datetime.fromtimestamp(after - 60, self.zone)):
-            for second in self._seconds:
-                if (tick := minute.timestamp() + second) > after:
-                    return tick
-        return float("inf")
+    def definition(self) -> Definition:
+        job, stored = self.job, self._payload.decode() + "0}}"
+        return Definition(self.id, job.name, job.queue, self.expression, self.tz, stored)
 
     def fire(self, client: Client, last: bytes) -> bool:
         """Enqueue a run, as one with a unique id. False if the last run has not ended."""
@@ -100,7 +117,10 @@ class Cron:
         stored = self.client.hash(self.client.keys.cron)
         if not self._started:
             self._forget_returning(stored)
-            self._started = True
+        if not self._started or self.schedules.keys() - stored.keys():  # Redis may have lost them
+            published = ((key, each.definition()) for key, each in self.schedules.items())
+            publish(self.client, published)
+        self._started = True
         retired = self._retired(stored.keys() - self.schedules.keys())
         for start in range(0, len(retired), PAGE):
             self.client.run(scripts.CRON_REGISTER, self.pool, 0, *retired[start : start + PAGE])

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Collection
 
 from jobpool.queue import scripts
+from jobpool.queue.client import Client
 from jobpool.queue.connection import Connection, pairs
 from jobpool.store import Pause
 
@@ -25,7 +26,7 @@ def read_pauses(connection: Connection) -> dict[str, int]:
     return {queue.decode(): int(since) for queue, since in stored}
 
 
-def copy_pauses(source: Connection, target: Connection) -> None:
+def copy_pauses(source: Client, target: Client) -> None:
     """Bring a store up to date. A copy that comes late, or goes to its source, changes nothing."""
     if version := source.call("GET", source.keys.pauses_changed):
         # The version is read first, so that it is never newer than the pauses.

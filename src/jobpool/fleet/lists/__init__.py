@@ -1,0 +1,1 @@
+"""The stores whose queues are lists of whole jobs: the native queue's, and Celery's."""

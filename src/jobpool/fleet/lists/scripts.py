@@ -1,0 +1,28 @@
+"""The scripts that read and change lists of jobs."""
+
+from functools import cache
+from pathlib import Path
+
+from jobpool.queue.scripts import PUSH, Script, script
+
+LUA = Path(__file__).with_name("lua")
+
+READ_LIST = script("budget", LUA / "positions", LUA / "read_list")
+READ_DELAYED = script("budget", LUA / "positions", LUA / "read_delayed")
+READ_FINISHED = script("budget", LUA / "read_finished")
+
+
+@cache
+def removing(name: str, format_file: str | Path) -> Script:
+    """One of the scripts that take jobs out, for a format."""
+    return script(
+        "format",
+        format_file,
+        *PUSH,
+        "endings",
+        "budget",
+        "cancelling",
+        LUA / "positions",
+        LUA / "removal",
+        LUA / name,
+    )

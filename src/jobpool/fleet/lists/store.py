@@ -1,0 +1,118 @@
+"""The native queue, or Celery's broker, as a store."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from jobpool.fleet.lists import rows, scripts
+from jobpool.fleet.lists.dialects import dialect_of
+from jobpool.fleet.lists.failures import Failed
+from jobpool.fleet.lists.sources import Finished, Running, Scheduled, Waiting
+from jobpool.fleet.refs import JobRef, Place, Position, QueueRef
+from jobpool.fleet.stores import DONE, GONE, PAGE, Backlog, Source, Store
+from jobpool.fleet.types import JobDetail
+from jobpool.queue.cancel import cancel
+from jobpool.queue.client import Client
+from jobpool.queue.format import format_of
+from jobpool.queue.keys import queue_of
+from jobpool.queue.search import find, look_up
+from jobpool.queue.status import State, read_status
+
+SOURCES = {"waiting": Waiting, "scheduled": Scheduled, "running": Running, "failed": Failed}
+
+
+class ListState(NamedTuple):
+    """One list of a queue, at a time in microseconds."""
+
+    name: str
+    length: int
+    claimed: int
+    first_due: int
+    time: int
+
+
+class ListStore(Store):
+    """Queues in a `Format`, with our delayed jobs, claims, records and failed list."""
+
+    def __init__(self, name: str, engine: str, client: Client) -> None:
+        super().__init__(name, engine, client)
+        self.format, self._has_records = format_of(client.keys), dialect_of(client).has_records
+
+    def backlogs(self, also: Collection[str]) -> list[Backlog]:
+        by_queue = defaultdict[str, list[ListState]](list)
+        for each in self._lists(also):
+            by_queue[queue_of(each.name)].append(each)
+        return [self._backlog(queue, lists) for queue, lists in by_queue.items()]
+
+    def sources(self, state: State, also: Collection[str], only: str | None) -> list[Source]:
+        place, call, keys = Place(self.name, state), self.client.call, self.client.keys
+        if state == "waiting":
+            lists = (each for each in self._lists(also, only) if each.length)
+            return [Waiting(self, place._replace(part=each.name), each.length) for each in lists]
+        source = self.source(place)
+        if isinstance(source, Running):
+            source.length = len(source.claims)
+        elif state == "scheduled":
+            source.length = call("ZCARD", keys.delayed)
+        elif state == "failed":
+            source.length = call("LLEN", keys.failed)
+        elif not self._has_records:
+            return []
+        return [] if source.length == 0 else [source]
+
+    def source(self, place: Place) -> Source:
+        return SOURCES.get(place.state, Finished)(self, place)
+
+    def own_pause(self) -> str | None:
+        key = self.client.keys.pause_all
+        is_on = (self.client.attempt("GET", key) or b"").strip().lower() == b"true"
+        return f"the key {key} in Redis" if is_on else None
+
+    def look_up(self, id: str) -> JobDetail | None:
+        found = look_up(self.client, id)
+        status = read_status(self.client, found.run) if found and found.keep else None
+        if not status:
+            return None
+        detail = rows.of_status(status, self.engine)
+        if status.state == "failed":  # whose ref only the failed list can give
+            return detail
+        place = Place(self.name, status.state, status.queue if status.state == "waiting" else "")
+        due = status.due_at.timestamp() if status.due_at and status.state == "scheduled" else 0
+        ref = JobRef(place, Position(round(due * 1e6)), "", status.run, status.queue)
+        return replace(detail, job=replace(detail.job, ref=str(ref)))
+
+    def cancel_by_id(self, id: str, *, search: bool) -> str | None:
+        if not (job := (find if search else look_up)(self.client, id)):
+            return None
+        return DONE if cancel(self.client, job.run, job.id, job.queue) else GONE
+
+    def clear(self, ref: QueueRef) -> int:
+        script, left, ended = scripts.removing("clear", self.format.lua), ref.count, 0
+        for name, end in ref.ends:
+            removed = 1
+            while removed and left:
+                removed, count = self.client.run(script, name, end.at, ref.time, left)
+                left, ended = left - removed, ended + count
+        return ended
+
+    def _lists(self, also: Collection[str], only: str | None = None) -> Iterator[ListState]:
+        listed = self.client.call("SMEMBERS", self.client.keys.queues)
+        known = {*also, *(name.decode(errors="backslashreplace") for name in listed)}
+        names = [name for name in known if only is None or queue_of(name) == only]
+        while names:
+            time, replies = self.client.run(self.format.queue_stats, *names[:PAGE])
+            for name, reply in zip(names, replies, strict=False):
+                yield ListState(name, reply[0], max(reply[1], 0), reply[2], time)
+            del names[: len(replies)]
+
+    def _backlog(self, queue: str, lists: list[ListState]) -> Backlog:
+        count, oldest, ends = 0, None, []
+        for name, length, claimed, due, time in lists:
+            if length:
+                count += length
+                ends.append((name, Position(claimed + length)))
+            if due:
+                oldest = max((time - due) / 1e6, oldest or 0)
+        return Backlog(QueueRef(self.name, queue, count, time, ends), oldest)
