@@ -122,7 +122,7 @@ def test_a_factory_with_its_own_server_names_and_execute_job(rq, site, new_serve
     assert site.await_event("start")["pid"] == worker
     os.kill(worker, signal.SIGKILL)
     site.await_event("start", count=2)
-    assert not site.redis.keys()
+    assert all(key.startswith(b"resque:jobpool:") for key in site.redis.scan_iter())  # its report
 
 
 @pytest.mark.parametrize("way", ["url", "config", "RQ_REDIS_URL", "RQ_CONFIG"])

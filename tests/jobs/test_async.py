@@ -328,6 +328,8 @@ def test_a_free_worker_takes_the_plain_job_that_a_busy_one_cannot(site, jobs):
 def test_a_plain_job_is_not_starved_by_fair_order(site, jobs):
     site.config('"default,plain": 1\nsettings: {concurrency: 3, order: fair}')
     start_waiting(site, jobs, "a")
+    until(lambda: site.redis.exists("resque:jobpool:deploys"))  # which takes an LPUSH too
+    site.redis.config_resetstat()
     jobs.note.options(queue="plain").enqueue()
     until(lambda: site.redis.info("commandstats").get("cmdstat_lpush"))  # it was given back
     jobs.wait.enqueue("b")

@@ -1,5 +1,6 @@
 """A new user's first hour, from the command line."""
 
+import re
 import signal
 
 from support import Pool, until
@@ -41,4 +42,5 @@ def test_a_daemon_runs_jobs_respawns_rescales_and_leaves_nothing(site):
     assert not list(site.path.glob("tmp/pids/*"))
     assert not list(site.path.glob("state/jobpool/*"))
     left = {key.decode().removeprefix("resque:") for key in site.redis.scan_iter()}
-    assert left == {"queues", "stat:processed", "jobpool:taken", "jobpool:steady"}
+    history = {key for key in left if re.fullmatch(r"jobpool:(deploys|(job_)?history:\d+)", key)}
+    assert left - history == {"queues", "stat:processed", "jobpool:taken", "jobpool:steady"}

@@ -144,7 +144,7 @@ def _load(
     use_redis(client.url)
     # The default address is a guess, and no place to write to for a pool that keeps nothing there.
     is_stated = app.redis or os.environ.get("REDIS_URL")
-    publish_to = client if is_stated or application.engines.keys() & {"native", "celery"} else None
+    publish_to = client if is_stated or "native" in application.engines else None
     spawner = None
     if not application.preloaded:
         store, import_time = (client.url, client.namespace), time.time() - began

@@ -56,8 +56,6 @@ class Publisher:
 
     def on_stats(self, stats: Mapping[str, Stats], summary: StatsSummary) -> None:
         self._reporter.note(stats, summary)
-        if not self._client and (urls := [url for each in stats.values() for url in each.urls]):
-            self._client = Client(urls[0], DEFAULT_NAMESPACE)
         self._looked.set()
 
     def _round(self) -> None:
@@ -67,7 +65,9 @@ class Publisher:
         self._looked.wait(lease / 2)
         self._looked.clear()
         if not self._client:
-            return
+            if not (urls := [url for each in self._reporter.stores.values() for url in each]):
+                return
+            self._client = Client(urls[0], DEFAULT_NAMESPACE)
         signs, now = self._reporter.signs(), time.monotonic()
         if signs != self._published or now - self._published_at > lease / 3 - SHORTEST_GAP:
             if self._publish(self._client, self._reporter.report(), lease):
@@ -82,7 +82,7 @@ class Publisher:
             with self._sending:
                 self._news = self._news or self._new_news(pool)
                 publishing.publish(client, pool, self._news, lease)
-                self._news, self._is_marked = None, True
+                self._news, self._is_marked, self._was_refused = None, True, False
         except RedisUnusable as error:  # such as an ACL that has only another engine's keys
             if not self._was_refused:
                 log.warning("`jobpool pools` will not show this pool: %s", error)

@@ -38,11 +38,11 @@ class Reporter:
         self._troubles: object = None
         self._basis: object = None  # of `_workers`
         self._workers: tuple[WorkerInfo, ...] = ()
-        self._stores: dict[str, list[str]] = {}  # by engine; kept while one is out of reach
+        self.stores: dict[str, list[str]] = {}  # by engine; kept while one is out of reach
 
     def note(self, stats: Mapping[str, Stats], summary: StatsSummary) -> None:
         self._stats, self._troubles = stats, (summary.errors, summary.problems, summary.pauses)
-        self._stores = self._stores | {engine: each.urls for engine, each in stats.items()}
+        self.stores = self.stores | {engine: each.urls for engine, each in stats.items()}
 
     def signs(self) -> object:
         """A value that changes with anything but the clock that a report would show."""
@@ -77,7 +77,7 @@ class Reporter:
             memory=totals([usages], usages).used or None,
             stores=tuple(
                 StoreInfo(engine, _text(redact(url)))
-                for engine, urls in self._stores.items()
+                for engine, urls in self.stores.items()
                 for url in urls
             ),
             groups=tuple(self._groups(pool, rows)),

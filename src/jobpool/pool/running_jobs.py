@@ -229,9 +229,10 @@ class RunningJobs:
         self._publish()
         self._set_alarm()
 
-    def count(self, ending: Ending, name: str = "") -> None:
-        """Count a job that ended without being run."""
-        self._counters.add(name, Figures(attempts=1, failures=int(ending in FAILING)))
+    def count(self, ending: Ending, name: str = "", *, is_new: bool = True) -> None:
+        """Count a job that ended without being run. `is_new` is as for `end`."""
+        if is_new:
+            self._counters.add(name, Figures(attempts=1, failures=int(ending in FAILING)))
         self._endings[ending] += 1
 
     def count_crash(self, attempt: Attempt) -> None:

@@ -70,7 +70,9 @@ class Executor(Loop[Delivery]):
         try:
             name = name_of(message := self._reader.message(envelope))
             if (task := self._tasks.get(name)) is None:
-                return self._not_run(claim, failures.unknown(self.node, claim, meta, message, name))
+                return self._not_run(
+                    claim, failures.unknown(self.node, claim, meta, message, name), name
+                )
             request = self._reader.request(
                 message, task, on_reject=lambda _, __, requeue: rejections.append(requeue)
             )
@@ -83,7 +85,7 @@ class Executor(Loop[Delivery]):
             return outcomes.succeeded(claim, meta)
         if loss:
             outcome = failures.lost(delivery, loss, limits_of(request, self.worker)[0])
-            return self._not_run(claim, outcome or outcomes.succeeded(claim, meta))
+            return self._not_run(claim, outcome or outcomes.succeeded(claim, meta), is_new=False)
         if wait > 0:
             return self._not_run(claim, outcomes.later(claim, meta, wait))
         return delivery
@@ -200,9 +202,11 @@ class Executor(Loop[Delivery]):
         """On Redis's clock, by which the delayed set will release it."""
         return float(request.eta.timestamp() - self.fetcher.now / 1e6)
 
-    def _not_run(self, claim: Claim, outcome: Outcome) -> Outcome:
+    def _not_run(
+        self, claim: Claim, outcome: Outcome, name: str = "", *, is_new: bool = True
+    ) -> Outcome:
         if outcome.to == "failed":
-            self.worker.jobs.count(Ending.FAILED)
+            self.worker.jobs.count(Ending.FAILED, name, is_new=is_new)
         elif outcome.to == "later":  # if this worker dies now, the task has not begun
             self.fetcher.in_flight.mark(claim.ticket, WAITING)
         return outcome
