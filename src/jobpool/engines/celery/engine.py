@@ -11,9 +11,11 @@ from jobpool.engines.celery.discovery import celery_app
 from jobpool.engines.celery.executor import Executor
 from jobpool.engines.celery.node import Node
 from jobpool.engines.celery.queues import Queues
+from jobpool.engines.celery.rate_limits import rules_of
 from jobpool.engines.celery.recovery import CeleryRecovery
 from jobpool.engines.claiming.fetcher import Fetcher
 from jobpool.engines.claiming.heartbeat import ClaimsHousekeeping
+from jobpool.engines.claiming.limit_upkeep import LimitUpkeep
 from jobpool.engines.claiming.scheduler import Scheduler
 from jobpool.pool.engine import Context, Engine, Housekeeping, PeriodicTask, Sidecar, Worker
 from jobpool.queue.admin import Admin
@@ -34,6 +36,7 @@ class CeleryEngine(Engine):
         ]
         self.app, self.node = app, Node(app, _named(groups), config.settings.celery_log_level)
         compat.check_app(app)
+        self.rules = rules_of(app)
         self.broker = Broker.of(app)
         self.client = self.broker.client()
         self.admin = Admin(self.client)
@@ -43,6 +46,7 @@ class CeleryEngine(Engine):
         self._apply_settings(worker)
         with self.node.worker_process():
             fetcher = Fetcher(worker, self.client, CELERY, self.broker.suffixes)
+            fetcher.rules = self.rules
             worker.connect(fetcher.register)
             worker.connect(lambda: self.queues.declare([worker.queue_list]))
             if worker.burst:  # it may end before the housekeeper looks
@@ -55,6 +59,7 @@ class CeleryEngine(Engine):
         recovery = CeleryRecovery(Claims(self.client.connection(), CELERY), self.app.tasks)
         tasks = Scheduler(self.admin, context).tasks()
         tasks.append(PeriodicTask("declaring queues", lambda: self.queues.keep_up(context)))
+        tasks.append(LimitUpkeep(self.client, self.rules, context, "celery").task())
         return ClaimsHousekeeping(context, recovery, tasks)
 
     def sidecars(self, *, burst: bool) -> Mapping[str, Callable[[Sidecar], None]]:

@@ -17,6 +17,7 @@ from jobpool.engines.celery import failures, telemetry
 from jobpool.engines.celery.delivery import Delivery, Reader, envelope_of, name_of
 from jobpool.engines.celery.loss import Cause, Loss, redelivered
 from jobpool.engines.celery.node import Node
+from jobpool.engines.celery.rate_limits import as_sent, has_passed_by, once_more
 from jobpool.engines.celery.time_limits import limits_of, soft_limit
 from jobpool.engines.claiming.fetcher import Fetcher
 from jobpool.engines.claiming.in_flight import WAITING
@@ -55,6 +56,7 @@ class Executor(Loop[Delivery]):
         super().__init__(fetcher)
         self.node, self._reader, self._tasks = node, Reader(node), node.app.tasks
         self._tracers: dict[str, Callable[..., Any]] = {}
+        self._limited = fetcher.rules.by_job
         self._makes_spans = telemetry.needs_our_spans()
         self._logs_receipt = trace.logger.isEnabledFor(logging.INFO)
 
@@ -88,6 +90,8 @@ class Executor(Loop[Delivery]):
             return self._not_run(claim, outcome or outcomes.succeeded(claim, meta), is_new=False)
         if wait > 0:
             return self._not_run(claim, outcomes.later(claim, meta, wait))
+        if self._limited and as_sent(name) in self._limited and has_passed_by(envelope, meta):
+            return self._not_run(claim, once_more(claim, meta, name))
         return delivery
 
     def is_revoked(self, request: Request, *, may_expire: bool) -> bool:
@@ -163,7 +167,7 @@ class Executor(Loop[Delivery]):
         tracer = trace.build_tracer(task.name, task, app.loader, self.node.hostname, app=app)
         self._tracers[task.name] = task.__trace__ = tracer
         if task.acks_late and len(fetcher.prefetchable) < MOST_PREFETCHABLE:
-            fetcher.prefetchable += f"\0{task.name}\0"
+            fetcher.prefetchable += f"\0{as_sent(task.name)}\0"
         return self._tracers[task.name]
 
     def _raised(

@@ -13,14 +13,22 @@ local function put_last(key, payload) return redis.pcall('LPUSH', key, payload) 
 
 local function is_bare(payload) return not string.find(payload, '"at":%d+}}$', -32) end
 
-local function name_of(payload)
+local function task_of(payload)
   local _, stop = string.find(payload, '"task":', 1, true)
   return stop and string.match(payload, '^%s*"([^"]*)"', stop + 1)
 end
 
+-- For limits, which are not to be used up by a task that a worker takes only to delay it until its
+-- ETA, or to record its loss.
+local function name_of(payload)
+  local _, stop = string.find(payload, '"eta":', 1, true)
+  local to_be_delayed = stop and is_bare(payload) and string.find(payload, '^%s*"', stop + 1)
+  return not (to_be_delayed or string.find(payload, '"jobpool_loss":', 1, true)) and task_of(payload)
+end
+
 -- `names` has those of the tasks that bear a second run, each between zero bytes.
 local function may_prefetch(payload, names)
-  local name = name_of(payload)
+  local name = task_of(payload)
   return name and string.find(names, '\0' .. name .. '\0', 1, true)
 end
 
