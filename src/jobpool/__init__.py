@@ -12,6 +12,7 @@ __all__ = [
     "BatchStatus",
     "Fail",
     "Failure",
+    "Fleet",
     "Handle",
     "Interrupt",
     "Job",
@@ -34,6 +35,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from jobpool.cli.run import run
+    from jobpool.fleet import Fleet
     from jobpool.pool.engine import Worker
     from jobpool.pool.running_jobs import Interrupt, JobAborted, JobCancelled, JobTimeout, Shutdown
     from jobpool.queue.app import App
@@ -59,6 +61,7 @@ else:
     # On first use, so that a web server loads no pool and `jobpool health` no queue.
     _HOMES = {
         "cli.run": ("run",),
+        "fleet": ("Fleet",),
         "pool.running_jobs": ("Interrupt", "JobAborted", "JobCancelled", "JobTimeout", "Shutdown"),
         "pool.engine": ("Worker",),
         "queue.app": ("App",),

@@ -13,10 +13,10 @@ from jobpool.queue.status import State
 
 Action = Literal["cancel", "run_now"]
 
-# Where an action looks for a job that has left its source.
+# Where an action looks for a job that is not near its position.
 LATER_STATES: dict[Action, tuple[State, ...]] = {
     "cancel": ("running", "scheduled", "waiting"),
-    "run_now": (),
+    "run_now": ("scheduled",),
 }
 SEARCH_FOR, MORE_FOR_EACH = 0.5, 0.001  # seconds in each source
 
@@ -89,12 +89,12 @@ def _follow(store: Store, own: Source, missed: list[JobRef], action: Action) -> 
 def _further(
     store: Store, own: Source, missed: list[JobRef], action: Action
 ) -> Iterator[tuple[Source, Position | None]]:
-    yield own, own.near(min(ref.position for ref in missed))
-    for state in LATER_STATES[action] if own.place.state in LATER_STATES[action] else ():
-        if state != own.place.state:
-            queues = {ref.queue for ref in missed}
-            only = queues.pop() if len(queues) == 1 else None
-            yield from ((source, None) for source in store.sources(state, (), only))
+    if near := own.near(min(ref.position for ref in missed)):
+        yield own, near
+    queues = {ref.queue for ref in missed}
+    only = queues.pop() if len(queues) == 1 else None
+    for state in LATER_STATES[action]:
+        yield from ((source, None) for source in store.sources(state, (), only))
 
 
 def _search(

@@ -14,6 +14,7 @@ from jobpool.config import DEFAULT_NAMESPACE, default_redis, find_redis
 from jobpool.fleet import actions, failure_groups, listing
 from jobpool.fleet.known_stores import KnownStores
 from jobpool.fleet.lists.rows import moment
+from jobpool.fleet.lists.store import ListStore
 from jobpool.fleet.queues import Conditions
 from jobpool.fleet.refs import Cursor, GroupRef, JobRef, QueueRef, parse
 from jobpool.fleet.schedules import Runnable, of_cron
@@ -31,8 +32,11 @@ from jobpool.fleet.types import (
     Schedule,
 )
 from jobpool.queue import history, pauses
+from jobpool.queue.batch_status import BatchStatus
+from jobpool.queue.batches import Batch, Batches
 from jobpool.queue.client import Client
 from jobpool.queue.enqueuer import checked_queue
+from jobpool.queue.limits import Limits, LimitStatus
 from jobpool.queue.locations import Location
 from jobpool.queue.pools import PoolInfo, read_pools
 from jobpool.queue.status import State
@@ -101,7 +105,7 @@ class Fleet:
         for store in reversed(self._stores.reachable()):
             conditions = Conditions(store.engine, pools, paused, store.own_pause())
             also = set(conditions.named)
-            if store is self._stores.native:  # which comes last
+            if store is self._stores.own:  # which comes last
                 also |= paused.keys() - {pauses.EVERYWHERE, *(queue.name for queue in found)}
             found += map(conditions.queue, store.backlogs(also))
         return sorted(found, key=lambda queue: (queue.name, queue.engine))
@@ -140,10 +144,8 @@ class Fleet:
         until = time.monotonic() + listing.STEP
         if state not in (None, *listing.STATES):
             raise ValueError(f"no state is named {state!r}; there are {', '.join(listing.STATES)}")
-        if limit < 1:
-            raise ValueError(f"limit must be at least 1, not {limit!r}")
         sources = self._sources([state] if state else listing.STATES, where)
-        page = listing.step(sources, where, _cursor(cursor), limit, until)
+        page = listing.step(sources, where, _cursor(cursor), _checked(limit), until)
         return replace(page, items=self._with_reasons(page.items))
 
     def all_jobs(self, state: State | None = None, where: Filter = ANY) -> Iterator[JobRow]:
@@ -211,7 +213,7 @@ class Fleet:
         failures = _parse_all(refs, JobRef | GroupRef)
         return self._changed("deleted", actions.delete(self._stores, failures), failures)
 
-    # Schedules
+    # Schedules, limits and batches
 
     def schedules(self) -> list[Schedule]:
         return [schedule for schedule, _ in self._schedules()]
@@ -224,6 +226,33 @@ class Fleet:
                     self._log(f"ran the schedule {name!r}")
                 return id
         raise LookupError(f"no schedule is named {name!r}")
+
+    def limits(self, busiest: int = 5) -> list[LimitStatus]:
+        """By name, each with so many of its busiest keys."""
+        clients = (each.client for each in self._stores.reachable() if isinstance(each, ListStore))
+        return [limit for client in clients for limit in Limits(client).all(busiest)]
+
+    def batches(self, *, cursor: str | None = None, limit: int = 50) -> Page[BatchStatus]:
+        """The unfinished ones, newest first, and then the last thousand that have finished."""
+        start = after.looked if (after := _cursor(cursor)) else 0
+        batches, listed = Batches(self.client), self.client.keys.finished_batches
+        unfinished, limit = batches.count(), min(_checked(limit), PAGE)
+        total = unfinished + self.client.call("ZCARD", listed)
+        found = batches.unfinished(limit, start) if start < unfinished else []
+        if (room := start + limit - max(start, unfinished)) > 0:
+            found += batches.finished(room, max(start - unfinished, 0))
+        looked = min(start + limit, total)
+        return Page(found, looked, total, str(Cursor(looked, [])) if looked < total else None)
+
+    def batch(self, id: str) -> BatchStatus:
+        """Raises LookupError if there is none, or it has expired."""
+        return Batch(self.client, id).status()
+
+    def cancel_batch(self, id: str) -> bool:
+        """False if it had finished."""
+        if done := Batch(self.client, id).cancel():
+            self._log(f"cancelled the batch {id!r}")
+        return done
 
     def _schedules(self) -> list[Runnable]:
         return list(of_cron(self.client))
@@ -287,6 +316,12 @@ class Fleet:
         logger = logging.getLogger("jobpool.fleet")
         logger.disabled = False  # as `dictConfig` leaves a logger that was made before it
         logger.info("%s%s", change, f", for {self._actor!r}" if self._actor else "")
+
+
+def _checked(limit: int) -> int:
+    if limit < 1:
+        raise ValueError(f"limit must be at least 1, not {limit!r}")
+    return limit
 
 
 def _cursor(text: str | None) -> Cursor | None:

@@ -12,6 +12,7 @@ from jobpool.fleet.rq.store import RqStore
 from jobpool.fleet.stores import Store
 from jobpool.queue.client import Client
 from jobpool.queue.errors import RedisUnavailable
+from jobpool.queue.format import CELERY, format_of
 from jobpool.queue.locations import Location, remembered
 
 KINDS: dict[str, type[Store]] = {"celery": ListStore, "rq": RqStore, "django-rq": RqStore}
@@ -24,20 +25,20 @@ class KnownStores:
 
     def __init__(self, home: Client, urls: list[str], also: Sequence[Location]) -> None:
         self._home, self._urls, self._also = home, urls, dict.fromkeys(also, math.inf)
-        self.native = ListStore("native", "native", home)
+        self.own = ListStore("own", "celery" if format_of(home.keys) is CELERY else "native", home)
         self._stores: dict[Location, Store] = {}
         self._checks: dict[str, tuple[float, str]] = {}  # by store: until when, and the problem
 
     def reachable(self) -> list[Store]:
-        return [self.native, *(store for store, _ in self._others() if not self._problem(store))]
+        return [self.own, *(store for store, _ in self._others() if not self._problem(store))]
 
     def problems(self) -> list[str]:
         recent = (store for store, seen in self._others() if seen > time.time() - GIVEN_UP_AFTER)
         return list(filter(None, map(self._problem, recent)))
 
     def named(self, name: str) -> Store:
-        if name == self.native.name:
-            return self.native
+        if name == self.own.name:
+            return self.own
         for store, _ in self._others():
             if store.name == name:
                 return store
@@ -56,7 +57,7 @@ class KnownStores:
     def _add(self, location: Location) -> Store:
         where = msgspec.json.encode([location.namespace, location.url, location.db])
         client = location.client(self._home, self._urls)
-        name = f"other-{sha256(where).hexdigest()[:8]}"
+        name = f"store-{sha256(where).hexdigest()[:8]}"
         store = KINDS[location.engine](name, location.engine, client)
         return self._stores.setdefault(location, store)
 

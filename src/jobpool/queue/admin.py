@@ -1,7 +1,6 @@
 """Looking into the native queue and steering it. This needs Redis alone, and no running pool."""
 
 import math
-import re
 import time
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
@@ -12,7 +11,7 @@ from jobpool.queue.compat import fullness
 from jobpool.queue.connection import Connection
 from jobpool.queue.failed import FailedList
 from jobpool.queue.format import format_of
-from jobpool.queue.keys import queue_of
+from jobpool.queue.keys import glob_for, queue_of
 from jobpool.queue.limits import Limits
 from jobpool.store import Pause, QueueStats, Stats
 
@@ -48,7 +47,7 @@ class Admin:
         It takes at least one step, and stops after `seconds` or at the end of the keys.
         """
         start, found = beginning.encode(), set[bytes]()
-        pattern = re.sub(rb"[][*?\\]", rb"\\\g<0>", start) + b"*"
+        pattern = glob_for(self.client.keys.queue)
         deadline = time.monotonic() + seconds
         # An ACL may withhold SCAN.
         while reply := self.client.attempt("SCAN", self._cursor, "MATCH", pattern, "COUNT", PAGE):

@@ -91,7 +91,7 @@ class Cleanup:
         limit = (client.now() - FORGET_SCHEDULE_AFTER) * 1e6
         unused = (each for each in client.hash(keys.cron).items() if each[0].decode() not in in_use)
         self._delete(keys.cron, [entry for entry in unused if int(entry[1]) < limit])
-        for key in (keys.cron_pools, keys.cron_retired):
+        for key in (keys.cron_pools, keys.cron_retired, keys.cron_definitions, keys.cron_fired):
             if entries := client.hash(key).items():
                 known = client.hash(keys.cron)
                 self._delete(key, [entry for entry in entries if entry[0] not in known])

@@ -1,11 +1,18 @@
 """The name of every key in Redis. docs/redis.md says what each holds."""
 
+import re
+
 SUFFIX = "\x1f"  # where a queue has several lists, it parts the queue's name from a list's suffix
 
 
 def queue_of(name: str) -> str:
     """The queue that a list belongs to."""
     return name.partition(SUFFIX)[0]
+
+
+def glob_for(start: str) -> str:
+    """For SCAN, the keys that begin so."""
+    return re.sub(r"[][*?\\]", r"\\\g<0>", start) + "*"
 
 
 class Keys:
@@ -53,6 +60,7 @@ class Keys:
         self.cancelled = f"{own}cancelled"
         self.stopping = f"{own}stopping"
         self.removed = f"{own}removed"
+        self.stores = f"{own}stores"
         self.paused = f"{own}paused"
         self.pauses_changed = f"{own}pauses_changed"
         self.checkpoints = f"{own}checkpoints:"
@@ -65,6 +73,8 @@ class Keys:
         self.closing_jobs = f"{own}closing_jobs"
         self.cron = f"{own}cron"
         self.cron_pools = f"{own}cron_pools"
+        self.cron_definitions = f"{own}cron_definitions"
+        self.cron_fired = f"{own}cron_fired"
         self.cron_retired = f"{own}cron_retired"
         self.pools = f"{own}pools"
         self.pool_reports = f"{own}pool_reports"

@@ -156,7 +156,7 @@ class Limits:
     def waits_for(self, run: str) -> str | None:
         """What a job with a record waits for, if it is parked."""
         found = self.client.run(scripts.READ_LIMITS, "run", run)
-        return _in_words(*found) if found else None
+        return in_words(*found) if found else None
 
     def add_to(self, queues: Sequence[QueueStats]) -> None:
         """Count parked jobs as waiting if they could start now, and else as limited."""
@@ -179,7 +179,7 @@ class Limits:
             pages = self.client.run(scripts.READ_LIMITS, "jobs", queue, skip, *allowances)
             for obstacle, has_more, *jobs in pages:
                 limit, key = _split(allowances[0])
-                why = _in_words(allowances[0], obstacle)
+                why = in_words(allowances[0], obstacle)
                 yield from (ParkedJob(queue_of(queue), limit, key, why, job) for job in jobs)
                 skip = skip + len(jobs) if has_more else 0
                 allowances = allowances if has_more else allowances[1:]
@@ -214,7 +214,7 @@ class Limits:
                 _split(allowance)[1],
                 waiting[allowance],
                 running[allowance],
-                _in_words(allowance, obstacle) if waiting[allowance] else None,
+                in_words(allowance, obstacle) if waiting[allowance] else None,
             )
             for allowance, obstacle in zip(chosen, obstacles, strict=True)
         ]
@@ -226,6 +226,6 @@ def _split(allowance: bytes) -> tuple[str, str]:
     return unquote(limit), unquote(key)
 
 
-def _in_words(allowance: bytes, obstacle: bytes) -> str:
+def in_words(allowance: bytes, obstacle: bytes) -> str:
     limit, key = _split(allowance)
     return _OBSTACLES[obstacle].format(f"limit {limit} for {key}" if key else f"limit {limit}")

@@ -34,15 +34,13 @@ class Location(msgspec.Struct, frozen=True, array_like=True):
 
 
 def remember(home: Client, location: Location) -> None:
-    home.call(
-        "HSET", f"{home.keys.prefix}jobpool:stores", msgspec.json.encode(location), int(home.now())
-    )
+    home.call("HSET", home.keys.stores, msgspec.json.encode(location), int(home.now()))
 
 
 def remembered(home: Client) -> dict[Location, int]:
     """Each with the second at which a pool last named it."""
     found = {}
-    for text, second in home.hash(f"{home.keys.prefix}jobpool:stores").items():
+    for text, second in home.hash(home.keys.stores).items():
         with contextlib.suppress(ValueError):  # a later release's
             found[msgspec.json.decode(text, type=Location)] = int(second)
     return found

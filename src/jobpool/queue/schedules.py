@@ -34,16 +34,14 @@ class Definition(msgspec.Struct, frozen=True):
 def publish(client: Client, definitions: Iterable[tuple[bytes, Definition]]) -> None:
     """A full Redis refuses this, which must not keep a schedule from firing."""
     for key, definition in definitions:
-        client.attempt(
-            "HSET", f"{client.keys.cron}_definitions", key, msgspec.json.encode(definition)
-        )
+        client.attempt("HSET", client.keys.cron_definitions, key, msgspec.json.encode(definition))
 
 
 def published(client: Client) -> list[tuple[Definition, int | None]]:
     """Those that no pool has given up, each with the microsecond at which it last fired."""
     keys, found = client.keys, []
-    retired, fired = client.hash(keys.cron_retired), client.hash(f"{keys.cron}_fired")
-    for key, text in sorted(client.hash(f"{keys.cron}_definitions").items()):
+    retired, fired = client.hash(keys.cron_retired), client.hash(keys.cron_fired)
+    for key, text in sorted(client.hash(keys.cron_definitions).items()):
         with contextlib.suppress(ValueError):  # a later release's
             if key not in retired:
                 last = int(fired[key]) if key in fired else None

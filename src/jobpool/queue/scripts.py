@@ -47,7 +47,8 @@ def script(*parts: str | Path | Deferred) -> Script:
 PUSH = ("records", "parking", "push")  # after a format
 _RESQUE = ("format", "resque")
 _PUSHING = (*_RESQUE, *PUSH)
-_CANCELLING = (*_PUSHING, "batches", "endings", "budget", "cancelling")
+CANCELLING = (*PUSH, "batches", "endings", "budget", "cancelling")  # likewise
+_CANCELLING = (*_RESQUE, *CANCELLING)
 
 ENQUEUE = script(*_RESQUE, "push", "enqueue")  # it calls nothing of records.lua
 ENQUEUE_TRACKED = script(*_CANCELLING, "enqueue_tracked")

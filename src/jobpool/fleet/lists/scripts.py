@@ -3,7 +3,7 @@
 from functools import cache
 from pathlib import Path
 
-from jobpool.queue.scripts import PUSH, Script, script
+from jobpool.queue.scripts import CANCELLING, Script, script
 
 LUA = Path(__file__).with_name("lua")
 
@@ -16,13 +16,5 @@ READ_FINISHED = script("budget", LUA / "read_finished")
 def removing(name: str, format_file: str | Path) -> Script:
     """One of the scripts that take jobs out, for a format."""
     return script(
-        "format",
-        format_file,
-        *PUSH,
-        "endings",
-        "budget",
-        "cancelling",
-        LUA / "positions",
-        LUA / "removal",
-        LUA / name,
+        "format", format_file, *CANCELLING, LUA / "positions", LUA / "removal", LUA / name
     )

@@ -1,6 +1,6 @@
 """The waiting, scheduled, running and finished jobs of a store of lists."""
 
-import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import groupby
@@ -13,10 +13,14 @@ from jobpool.fleet.stores import BROKEN_QUEUE, DONE, GONE, Chunk, Entry, Source,
 from jobpool.fleet.types import JobDetail, JobRow
 from jobpool.queue.cancel import cancel
 from jobpool.queue.connection import Argument
-from jobpool.queue.keys import queue_of
+from jobpool.queue.keys import glob_for, queue_of
+from jobpool.queue.limits import PAGE as LANES
+from jobpool.queue.limits import in_words
+from jobpool.queue.scripts import READ_LIMITS
 from jobpool.queue.search import PAGE, claims_of
 
-TOO_FAR = "it has no id, and lies too far inside its queue"
+TOO_FAR = "it lies too far inside its queue"
+PARKED = "\0"  # begins the part of a place that names the lanes of one limit for one queue
 LETTERS = {"d": DONE, "g": GONE, "b": BROKEN_QUEUE, "f": TOO_FAR}
 
 
@@ -84,16 +88,60 @@ class Waiting(Jobs):
         return Position(max(position.at - 400, 0))
 
     def cancel(self, refs: Sequence[JobRef]) -> list[str]:
-        results = self._take("cancel_waiting", self._list, refs, lambda r: (r.position.at, r.key))
+        return self._cancel(refs, *self._list, "")
+
+    def _cancel(self, refs: Sequence[JobRef], *where: Argument) -> list[str]:
+        results = self._take("cancel_waiting", where, refs, lambda ref: (ref.position.at, ref.key))
         for number, ref in enumerate(refs):
-            if results[number] == TOO_FAR and ref.run:
-                results[number] = DONE if cancel(self.client, ref.run, "", ref.place.part) else GONE
+            if results[number] == TOO_FAR and ref.run and self.dialect.has_records:
+                results[number] = DONE if cancel(self.client, ref.run, "", ref.queue) else GONE
         return results
 
     @property
     def _list(self) -> tuple[str, str, str]:
         dialect, name = self.dialect, self.place.part
         return dialect.format.queue_key(self.client.keys, name), dialect.first_end, name
+
+
+class Parked(Waiting):
+    """The lanes of one limit for one queue. A position is an index, a ZSCAN's cursor and a lane."""
+
+    def read(self, start: Position | None, most: int) -> Chunk:
+        index, cursor, first = start or Position(0)
+        lanes = self.client.keys.lanes + self.place.part.removeprefix(PARKED)
+        following, flat = self.client.call("ZSCAN", lanes, cursor, "COUNT", LANES)
+        names = sorted(name for name in map(bytes.decode, flat[::2]) if name >= first)
+        index = index if names[:1] == [first] else 0
+        pages = self.client.run(READ_LIMITS, "jobs", self._queue, index, *names) if names else []
+        entries, rest = list[Entry](), None
+        for name, (obstacle, has_more, *jobs) in zip(names, pages, strict=False):
+            more = {"why": f"it waits for {in_words(name.encode(), obstacle)}"}
+            entries += [
+                Entry(Position(n, cursor, name), Stored(raw, queue_of(self._queue), more))
+                for n, raw in enumerate(jobs, index)
+            ]
+            index, rest = 0, Position(index + len(jobs), cursor, name) if has_more else None
+        if not rest and names[len(pages) :]:
+            rest = Position(0, cursor, names[len(pages)])
+        elif not rest and int(following):
+            rest = Position(0, int(following))
+        return Chunk(self._not_cancelled(entries), rest)
+
+    def near(self, position: Position) -> Position:
+        return position._replace(at=max(position.at - 400, 0))
+
+    def cancel(self, refs: Sequence[JobRef]) -> list[str]:
+        by_lane, results = defaultdict[str, list[JobRef]](list), dict[JobRef, str]()
+        for ref in refs:
+            by_lane[f"{ref.position.id}:{self._queue}"].append(ref)
+        for lane, own in by_lane.items():
+            where = self.client.keys.parked + lane, "left", "", lane
+            results.update(zip(own, self._cancel(own, *where), strict=True))
+        return [results[ref] for ref in refs]
+
+    @property
+    def _queue(self) -> str:
+        return self.place.part.partition(":")[2]
 
 
 class Scheduled(Jobs):
@@ -163,7 +211,7 @@ class Finished(Jobs):
 
     def read(self, start: Position | None, most: int) -> Chunk:
         cursor, skip, _ = start or Position(0)
-        pattern = re.sub(r"[][*?\\]", r"\\\g<0>", self.client.keys.record) + "*"
+        pattern = glob_for(self.client.keys.record)
         following, keys = self.client.call("SCAN", cursor, "MATCH", pattern, "COUNT", PAGE)
         found = self.client.run(scripts.READ_FINISHED, self.place.state, *keys[skip:])
         entries = [

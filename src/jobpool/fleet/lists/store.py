@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from jobpool.fleet.lists import rows, scripts
 from jobpool.fleet.lists.dialects import dialect_of
 from jobpool.fleet.lists.failures import Failed
-from jobpool.fleet.lists.sources import Finished, Running, Scheduled, Waiting
+from jobpool.fleet.lists.sources import PARKED, Finished, Parked, Running, Scheduled, Waiting
 from jobpool.fleet.refs import JobRef, Place, Position, QueueRef
 from jobpool.fleet.stores import DONE, GONE, PAGE, Backlog, Source, Store
 from jobpool.fleet.types import JobDetail
@@ -17,6 +18,7 @@ from jobpool.queue.cancel import cancel
 from jobpool.queue.client import Client
 from jobpool.queue.format import format_of
 from jobpool.queue.keys import queue_of
+from jobpool.queue.limits import Limits
 from jobpool.queue.search import find, look_up
 from jobpool.queue.status import State, read_status
 
@@ -42,15 +44,15 @@ class ListStore(Store):
 
     def backlogs(self, also: Collection[str]) -> list[Backlog]:
         by_queue = defaultdict[str, list[ListState]](list)
-        for each in self._lists(also):
+        parked = Limits(self.client).parked_counts()
+        for each in self._lists({*also, *parked}):
             by_queue[queue_of(each.name)].append(each)
-        return [self._backlog(queue, lists) for queue, lists in by_queue.items()]
+        return [self._backlog(name, lists, parked.get(name, 0)) for name, lists in by_queue.items()]
 
     def sources(self, state: State, also: Collection[str], only: str | None) -> list[Source]:
         place, call, keys = Place(self.name, state), self.client.call, self.client.keys
         if state == "waiting":
-            lists = (each for each in self._lists(also, only) if each.length)
-            return [Waiting(self, place._replace(part=each.name), each.length) for each in lists]
+            return list(self._waiting(place, also, only))
         source = self.source(place)
         if isinstance(source, Running):
             source.length = len(source.claims)
@@ -63,6 +65,8 @@ class ListStore(Store):
         return [] if source.length == 0 else [source]
 
     def source(self, place: Place) -> Source:
+        if place.state == "waiting" and place.part.startswith(PARKED):
+            return Parked(self, place)
         return SOURCES.get(place.state, Finished)(self, place)
 
     def own_pause(self) -> str | None:
@@ -90,12 +94,23 @@ class ListStore(Store):
 
     def clear(self, ref: QueueRef) -> int:
         script, left, ended = scripts.removing("clear", self.format.lua), ref.count, 0
-        for name, end in ref.ends:
-            removed = 1
-            while removed and left:
-                removed, count = self.client.run(script, name, end.at, ref.time, left)
-                left, ended = left - removed, ended + count
+        for where in chain(((name, "", end.at) for name, end in ref.ends), self._lanes(ref.queue)):
+            while left and (letters := self.client.run(script, *where, ref.time, left)):
+                left, ended = left - len(letters), ended + letters.count(b"d")
         return ended
+
+    def _lanes(self, queue: str) -> Iterator[tuple[str, str, int]]:
+        limits = Limits(self.client)
+        for name in {each.queue for each in limits.backlogs() if queue_of(each.queue) == queue}:
+            yield from ((name, lane.decode(), 0) for lane in chain(*limits.lanes_of(name)))
+
+    def _waiting(self, place: Place, also: Collection[str], only: str | None) -> Iterator[Source]:
+        for each in self._lists(also, only):
+            if each.length:
+                yield Waiting(self, place._replace(part=each.name), each.length)
+        for lanes in Limits(self.client).backlogs():
+            if only in (None, queue_of(lanes.queue)):
+                yield Parked(self, place._replace(part=PARKED + lanes.name.decode()), lanes.jobs)
 
     def _lists(self, also: Collection[str], only: str | None = None) -> Iterator[ListState]:
         listed = self.client.call("SMEMBERS", self.client.keys.queues)
@@ -107,12 +122,12 @@ class ListStore(Store):
                 yield ListState(name, reply[0], max(reply[1], 0), reply[2], time)
             del names[: len(replies)]
 
-    def _backlog(self, queue: str, lists: list[ListState]) -> Backlog:
-        count, oldest, ends = 0, None, []
+    def _backlog(self, queue: str, lists: list[ListState], parked: int) -> Backlog:
+        count, oldest, ends = parked, None, []
         for name, length, claimed, due, time in lists:
             if length:
                 count += length
                 ends.append((name, Position(claimed + length)))
             if due:
                 oldest = max((time - due) / 1e6, oldest or 0)
-        return Backlog(QueueRef(self.name, queue, count, time, ends), oldest)
+        return Backlog(QueueRef(self.name, queue, count, time, ends), oldest, parked)

@@ -8,4 +8,5 @@ call('SADD', KEY.queues, queue)
 local _, _, keep = meta_of(stamp(ARGV[5], now))
 local holder = push(queue, ARGV[5], now, ARGV[6], ARGV[7], keep)
 call('HSET', KEY.cron, entry, whole(now))
+if not holder then call('HSET', KEY.cron_fired, entry, whole(now)) end
 return holder

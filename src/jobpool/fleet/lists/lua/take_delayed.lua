@@ -23,10 +23,11 @@ for i = 3, #ARGV, 3 do
   local queue, start = string.match(entry, '^(%Z*)%z()')
   local job = string.sub(entry, start or 1)
   if key_of(job) == ARGV[i + 2] then
-    letter = ARGV[2] == 'run' and run_now(queue, job) or end_removed(job) and 'd' or 'g'
-    if letter == 'd' or ARGV[2] == 'cancel' then
+    letter = ARGV[2] == 'run' and run_now(queue, job) or 'd'
+    if letter == 'd' then
       call('ZREM', KEY.delayed, entry)
       call('INCRBY', KEY.removed, 1)
+      if ARGV[2] == 'cancel' then letter = end_removed({job}, '')[1] end
     end
   end
   letters[#letters + 1] = letter
