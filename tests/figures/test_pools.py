@@ -98,6 +98,14 @@ def test_it_says_that_it_is_paused_and_why_it_is_unhealthy(site, published):
 
 
 @pytest.mark.full
+def test_it_says_that_jobs_wait_for_a_limit(site, published):
+    site.app("@app.job(limit=jobpool.Limit('partner', rate='1/h'))\ndef deliver(): ...")
+    site.start()
+    site.python("jobs.deliver.enqueue(), jobs.deliver.enqueue()")
+    published.pool(lambda pool: pool.groups[0].why_jobs_wait == "a limit holds them back")
+
+
+@pytest.mark.full
 def test_a_refused_release_leaves_no_trace_and_a_restart_is_no_deploy(site, published):
     site.start()
     first = published.pool()

@@ -66,6 +66,7 @@ class Publisher:
         self._looked.clear()
         if not self._client:
             if not (urls := [url for each in self._reporter.stores.values() for url in each]):
+                self._figures.take_news()  # which removes earlier releases' files
                 return
             self._client = Client(urls[0], DEFAULT_NAMESPACE)
         signs, now = self._reporter.signs(), time.monotonic()

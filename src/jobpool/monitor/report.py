@@ -48,7 +48,8 @@ class Reporter:
         """A value that changes with anything but the clock that a report would show."""
         state = self._context.state
         workers = _signs_of(self._rows())
-        waiting = [q.name for each in self._stats.values() for q in each.queues if q.waiting]
+        queues = (queue for each in self._stats.values() for queue in each.queues)
+        waiting = [(q.name, bool(q.waiting)) for q in queues if q.waiting or q.limited]
         return state.current, state.leaving, state.wanted, self._troubles, workers, waiting
 
     def report(self) -> PoolInfo:
@@ -152,7 +153,8 @@ def why_jobs_wait(
     """None if none of the group's jobs waits, or a worker is free for them."""
     serves = QueueList.parse(name).serves
     if not (waiting := [q.name for q in stats.queues if q.waiting and serves(q.name)]):
-        return None
+        is_limited = any(queue.limited and serves(queue.name) for queue in stats.queues)
+        return "a limit holds them back" if is_limited else None
     if paused:
         return "the pool is paused"
     pauses = [next((p for p in stats.pauses if p.holds(queue)), None) for queue in waiting]
