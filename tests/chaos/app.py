@@ -26,4 +26,4 @@ def start_recording(worker):
 def record(job):
     """Records native jobs from a hook, which sees why an async job was cancelled."""
     number = job.args[0] if job.args else firing_number(internals.enqueued_at())
-    return recorder.recording(number, attempt=job.attempt)
+    return recorder.recording(number, attempt=job.attempt, cursor=job.cursor or 0)

@@ -120,6 +120,8 @@ class Audit:
         return None
 
     def _hit(self, run, fault):
+        if run.sign is Sign.AT_CHECKPOINT:
+            return fault.kind in STOPS
         match fault.kind:
             case FaultKind.KILL_WORKER if run.worker.pid in fault.pids:
                 return self._was_in_hand(run)
@@ -209,6 +211,7 @@ class Audit:
     def _lost(self):
         ended = {run.number for run in self.evidence.runs if run.sign is Sign.FINISHED}
         ended |= {failure.number for failure in self.evidence.failures if self._is_due(failure)}
+        ended = ended.union(*(kind.never_due(self) for kind in self.evidence.kinds))
         jobs = self.evidence.jobs.items()
         return [f"job {n}, {kind.name}" for n, kind in jobs if n not in ended]
 

@@ -26,7 +26,10 @@ class Failure(NamedTuple):
 
 
 class Native:
-    lasting_keys = r"resque:(queues|failed|stat:(processed|failed)|jobpool:(taken|steady|removed))"
+    lasting_keys = (
+        r"resque:(queues|failed|stat:(processed|failed)|jobpool:(taken|steady|removed"
+        r"|pools|pool_reports|deploys|stores|(job_)?history:.+))"
+    )
     stores_every_outcome = False  # the host remembers a plain success for a worker that has left
 
     def backlog(self, redis):

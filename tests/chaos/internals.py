@@ -3,6 +3,7 @@
 import inspect
 
 from jobpool.engines.claiming.in_flight import NEXT_TICKET
+from jobpool.engines.native.checkpoints import StoppedAtCheckpoint
 from jobpool.queue import scripts
 from jobpool.queue.format import RESQUE
 
@@ -19,6 +20,10 @@ def enqueued_at():
     while "claimed" not in frame.f_locals:
         frame = frame.f_back
     return frame.f_locals["claimed"].payload.meta.at
+
+
+def is_checkpoint(shutdown):
+    return isinstance(shutdown, StoppedAtCheckpoint)
 
 
 def disable_recovery():

@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 # A record's size divides a page's, so no kill can tear one.
-RECORD = struct.Struct("<4s16s I I i I H H ddd")
+RECORD = struct.Struct("<4s16s I I i I B B B B ddd")
 
 
 class Sign(IntEnum):
@@ -16,6 +16,7 @@ class Sign(IntEnum):
     INTERRUPTED = 2
     RAISED = 3
     TIMED_OUT = 4
+    AT_CHECKPOINT = 5
 
 
 class Worker(NamedTuple):
@@ -35,6 +36,8 @@ class Run:
     last_seen: float
     sign: Sign
     attempt: int = 1
+    cursor: int = 0  # with which it started
+    step: int = 0  # that it has reached
 
     @property
     def failed(self):
@@ -53,7 +56,8 @@ def second_of(firing_number):
 def pack(run):
     pool, group, worker_pid, born = run.worker
     numbers = (worker_pid, run.pid, run.number, run.claim, run.sign, run.attempt)
-    return RECORD.pack(pool.encode(), group.encode(), *numbers, born, run.started, run.last_seen)
+    times = (born, run.started, run.last_seen)
+    return RECORD.pack(pool.encode(), group.encode(), *numbers, run.cursor, run.step, *times)
 
 
 def read(path):
@@ -64,9 +68,9 @@ def read(path):
         return Worker(pool.rstrip(b"\0").decode(), group.rstrip(b"\0").decode(), pid, born)
 
     runs = {}
-    for pool, group, worker_pid, pid, number, claim, sign, attempt, born, started, at in _all(path):
+    for pool, group, worker_pid, pid, number, claim, sign, *counts, born, started, at in _all(path):
         by = worker(pool, group, worker_pid, born)
-        runs[pid, started] = Run(number, by, pid, claim, started, at, Sign(sign), attempt)
+        runs[pid, started] = Run(number, by, pid, claim, started, at, Sign(sign), *counts)
     return sorted(runs.values(), key=lambda run: run.started)
 
 

@@ -26,16 +26,18 @@ def start(journal, pool, worker):
 
 
 @contextlib.contextmanager
-def recording(number, *, attempt, claim=None):
+def recording(number, *, attempt, claim=None, cursor=0):
     """Writes down the start of a run, and how it ends."""
     now, claim = time.monotonic(), _read_claim() if claim is None else claim
-    _run.set(Run(number, _worker, os.getpid(), claim, now, now, Sign.ALIVE, attempt))
+    _run.set(
+        Run(number, _worker, os.getpid(), claim, now, now, Sign.ALIVE, attempt, cursor, cursor)
+    )
     try:
         _write(Sign.ALIVE)
         yield
         _write(Sign.FINISHED)
-    except jobpool.Shutdown:
-        _write(Sign.INTERRUPTED)
+    except jobpool.Shutdown as error:
+        _write(Sign.AT_CHECKPOINT if internals.is_checkpoint(error) else Sign.INTERRUPTED)
         raise
     except (jobpool.JobTimeout, JobTimeoutException):
         _write(Sign.TIMED_OUT)
@@ -47,6 +49,11 @@ def recording(number, *, attempt, claim=None):
 
 def attempt():
     return _run.get().attempt
+
+
+def reached(step):
+    _run.get().step = step
+    _write(Sign.ALIVE)
 
 
 def work(seconds):

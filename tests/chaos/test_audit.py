@@ -11,6 +11,8 @@ from chaos.faults import Fault
 from chaos.host import surprises_in
 from chaos.journal import Run, Sign, Worker, firing_number
 from chaos.kinds import Async, Cron, Plain, Result, Retried, RqPlain, Timeout, Unique, all_kinds
+from chaos.kinds.batches import Batched, Enqueued
+from chaos.kinds.exports import Export
 from chaos.kinds.results import FAILED, MISSING, value_of
 from chaos.plan import FaultKind, plan
 
@@ -65,6 +67,34 @@ def test_a_job_that_never_finished_is_lost_unless_kills_sent_it_to_the_failed_li
     assert problems(story(), faults=[kill(7)], failures=[died]) == set()
     assert problems(story(), failures=[died]) == {"lost", "failed without cause"}
     assert problems(story(), faults=[kill(7)], failures=[other]) == {"lost", "failed without cause"}
+
+
+def test_closing_jobs_follow_all_members_and_each_is_counted_once():
+    def of_batch(runs, counts=(3, 3, 0), **more):
+        batch = {"batches": {"b": Enqueued(3, 4, [0, 1, 2])}, "counts": {"b": counts}}
+        return problems(runs, Batched, numbers=range(5), collected=batch, **more)
+
+    ended, succeeded, done = ran(3, SECOND, 8, 9), ran(4, SECOND, 10, 11), story(Sign.FINISHED)
+    assert of_batch([*done, ended, succeeded]) == set()
+    assert of_batch([*done, ended]) == {"lost"}
+    assert of_batch([*done, ran(3, SECOND, 6, 9), succeeded]) == {"closing job too early"}
+    assert of_batch([*done, ended, succeeded], (3, 4, 0)) == {"batch miscounted"}
+    killed = {"counts": (3, 2, 1), "faults": [kill(7)], "failures": [Failure(2, WORKER_DIED, 11)]}
+    assert of_batch([*story(), ended], **killed) == set()
+    assert of_batch([*story(), ended, succeeded], **killed) == {"closing job too early"}
+
+
+def test_an_export_repeats_a_step_only_if_that_was_cut_short():
+    def resumed(sign, cursor, cause):
+        first = replace(ran(0, FIRST, 1, 2, sign), step=5)
+        return problems([first, replace(ran(0, SECOND, 3, 4), cursor=cursor)], Export, faults=cause)
+
+    killed, swapped = [kill(2)], [fault(FaultKind.SWAP, 1.5, "east")]
+    assert [cursor for cursor in range(9) if not resumed(Sign.ALIVE, cursor, killed)] == [4, 5]
+    assert [cursor for cursor in range(9) if not resumed(Sign.AT_CHECKPOINT, cursor, swapped)] == [
+        5
+    ]
+    assert resumed(Sign.AT_CHECKPOINT, 5, killed) == {"repeated without cause"}
 
 
 def test_a_much_later_kill_of_the_same_process_id_excuses_no_failure():

@@ -92,7 +92,7 @@ def test_a_leaving_worker_puts_the_job_back(site, define, order):
     pool = site.start()
     worker = site.await_event("start", 0)["pid"]
     if order == "scale":
-        site.run("scale", "default=0")
+        site.run("scale", "default", 0)
     else:
         site.config("default: 0")
         pool.signal(getattr(signal, f"SIG{order}"))

@@ -3,6 +3,7 @@
 A life enqueues, and returns for each job the runs it should have and the place it should end in.
 """
 
+import contextlib
 import json
 from datetime import timedelta
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import rq
 
 import jobpool
+from support import until
 
 # The same jobs serve every engine. Each run leaves a line, by which it also knows its number.
 JOBS = """
@@ -30,6 +32,15 @@ JOBS = """
                     act = "retry"
                 except jobpool.RedisUnavailable:  # the server itself is full or read-only
                     time.sleep(0.01)
+        if act == "wait":  # to be cancelled
+            time.sleep(60)
+        if act == "follow":
+            assert (SITE / f"runs-{name.removesuffix('-b')}").exists()
+        if act == "resume":
+            assert jobpool.current_job().cursor == name
+        if act in ("checkpoint", "resume"):
+            jobpool.current_job().checkpoint(name)
+            act = "die" if act == "checkpoint" else "return"
         if act == "retry":
             raise jobpool.Retry(delay=0.01)
         if act == "die":
@@ -56,6 +67,19 @@ class Expected(NamedTuple):
     certain: bool = True  # an enqueue that raised may or may not have arrived
 
 
+SUCCEEDED = Expected(1, ["result", "succeeded after 1"])
+
+
+def _insisting(request):
+    """For one that is safe to repeat, or that can only be refused as it goes past the proxy."""
+
+    def answer():
+        with contextlib.suppress(jobpool.RedisUnavailable):
+            return [request()]
+
+    return until(answer)[0]
+
+
 class Native:
     settings = "concurrency: 2"
     spares_enqueues = False
@@ -64,13 +88,15 @@ class Native:
         self.site, self.app = site, jobpool.App(site.server.url, "resque")
         self._kept = self.app.job(name="step", keep_result=600)(lambda name, *acts: None)
         self._plain = jobpool.App(site.server.url, "resque").named("step")
+        self._direct = jobpool.App(site.server.server.url, "resque", keep_result=600)  # no proxy
+        self._direct_job = self._direct.job(name="step")(lambda name, *acts: None)
+        self._batches = {}  # by the name of their one member
 
     def plain(self, name):
         return self._enqueue(self._plain, name, ["return"], Expected(1, []))
 
     def result_and_id(self, name):
-        expected = Expected(1, ["result", "succeeded after 1"])
-        return self._enqueue(self._kept.options(id=name), name, ["return"], expected)
+        return self._enqueue(self._kept.options(id=name), name, ["return"], SUCCEEDED)
 
     def recorded_through_a_retry(self, name):
         expected = Expected(2, ["failed", "result", "failed after 2"])
@@ -79,7 +105,7 @@ class Native:
     def replaced_while_running(self, name):
         job, acts = self._kept.options(id=name, replace=True), [self.site.server.server.url]
         first = self._enqueue(job, name, acts, Expected(1, ["cancelled after 1"]))
-        replacement = Expected(1, ["result", "succeeded after 1"], first[name].certain)
+        replacement = SUCCEEDED._replace(certain=first[name].certain)
         return first | {f"{name}-b": replacement}
 
     def delayed(self, name):
@@ -104,14 +130,57 @@ class Native:
             return dict.fromkeys(jobs, Expected(1, [], certain=False))
         return jobs
 
+    def checkpointed_and_killed(self, name):
+        expected = Expected(2, ["result", "succeeded after 2"])
+        return self._enqueue(self._kept, name, ["checkpoint", "resume"], expected)
+
+    def batched(self, name):
+        member, closing = Expected(1, ["1 succeeded"], certain=False), Expected(0, [])
+        with contextlib.suppress(jobpool.RedisUnavailable), self.app.batch() as batch:
+            self._batches[name] = batch.id
+            self._plain.options(after=batch.succeeded).enqueue(f"{name}-b", "follow")
+            self._plain.options(batch=batch).enqueue(name, "return")
+            member, closing = member._replace(certain=True), Expected(1, [], certain=False)
+        if member.certain and self._batch(name).state != "open":
+            closing = Expected(1, [])
+        return {name: member, f"{name}-b": closing}
+
+    def cancelled_as_a_batch(self, name):
+        job = self._direct_job.options(id=name, delay=600)
+
+        def enqueue():
+            with self._direct.batch() as batch:
+                job.options(batch=batch).enqueue(name, "return")
+                self._direct_job.options(after=batch.ended).enqueue(f"{name}-b", "return")
+            return batch.id
+
+        self._batches[name] = _insisting(enqueue)
+        _insisting(lambda: self.app.batch(self._batches[name]).cancel())
+        expected = Expected(0, ["cancelled after 0", "1 cancelled"])
+        return {name: expected, f"{name}-b": SUCCEEDED}
+
+    def cancelled_while_delayed(self, name):
+        handle = _insisting(lambda: self._direct_job.options(delay=600).enqueue(name, "return"))
+        _insisting(lambda: self.app.find(handle.run).cancel())
+        return {name: Expected(0, ["cancelled after 0"])} | self._companion(name)
+
+    def cancelled_while_running(self, name):
+        _insisting(lambda: self._direct_job.options(id=name).enqueue(name, "wait"))
+        runs = self.site.path / f"runs-{name}"
+        until(lambda: runs.exists() and runs.stat().st_size)
+        _insisting(lambda: self.app.find(name).cancel())
+        return {name: Expected(1, ["cancelled after 1"])}
+
     def places(self, name):
         redis, mark = self.site.redis, json.dumps(name).encode()
         held = [job for key in redis.keys("resque:jobpool:held:*") for job in redis.hvals(key)]
+        cursors = redis.keys("resque:jobpool:checkpoints:*")
         found = {
             "held": held,
             "waiting": redis.lrange("resque:queue:default", 0, -1),
             "delayed": redis.zrange("resque:jobpool:delayed", 0, -1),
             "failed": redis.lrange("resque:failed", 0, -1),
+            "checkpoint": [each for key in cursors for each in redis.hvals(key)],
         }
         places = [place for place, jobs in found.items() for job in jobs if mark in job]
         places += ["id"] * redis.hexists("resque:jobpool:unique", name)
@@ -121,7 +190,18 @@ class Native:
             job, state, attempts = redis.hmget(key, "job", "state", "attempts")
             if json.loads(job)["args"][0] == name:
                 places.append(f"{state.decode()} after {int(attempts or 0)}")
+        if name in self._batches:
+            batch, states = self._batch(name), ("succeeded", "failed", "cancelled", "pending")
+            places += [f"{n} {state}" for state in states if (n := getattr(batch, state))]
         return places
+
+    def _batch(self, name):
+        return self._direct.batch(self._batches[name]).status()
+
+    def _companion(self, name):
+        """A job that runs, during which a late request can be delivered."""
+        _insisting(lambda: self._direct_job.enqueue(f"{name}-b", "return"))
+        return {f"{name}-b": SUCCEEDED}
 
     def _enqueue(self, job, name, acts, expected):
         try:

@@ -1,6 +1,8 @@
 """The kinds of job. To add a feature to the run, write a JobKind and list it here."""
 
+from chaos.kinds.batches import Batched
 from chaos.kinds.cron import Cron
+from chaos.kinds.exports import AsyncExport, Export
 from chaos.kinds.plain import Async, Plain, RqPlain
 from chaos.kinds.rescheduled import Rescheduled
 from chaos.kinds.results import Result, RqResult
@@ -15,6 +17,8 @@ KINDS = (
     *(Result, RqResult),
     Unique,
     Rescheduled,
+    Batched,
+    *(Export, AsyncExport),
     Cron,
 )
 

@@ -44,6 +44,10 @@ class JobKind:
     def due_failure(self, number):
         """Returns the exception with which this job is meant to fail for good, if any."""
 
+    def never_due(self, audit):
+        """Returns its jobs that were right not to run, though they were accepted."""
+        return set()
+
     def is_at_rest(self, redis):
         """Whether the pools may be stopped, as far as this kind goes beyond its engine."""
         return True

@@ -7,7 +7,7 @@ from chaos.kinds.base import MIXED_LENGTHS, JobKind, RqJobKind
 
 
 class Plain(JobKind):
-    shares: ClassVar = {"high": 4100, "low": 4100, "solo": 800, "forked": 40}
+    shares: ClassVar = {"high": 3600, "low": 3750, "solo": 800, "forked": 40}
 
 
 class Async(JobKind):
