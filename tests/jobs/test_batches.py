@@ -257,6 +257,24 @@ def test_cancelling_a_batch_takes_out_its_members_and_no_other_job(shop):
     assert shop.lasting_keys() == set()
 
 
+@pytest.mark.parametrize("cancels", [False, True])
+def test_members_and_closing_jobs_may_have_a_limit(shop, cancels):
+    limit = jobpool.Limit("slow", rate="1/m", running=1)
+    limited = shop.app.job(name="limited", limit=limit)(shop.load)
+    with shop.app.batch() as batch:
+        limited.options(batch=batch).enqueue_many((n,) for n in range(3))
+        limited.options(after=batch.ended).enqueue("ended")
+    shop.drain(delayed=False)
+    assert counts(batch) == ("running", 3, 1, 0, 0, 2)
+    assert not cancels or batch.cancel()
+    shop.drain(delayed=False)
+    assert shop.ran == [0]
+    for _ in range(4):
+        shop.skip(61)
+    assert shop.ran == ([0, "ended"] if cancels else [0, 1, 2, "ended"])
+    assert (batch.status().pending, shop.lasting_keys()) == (0, set())
+
+
 def test_a_cancellation_whose_caller_died_is_completed(shop):
     with shop.batch() as batch:
         shop.load.options(batch=batch).enqueue_many([("member",)] * 450)

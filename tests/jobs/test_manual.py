@@ -6,6 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 
 PAGES = ["jobs", "arguments", "retries", "scheduling", "results", "async", "context", "testing"]
+PAGES += ["batches"]
 MANUAL = "".join((Path(__file__).parents[2] / f"docs/{page}.md").read_text() for page in PAGES)
 # The rest of that page needs Django 6, and is run by tests/django_tasks.
 MANUAL += (Path(__file__).parents[2] / "docs/django.md").read_text().partition("## Django's")[0]

@@ -103,12 +103,12 @@ class Batch:
 
     def cancel(self) -> bool:
         """Cancel its members and its success jobs. False if it had finished or been cancelled."""
-        answer = self._step("cancel")
+        answer: bytes = self._step("cancel")
         if answer == b"unknown":
             raise self._unknown()
-        if answer:
+        if answer != b"no":
             self._cancel_members(WAIT_FOR_STOP)
-        return bool(answer)
+        return answer == b"yes"
 
     async def acancel(self) -> bool:
         return await in_thread(self.cancel)

@@ -87,17 +87,16 @@ function steps.attend()
   finish_batch(batch)
 end
 
--- From here on no member is claimed or added. Returns whether that changes anything.
+-- From here on no member is claimed or added. Returns "yes", "no" if it has finished, or "again".
 function steps.cancel()
   pass_when_full()
   if not state then return 'unknown' end
-  if state.final or state.stopped == 'cancelled' or state.finished and not state.awaits_retries then
-    return false
-  end
+  if state.finished and not state.awaits_retries then return 'no' end
+  if state.stopped == 'cancelled' then return 'again' end
   call('HSET', key, 'stopped', 'cancelled')
   if not state.finished then call('SADD', KEY.cancelling_batches, batch) end
   close()
-  return true
+  return 'yes'
 end
 
 local function is_member(text) return select(4, meta_of(text)) == batch end
