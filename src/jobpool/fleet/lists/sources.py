@@ -190,7 +190,7 @@ class Running(Jobs):
             tickets = [ticket for _, ticket in claims]
             held = self.client.run(self.dialect.format.read_held, worker, *tickets)
             found = zip(tickets, held, strict=False)
-            entries += [self._entry(worker, ticket, text) for ticket, text in found if text]
+            entries += [self._entry(worker, ticket, text) for ticket, (text, _) in found if text]
             read += len(held)
             if len(held) < len(tickets) or sum(len(each.data.raw) for each in entries) > 2**20:
                 break
