@@ -18,7 +18,10 @@ from jobpool.config.settings import GROUP_SETTINGS, POOL_SETTINGS, SETTINGS, Gro
 
 SEARCHED = ("pool.yml", "config/pool.yml")
 _ENVIRONMENT_VARIABLES = ("JOBPOOL_ENV", "RACK_ENV", "RAILS_ENV", "RESQUE_ENV")
-_FIXED_AT_BOOT = ("app", "preload", "redis", "namespace", "run_dir", "http", "celery_log_level")
+_FIXED_AT_BOOT = (
+    *("app", "preload", "redis", "namespace", "run_dir", "http"),
+    *(name for name in POOL_SETTINGS if name.startswith("celery_")),
+)
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,21 @@ class Settings:
         "warning",
         "The level of [Celery's](celery.md) own logging, as with `celery worker --loglevel`.",
     )
+    celery_hostname: str | None = _unstated(
+        values.node_name,
+        "`celery@%h`",
+        "The pool's name for [remote control](celery-control.md), as with `celery worker -n`.",
+    )
+    celery_events: bool | None = _unstated(
+        values.boolean,
+        "as the app says",
+        "Send [events](celery-control.md#events), as with `celery worker -E`.",
+    )
+    celery_beat: bool | str | None = _unstated(
+        values.beat,
+        "on, if the app has a schedule",
+        "Run [beat](celery-beat.md): `true`, `false`, or a scheduler as for `celery beat -S`.",
+    )
 
 
 @dataclass(frozen=True)

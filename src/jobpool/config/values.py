@@ -47,6 +47,20 @@ def boolean(text: str) -> bool:
     return _BOOLEANS[text.lower()]
 
 
+def beat(text: str) -> bool | str:
+    if text.lower() in _BOOLEANS:
+        return boolean(text)
+    if not re.fullmatch(r"\w+([.:]\w+)*", text):
+        raise _refuse(text, "true, false, or a scheduler such as django or module:Class")
+    return text
+
+
+def node_name(text: str) -> str:
+    if not re.fullmatch(r"([\w.@-]|%[hnd])+", text):
+        raise _refuse(text, "a name such as mail@%h, in which %h, %n and %d stand for the host")
+    return text
+
+
 def integer(low: int, high: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not re.fullmatch(r"[-+]?[0-9]{1,15}", text) or not low <= int(text) <= high:

@@ -87,6 +87,11 @@ class WorkerIdentity:
         """The name and queue of its oldest running job."""
         return (self._row.text("job"), self._row.text("queue")) if self._row.running else None
 
+    @property
+    def running_since(self) -> float:
+        """When that began, on the monotonic clock."""
+        return float(self._row.started)
+
     def cancel(self, ticket: int) -> None:
         """Have JobCancelled raised in the attempt with this ticket. Repeat it until that ends."""
         order, now = Cancellation.of(self._row), time.monotonic()
@@ -312,6 +317,9 @@ class Sidecar(Protocol):
 
     def workers(self, engine: str) -> list[WorkerIdentity]:
         """An engine's living workers, of all generations."""
+
+    def attempts(self) -> dict[str, int]:
+        """Those that this generation's workers have ended, by job name."""
 
     def shared_memory(self, name: str, size: int) -> mmap.mmap:
         """Bytes that all generations' workers and sidecars share. They begin as zeros."""

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
+from jobpool.pool import job_figures
 from jobpool.pool.engine import ManagerState, WorkerIdentity
 from jobpool.pool.exit_handlers import end_manager
 from jobpool.pool.generation import Generation, Mailbox, SidecarReady
@@ -54,6 +55,10 @@ class SidecarProcess:
     def workers(self, engine: str) -> list[WorkerIdentity]:
         rows = (row for row in living(self._board) if row.text("engine") == engine)
         return [WorkerIdentity(row, self._board.wake) for row in rows]
+
+    def attempts(self) -> dict[str, int]:
+        figures = job_figures.of_generation(self._board.run_dir, self.generation)
+        return {name: each.attempts for name, each in figures.items()}
 
     def shared_memory(self, name: str, size: int) -> mmap.mmap:
         return self._board.run_dir.map_shared(name, size)

@@ -95,4 +95,9 @@ class Keys:
         self.rest = f"{own}rest:"  # only ever a member of `limit_expiries`
         self.limit_timers = f"{own}limit_timers"
         self.limit_expiries = f"{own}limit_expiries"
+        self.beat_leases = f"{own}beat_leases"
+        self.beat_runs = f"{own}beat_runs:"
+        self.beat_requests = f"{own}beat_requests:"
+        self.beat_schedules = f"{own}beat_schedules"
+        self.revoked = f"{own}revoked"
         self.nothing = f"{own}nothing"  # never exists; for requests that are to change nothing

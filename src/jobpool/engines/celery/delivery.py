@@ -50,7 +50,7 @@ class Reader:
     def __init__(self, node: Node) -> None:
         self._node, self._app, self._channel = node, node.app, _Codecs()
         self._accept = prepare_accept_content(node.app.conf.accept_content)
-        self._utc = node.app.uses_utc_timezone()
+        self._utc, self._events = node.app.uses_utc_timezone(), node.event_dispatcher
         self._classes: dict[str, type[Request]] = {}
 
     def message(self, envelope: Envelope) -> virtual.Message:
@@ -70,7 +70,7 @@ class Reader:
             app=self._app,
             task=task,
             hostname=self._node.hostname,
-            eventer=self._node.event_dispatcher,
+            eventer=self._events if self._events.enabled else None,
             body=body,
             headers=headers,
             decoded=decoded,

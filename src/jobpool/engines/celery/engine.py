@@ -3,16 +3,21 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 
 from jobpool.config import Config, GroupSettings, QueueList
-from jobpool.engines.celery import compat
+from jobpool.engines.celery import compat, schedulers
+from jobpool.engines.celery.beat import Beat
 from jobpool.engines.celery.broker import Broker
+from jobpool.engines.celery.commands import Commands
+from jobpool.engines.celery.control import Control
 from jobpool.engines.celery.discovery import celery_app
 from jobpool.engines.celery.executor import Executor
 from jobpool.engines.celery.node import Node
 from jobpool.engines.celery.queues import Queues
 from jobpool.engines.celery.rate_limits import rules_of
 from jobpool.engines.celery.recovery import CeleryRecovery
+from jobpool.engines.celery.revocations import Revocations
 from jobpool.engines.claiming.fetcher import Fetcher
 from jobpool.engines.claiming.heartbeat import ClaimsHousekeeping
 from jobpool.engines.claiming.limit_upkeep import LimitUpkeep
@@ -34,16 +39,18 @@ class CeleryEngine(Engine):
         groups = [
             g for g in {**config.counts, **config.groups} if config.group(g).engine == "celery"
         ]
-        self.app, self.node = app, Node(app, _named(groups), config.settings.celery_log_level)
+        self.app, self.node = app, Node(app, _named(groups), config.settings)
         compat.check_app(app)
         self.rules = rules_of(app)
         self.broker = Broker.of(app)
         self.client = self.broker.client()
         self.admin = Admin(self.client)
         self.queues = Queues(app, self.broker, self.admin)
+        self.scheduler = schedulers.choose(app, config.settings.celery_beat)
 
     def work(self, worker: Worker) -> None:
         self._apply_settings(worker)
+        self.node.open_events(worker)
         with self.node.worker_process():
             fetcher = Fetcher(worker, self.client, CELERY, self.broker.suffixes)
             fetcher.rules = self.rules
@@ -51,7 +58,7 @@ class CeleryEngine(Engine):
             worker.connect(lambda: self.queues.declare([worker.queue_list]))
             if worker.burst:  # it may end before the housekeeper looks
                 worker.connect(lambda: self.queues.find([worker.queue_list], math.inf))
-            executor = Executor(self.node, fetcher)
+            executor = Executor(self.node, fetcher, Revocations(self.client, worker))
             worker.ready()
             executor.run()
 
@@ -63,11 +70,26 @@ class CeleryEngine(Engine):
         return ClaimsHousekeeping(context, recovery, tasks)
 
     def sidecars(self, *, burst: bool) -> Mapping[str, Callable[[Sidecar], None]]:
-        return {"node": self.node.announce} if self.node.is_watched else {}
+        sidecars: dict[str, Callable[[Sidecar], None]] = {}
+        if self.node.is_watched:
+            sidecars["node"] = self.node.announce
+        if self.node.needs_control:
+            sidecars["control"] = self._control
+        if self.scheduler and not burst:
+            sidecars["beat"] = partial(self._beat, self.scheduler)
+        return sidecars
 
     def stats(self, groups: Mapping[str, GroupSettings]) -> Stats:
         stats = self.admin.stats(self.broker.lists({*self.queues.of_app, *_named(groups)}))
         return replace(stats, urls=[self.broker.url])
+
+    def _control(self, sidecar: Sidecar) -> None:
+        self.node.after_fork()
+        Control(Commands(self.node, self.client, self.queues.of_app, sidecar), sidecar).run()
+
+    def _beat(self, scheduler: type, sidecar: Sidecar) -> None:
+        self.node.after_fork()
+        Beat(self.app, scheduler, self.client, sidecar).run()
 
     def _apply_settings(self, worker: Worker) -> None:
         """Celery's settings stand in for those that the group leaves out."""

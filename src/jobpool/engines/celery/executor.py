@@ -10,14 +10,17 @@ from typing import Any
 from billiard.einfo import ExceptionInfo
 from celery import Task, signals, states
 from celery.app import trace
-from celery.worker import state
+from celery.exceptions import SoftTimeLimitExceeded
 from celery.worker.request import Request
 
 from jobpool.engines.celery import failures, telemetry
 from jobpool.engines.celery.delivery import Delivery, Reader, envelope_of, name_of
+from jobpool.engines.celery.events import announce_receipt
 from jobpool.engines.celery.loss import Cause, Loss, redelivered
 from jobpool.engines.celery.node import Node
 from jobpool.engines.celery.rate_limits import as_sent, has_passed_by, once_more
+from jobpool.engines.celery.revocations import Revocations
+from jobpool.engines.celery.terminations import END_SOFTLY
 from jobpool.engines.celery.time_limits import limits_of, soft_limit
 from jobpool.engines.claiming.fetcher import Fetcher
 from jobpool.engines.claiming.in_flight import WAITING
@@ -37,7 +40,7 @@ from jobpool.pool.log import log
 from jobpool.pool.processes import leave
 from jobpool.queue import celery, outcomes
 from jobpool.queue.claims import Claim, Outcome
-from jobpool.queue.errors import BadPayload
+from jobpool.queue.errors import BadPayload, RedisUnavailable
 from jobpool.queue.failure import Failure
 from jobpool.queue.keys import queue_of
 from jobpool.queue.payload import Meta, Payload
@@ -52,9 +55,12 @@ Result = tuple[Ending, Outcome | None]
 class Executor(Loop[Delivery]):
     """Does for each task what Celery's consumer, strategy and pool would."""
 
-    def __init__(self, node: Node, fetcher: Fetcher) -> None:
+    def __init__(self, node: Node, fetcher: Fetcher, revocations: Revocations) -> None:
         super().__init__(fetcher)
         self.node, self._reader, self._tasks = node, Reader(node), node.app.tasks
+        self._revocations = revocations
+        self._running: Request | None = None
+        signal.signal(END_SOFTLY, self._end_softly)
         self._tracers: dict[str, Callable[..., Any]] = {}
         self._limited = fetcher.rules.by_job
         self._makes_spans = telemetry.needs_our_spans()
@@ -83,8 +89,13 @@ class Executor(Loop[Delivery]):
             return self._not_run(claim, failures.invalid(self.node, claim, message, error))
 
         delivery = Delivery(claim, Payload(name, None, meta), request, rejections)
-        if self.is_revoked(request, may_expire=not loss):
-            return outcomes.succeeded(claim, meta)
+        if request.eventer and not loss:
+            announce_receipt(request)
+        try:
+            if self._is_revoked(request, was_lost=bool(loss)):
+                return outcomes.succeeded(claim, meta)
+        except RedisUnavailable:  # it is asked about again once Redis is back
+            return self._not_run(claim, outcomes.later(claim, meta, 0), is_new=False)
         if loss:
             outcome = failures.lost(delivery, loss, limits_of(request, self.worker)[0])
             return self._not_run(claim, outcome or outcomes.succeeded(claim, meta), is_new=False)
@@ -94,14 +105,25 @@ class Executor(Loop[Delivery]):
             return self._not_run(claim, once_more(claim, meta, name))
         return delivery
 
-    def is_revoked(self, request: Request, *, may_expire: bool) -> bool:
+    def _is_revoked(self, request: Request, *, was_lost: bool) -> bool:
         """If it is, Celery has recorded that by now."""
-        stamped = state.revoked_stamps and request.stamped_headers
-        if not (request.id in state.revoked or stamped or (may_expire and request.expires)):
+        revocations, task = self._revocations, (request.id, request.request_dict)
+        # A lost task may have been killed for `jobpool jobs cancel`, which sets no bit.
+        is_listed = (was_lost or revocations.may_apply(*task)) and revocations.applies(*task)
+        if not is_listed and (was_lost or not request.expires or not request.maybe_expire()):
             return False
         with failures.errors_logged(request.humaninfo()):
-            return bool(request.revoked())
-        return True  # only its recording can have failed
+            if was_lost:
+                request._announce_revoked("terminated", True, signal.SIGKILL, False)
+            else:
+                reason = "revoked" if is_listed else "expired"
+                request._announce_revoked(reason, False, None, not is_listed)
+        return True
+
+    def _end_softly(self, *_: object) -> None:
+        """The task that it was meant for may have ended."""
+        if (task := self._running) and self._revocations.may_apply(task.id, task.request_dict):
+            raise SoftTimeLimitExceeded
 
     def run_alone(self, job: Delivery) -> Outcome | None:
         if not self._makes_spans:
@@ -151,13 +173,13 @@ class Executor(Loop[Delivery]):
     def _trace(self, request: Request, attempt: Attempt, soft: float | None) -> Any:
         tracer = self._tracers.get(request.type) or self._first_of(request.task)
         try:
-            attempt.on_interrupt = throw
+            attempt.on_interrupt, self._running = throw, request
             if not soft:
                 return tracer(request.id, request.args, request.kwargs, request.request_dict)
             with soft_limit(request, self.worker, attempt, soft):
                 return tracer(request.id, request.args, request.kwargs, request.request_dict)
         finally:
-            attempt.on_interrupt = None
+            attempt.on_interrupt = self._running = None
             if os.getpid() != self.worker.pid:
                 leave(exit_status(sys.exception()))  # a child that the task forked has come back
 

@@ -13,11 +13,12 @@ from celery.exceptions import ImproperlyConfigured, SecurityError
 from celery.utils import timer2
 from celery.utils.imports import symbol_by_name
 from celery.utils.log import mlevel
-from celery.utils.nodenames import default_nodename
+from celery.utils.nodenames import default_nodename, host_format
 from celery.worker import WorkController
 
-from jobpool.config import ConfigError
-from jobpool.pool.engine import Sidecar
+from jobpool.config import ConfigError, Settings
+from jobpool.engines.celery.events import Events
+from jobpool.pool.engine import Sidecar, Worker
 
 STATE_SIGNALS = (signals.worker_ready, signals.worker_shutting_down, signals.worker_shutdown)
 
@@ -25,11 +26,12 @@ STATE_SIGNALS = (signals.worker_ready, signals.worker_shutting_down, signals.wor
 class Node(WorkController):
     """The pool as signal handlers and bootsteps see it: Celery's worker, and its consumer too."""
 
-    event_dispatcher: Any = None
+    event_dispatcher: Events  # once this process has opened them
 
-    def __init__(self, app: Celery, queues: list[str], log_level: str) -> None:
+    def __init__(self, app: Celery, queues: list[str], settings: Settings) -> None:
         """Do what `celery worker` does before it forks, in its order."""
-        self.app, self.hostname = app, default_nodename(None)
+        self.app, self.hostname = app, host_format(default_nodename(settings.celery_hostname))
+        log_level = settings.celery_log_level
         self.consumer = self.controller = self
         self.options = {"queues": queues, "hostname": self.hostname, "loglevel": log_level}
         app.loader.init_worker()
@@ -38,7 +40,7 @@ class Node(WorkController):
         try:
             with warnings.catch_warnings(action="ignore"):  # it refuses pickle as root
                 platforms.check_privileges(app.conf.accept_content)
-            self.setup_defaults(loglevel=mlevel(log_level))
+            self.setup_defaults(loglevel=mlevel(log_level), task_events=settings.celery_events)
             self.setup_queues(queues)
         except (ImproperlyConfigured, SecurityError) as error:
             raise ConfigError(" ".join(str(error).split())) from None
@@ -54,6 +56,16 @@ class Node(WorkController):
         """Celery and kombu drop inherited connections only in multiprocessing's own forks."""
         multiprocessing.util._run_after_forkers()  # type: ignore[attr-defined]
         self.app.set_current()
+
+    def open_events(self, process: Sidecar | Worker) -> Events:
+        self.event_dispatcher = Events(self.app, self.hostname, bool(self.task_events), process)
+        return self.event_dispatcher
+
+    @property
+    def needs_control(self) -> bool:
+        """Whether the control process would have anything to do."""
+        has_commands = self.app.conf.worker_enable_remote_control
+        return bool(has_commands or self.task_events or signals.heartbeat_sent.receivers)
 
     @contextlib.contextmanager
     def worker_process(self) -> Iterator[None]:
@@ -75,6 +87,7 @@ class Node(WorkController):
     def announce(self, sidecar: Sidecar) -> None:
         """Run the bootsteps, and tell the app when the pool serves, is leaving, and has ended."""
         self.after_fork()
+        self.open_events(sidecar)
         self.timer, self.steps = timer2.Timer(), list[Any]()
         for step in self._bootsteps:
             step.include(self)  # which adds those that start and stop to `steps`
