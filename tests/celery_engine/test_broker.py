@@ -137,7 +137,8 @@ def test_the_commands_count_all_of_a_queues_lists(project):
     project.pool("celery: 1\nidle: 0")
     project.client("""
         for priority in (0, 4, 9): add.apply_async([1, 1], queue="idle", priority=priority)
-        add.apply_async([1, 1], countdown=600), fail.apply_async(["no"], priority=9, task_id="f")
+        add.apply_async([1, 1], countdown=600)
+        fail.apply_async(["no"], priority=9, task_id="f", retries=3)
     """)
     assert "idle" in project.run("check", "--load", status=None).stdout
     pool = project.start()
@@ -153,4 +154,5 @@ def test_the_commands_count_all_of_a_queues_lists(project):
     (row,) = json.loads(project.run("failed", "list", "--json").stdout)["failures"]
     assert (row["job"], row["job_id"], row["queue"]) == ("tasks.fail", "f", "celery")
     project.run("failed", "retry", "f")
-    assert project.redis.llen("celery\x06\x169") == 1 and not project.failures()
+    (retried,) = project.redis.lrange("celery\x06\x169", 0, -1)
+    assert json.loads(retried)["headers"]["retries"] == 0 and not project.failures()

@@ -1,6 +1,9 @@
 """The start and its refusals, Celery's signals, and its settings for child processes."""
 
+import re
 import signal
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -117,3 +120,62 @@ REFUSED = {
 def test_refusals_name_their_cause(project, cause):
     project.tasks(REFUSED[cause])
     assert cause in project.run(status=2).stderr
+
+
+DJANGO_SETTINGS = """
+import os
+SECRET_KEY, INSTALLED_APPS = "x", ["proj"]
+DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "db.sqlite3"}}
+CELERY_BROKER_URL = CELERY_RESULT_BACKEND = os.environ["REDIS_URL"]
+CELERY_TASK_ROUTES = {"proj.tasks.*": "mail"}
+"""
+DJANGO_APP = """
+import os
+from celery import Celery
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "proj.settings")
+app = Celery("proj")
+app.config_from_object("django.conf:settings", namespace="CELERY")
+app.autodiscover_tasks()
+"""
+DJANGO_TASKS = """
+from celery import shared_task
+from django.db import connection
+
+@shared_task
+def was_connected():
+    before = connection.connection is not None
+    connection.cursor().execute("select 1")
+    return before
+"""
+DJANGO_CLIENT = """
+from proj.celery import app
+for _ in range(5):  # more than there are workers; only Celery's fix-up closes the connection
+    assert app.send_task("proj.tasks.was_connected").get(timeout=20) is False
+"""
+
+
+@full
+def test_the_manuals_pool_runs_a_django_project(project):
+    manual = (Path(__file__).parents[2] / "docs/celery.md").read_text()
+    project.config(re.search(r"```yaml\n(.*?)```", manual, re.DOTALL)[1])
+    project.write("proj/__init__.py", "")
+    project.write("proj/settings.py", DJANGO_SETTINGS)
+    project.write("proj/celery.py", DJANGO_APP)
+    project.write("proj/tasks.py", DJANGO_TASKS)
+    project.start()
+    project.run("-c", DJANGO_CLIENT, program=sys.executable)
+
+
+@full
+def test_native_and_celery_groups_share_a_pool(project):
+    project.app()
+    project.pool(
+        "default: 1\ncelery: 1",
+        engine="native",
+        app=["jobs", "tasks"],
+        groups={"celery": {"engine": "celery"}},
+    )
+    project.push("note", "native")
+    project.client("mark.delay('celery')")
+    project.run("--burst")
+    assert (project.values("note"), project.values("mark")) == (["native"], ["celery"])

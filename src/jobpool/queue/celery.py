@@ -86,6 +86,14 @@ def recorded(raw: bytes) -> dict[str, object]:
     return payload.recorded_beside(job, raw)
 
 
+def renewed(raw: bytes) -> bytes:
+    """With all of Celery's retries before it again."""
+    headers = (envelope := parse(raw)).get("headers")
+    if not (isinstance(headers, dict) and headers.get("retries")):
+        return raw
+    return write(envelope | {"headers": headers | {"retries": 0}})
+
+
 def _fields_of_protocol_1(envelope: Envelope) -> dict[str, Any]:
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
         if envelope["content-type"] == "application/json":

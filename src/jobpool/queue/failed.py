@@ -139,7 +139,7 @@ def _requeue(
     if suffix := fields.text("list"):
         queue += SUFFIX + suffix
     try:
-        meta = format.read(job).meta
+        meta, job = format.read(job).meta, format.renewed(job)
     except BadPayload:
         meta = payload.Meta()
     if meta == payload.Meta():  # another producer's, which may look for these very bytes

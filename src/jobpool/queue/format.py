@@ -21,6 +21,7 @@ class Format:
     read: Callable[[bytes], Payload]  # raises BadPayload
     rewrite: Callable[[bytes, Meta], bytes]  # the same job with other bookkeeping
     recorded: Callable[[bytes], dict[str, object]]  # the fields of a failure that hold the job
+    renewed: Callable[[bytes], bytes] = bytes  # a failed job as it is retried, but for its `Meta`
 
     def __post_init__(self) -> None:
         own = ("format", self.lua)
@@ -48,7 +49,9 @@ RESQUE = Format(
     payload.rewrite,
     lambda raw: {"payload": msgspec.Raw(raw)},
 )
-CELERY = Format("celery", celery.queue_key, celery.read, celery.rewrite, celery.recorded)
+CELERY = Format(
+    "celery", celery.queue_key, celery.read, celery.rewrite, celery.recorded, celery.renewed
+)
 
 
 def format_of(keys: Keys) -> Format:

@@ -25,6 +25,6 @@ def _app_in(target: str) -> Celery | None:
     if attribute:
         app = getattr(importlib.import_module(name), attribute, None)
     else:
-        with contextlib.suppress(AttributeError):
+        with contextlib.suppress(AttributeError, ModuleNotFoundError):  # the default may not exist
             app = find_app(name)
     return app if isinstance(app, Celery) else None

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from jobpool.engines.claiming.fetcher import Fetcher
+from jobpool.engines.faults import exit_status
 from jobpool.engines.native.checkpoints import Checkpoints, StoppedAtCheckpoint
 from jobpool.integrations import django, telemetry
 from jobpool.integrations.observed_job import ObservedJob
@@ -227,7 +228,7 @@ class Executor:
 
     def raised(self, claimed: ClaimedJob, attempt: Attempt, error: BaseException) -> Outcome:
         if self._is_a_fork:
-            leave(_exit_status(error))
+            leave(exit_status(error))
         claimed.keep_checkpoint()
         self.worker.jobs.excuse_if_stopped(attempt, error)
         if isinstance(attempt.interrupt, StoppedAtCheckpoint):
@@ -322,9 +323,3 @@ def _report_if_failed(job: ObservedJob, error: Exception, outcome: Outcome) -> N
         telemetry.report_failure(job, error, line, final=True)
     else:
         log.warning("%s", line)
-
-
-def _exit_status(error: BaseException) -> int:
-    """As Python would end a program that raised this."""
-    status = error.code if isinstance(error, SystemExit) else 1
-    return status if isinstance(status, int) else int(status is not None)
