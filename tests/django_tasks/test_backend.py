@@ -145,6 +145,23 @@ def test_a_task_takes_the_options_of_a_job(project):
     assert 0 < project.site.redis.ttl(f"resque:jobpool:record:{ids[0][0]}") <= 90
 
 
+def test_a_task_takes_a_limit(project):
+    project.tasks("""
+        import jobpool
+
+        @task(takes_context=True, limit=jobpool.Limit("partner", rate="1/h", per="tenant"))
+        def deliver(context, event: int, tenant: str):
+            return tenant
+    """)
+    project.start()
+    states = project.python("""
+        first, second = deliver.enqueue(1, "a"), deliver.enqueue(2, tenant="a")
+        show([finished(first).return_value, finished(deliver.enqueue(1, "b")).return_value])
+        show(backend.app.find(second.id).status().waits_for)
+    """)
+    assert states == [["a", "b"], "the rate of limit partner for tenant=a"]
+
+
 def test_what_the_back_end_cannot_honour_is_refused(project):
     refusals = project.python("""
         def job(): pass

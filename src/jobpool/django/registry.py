@@ -1,5 +1,6 @@
 """The tasks that this process knows, and their jobs. No name in a payload is ever imported."""
 
+import inspect
 import sys
 from typing import Any
 
@@ -12,6 +13,7 @@ from jobpool.django.attempts import job_function
 from jobpool.django.task import job_options
 from jobpool.queue.app import App
 from jobpool.queue.job import AnyJob
+from jobpool.queue.signature import signature_of
 
 KEEP_RESULT = 24 * 3600
 
@@ -72,8 +74,17 @@ def _register(task: Task, app: App) -> None:
     function: Any = job_function(task, app)
     function.task = task
     options: dict[str, Any] = {"keep_result": app.keep_result or KEEP_RESULT} | job_options(task)
+    if "limit" in options:
+        function.__signature__ = _parameters(task)
     if not app.job(name=task.module_path, queue=task.queue_name, **options)(function).keep_result:
         raise ValueError("keep_result must be above 0, as Django's results need the job's record")
+
+
+def _parameters(task: Task) -> inspect.Signature:
+    """Those that an enqueue fills, for a limit to find its key among. They convert nothing."""
+    own = list(signature_of(task.func, follow_wrapped=True).parameters.values())
+    filled = own[1:] if task.takes_context else own
+    return inspect.Signature([each.replace(annotation=each.empty) for each in filled])
 
 
 registry = Registry()

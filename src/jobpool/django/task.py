@@ -6,6 +6,7 @@ from typing import Any
 from django.tasks import base
 
 from jobpool.queue.errors import Duration
+from jobpool.queue.limit import Limit
 from jobpool.queue.retry_policy import Backoff, ExceptionType
 
 
@@ -18,6 +19,7 @@ class Task(base.Task):
     backoff: Backoff | None = None
     timeout: Duration | None = None
     keep_result: Duration | None = None
+    limit: Limit | None = None
 
 
 def job_options(task: base.Task) -> dict[str, Any]:

@@ -77,6 +77,8 @@ def _of_pool(status: Status) -> Iterator[Metric]:
     lengths = {key: queue.waiting for key, queue in queues.items()}
     ages = {key: queue.oldest if queue.waiting else 0 for key, queue in queues.items()}
     yield _family("queue_length", "Jobs that wait.", labels, lengths)
+    limited = {key: queue.limited for key, queue in queues.items()}
+    yield _family("queue_limited", "Jobs that a limit holds back.", labels, limited)
     yield _family("queue_oldest_seconds", "How long the first job has waited.", labels, ages)
 
 

@@ -17,7 +17,7 @@ from jobpool.store import Stats, StoreUnavailable
 PERIOD, PERIOD_WITH_RANGES = 2.0, 0.25
 SHORTEST_GAP = 0.1  # however many ask
 TIMEOUT = 0.7  # with the gap, less than the manager waits for a report
-ROOM, QUEUE_SIZE = 150_000, 100  # bytes of a datagram, and of a queue in it besides its name
+ROOM, QUEUE_SIZE = 150_000, 130  # bytes of a datagram, and of a queue in it besides its name
 
 
 class StatsCollector:
@@ -93,10 +93,11 @@ def summarise(answers: Mapping[str, Stats | str]) -> StatsSummary:
     stats = {name: each for name, each in answers.items() if isinstance(each, Stats)}
     queues = [(engine, queue) for engine, each in stats.items() for queue in each.queues]
     kept, room = [], ROOM
-    for engine, q in sorted(queues, key=lambda pair: -pair[1].waiting):
-        if (size := len(q.name.encode()) + QUEUE_SIZE) <= room:
+    for engine, q in sorted(queues, key=lambda pair: -pair[1].waiting - pair[1].limited):
+        if (size := len("".join([q.name, *q.limits]).encode()) + QUEUE_SIZE) <= room:
             waits = percentiles(q.waits, lower_bound=True) if q.waits else None
-            kept.append(QueueSummary(q.name, engine, q.waiting, q.oldest, q.lower_bound, waits))
+            state = q.name, engine, q.waiting, q.oldest, q.lower_bound
+            kept.append(QueueSummary(*state, waits, q.limited, tuple(q.limits)))
             room -= size
     return StatsSummary(
         kept,

@@ -64,6 +64,8 @@ class QueueStatus(Struct):
     lower_bound: bool
     wait: Waits
     groups: list[str]
+    limited: int = 0
+    limits: tuple[str, ...] = ()
 
 
 class Status(Struct):
@@ -200,7 +202,8 @@ def _queues(pool: Description, queues: list[QueueSummary], board: Scoreboard) ->
         measured = recent.get(queue_code(queue.name), ())
         wait = queue.waits if queue.waits and not measured else percentiles(measured)
         state = queue.name, queue.engine, queue.waiting, queue.oldest, queue.lower_bound
-        found.append(QueueStatus(*state, wait, served[queue.engine, queue.name]))
+        groups = served[queue.engine, queue.name]
+        found.append(QueueStatus(*state, wait, groups, queue.limited, queue.limits))
     return found
 
 
@@ -244,6 +247,9 @@ def _notes(
         yield f"{dropped:,} log line(s) could not be written, and were dropped"
     if error := pool.loader_error:
         yield f"the config loader fails, so its last counts stand: {redact(health.gist(error))}"
+    for queue in sorted((q for q in queues if q.limited), key=lambda q: -q.limited)[:5]:
+        limits = f"the limit{'s' * (len(queue.limits) > 1)} {', '.join(queue.limits)}"
+        yield f"{queue.limited:,} job(s) in {queue.name} wait for {limits}; see `jobpool limits`"
     if unserved := [queue.name for queue in queues if queue.waiting and not queue.groups]:
         more = f" and {len(unserved) - 5} more" if len(unserved) > 5 else ""
         yield f"jobs wait in {', '.join(unserved[:5])}{more}, which no group of this pool serves"

@@ -35,6 +35,8 @@ class QueueSummary(Struct):
     oldest: float | None
     lower_bound: bool
     waits: Waits | None
+    limited: int = 0
+    limits: tuple[str, ...] = ()
 
 
 class StatsSummary(Struct):
