@@ -16,6 +16,7 @@ WORKER_DIED, HORSE_DIED = "WorkerDied", "the work horse died"
 _PENDING = """
 local function count(pattern) return #redis.call('KEYS', pattern) end
 return count('resque:queue:*') + count('resque:jobpool:held:*') + count('resque:jobpool:delayed')
+  + count('resque:jobpool:parked:*')
 """
 
 

@@ -13,6 +13,7 @@ from chaos.journal import Run, Sign, Worker, firing_number
 from chaos.kinds import Async, Cron, Plain, Result, Retried, RqPlain, Timeout, Unique, all_kinds
 from chaos.kinds.batches import Batched, Enqueued
 from chaos.kinds.exports import Export
+from chaos.kinds.limited import PERIOD, OneAtATime, Rated
 from chaos.kinds.results import FAILED, MISSING, value_of
 from chaos.plan import FaultKind, plan
 
@@ -214,6 +215,23 @@ def test_a_unique_id_is_held_from_a_jobs_first_run_to_its_last():
     assert problems([ran(0, FIRST, 1, 3), ran(8, SECOND, 2, 4)], Unique) == {"id shared"}
     between = [ran(0, FIRST, 1, 2, Sign.ALIVE), ran(8, SECOND, 3, 4), ran(0, SECOND, 5, 6)]
     assert problems(between, Unique, faults=[kill(2)]) == {"id shared"}
+
+
+@pytest.mark.parametrize(("other", "found"), [(2, {"limit of one overlapped"}), (1, set())])
+def test_jobs_of_one_key_must_not_overlap(other, found):
+    assert problems([ran(0, FIRST, 1, 3), ran(other, SECOND, 2, 4)], OneAtATime) == found
+
+
+@pytest.mark.parametrize(
+    ("claims", "found"),
+    [
+        ([0, 1, PERIOD + 1], set()),
+        ([0, 1, PERIOD], {"over its rate"}),
+        ([], {"claim not on record"}),
+    ],
+)
+def test_claims_must_keep_to_their_rate(claims, found):
+    assert problems([ran(0, FIRST, 1, 2)], Rated, collected={"claims": {0: claims}}) == found
 
 
 def test_an_id_must_be_free_at_the_end():

@@ -60,6 +60,16 @@ JOBS = """
         return step(name, *acts)
 """
 
+# Only for the lives that use it, since the workers of an app with limits send other requests.
+LIMITED_JOB = """
+    @app.job(name="limited step", limit=jobpool.Limit("one", rate="1/20ms", running=1))
+    def limited_step(name, *acts):
+        if acts[0] == "hold" and not (SITE / f"runs-{name}").exists():
+            step(name, "return")
+            raise jobpool.Snooze(0.02, hold_limit=True)
+        step(name, *acts)
+"""
+
 
 class Expected(NamedTuple):
     runs: int
@@ -90,6 +100,9 @@ class Native:
         self._plain = jobpool.App(site.server.url, "resque").named("step")
         self._direct = jobpool.App(site.server.server.url, "resque", keep_result=600)  # no proxy
         self._direct_job = self._direct.job(name="step")(lambda name, *acts: None)
+        limit = jobpool.Limit("one", running=1)
+        producer = jobpool.App(site.server.url, "resque")
+        self._limited = producer.job(name="limited step", limit=limit)(lambda name, *acts: None)
         self._batches = {}  # by the name of their one member
 
     def plain(self, name):
@@ -129,6 +142,18 @@ class Native:
         except jobpool.RedisUnavailable:
             return dict.fromkeys(jobs, Expected(1, [], certain=False))
         return jobs
+
+    def limited(self, name):
+        return self._two_limited(self._limited, name, ["return"], 1)
+
+    def limited_at_the_claim(self, name):
+        return self._two_limited(self.app.named("limited step"), name, ["return"], 1)
+
+    def limited_and_held(self, name):
+        return self._two_limited(self._limited, name, ["hold", "return"], 2)
+
+    def limited_and_killed(self, name):
+        return self._two_limited(self._limited, name, ["die", "return"], 2)
 
     def checkpointed_and_killed(self, name):
         expected = Expected(2, ["result", "succeeded after 2"])
@@ -175,8 +200,10 @@ class Native:
         redis, mark = self.site.redis, json.dumps(name).encode()
         held = [job for key in redis.keys("resque:jobpool:held:*") for job in redis.hvals(key)]
         cursors = redis.keys("resque:jobpool:checkpoints:*")
+        lanes = redis.keys("resque:jobpool:parked:*")
         found = {
             "held": held,
+            "parked": [job for key in lanes for job in redis.lrange(key, 0, -1)],
             "waiting": redis.lrange("resque:queue:default", 0, -1),
             "delayed": redis.zrange("resque:jobpool:delayed", 0, -1),
             "failed": redis.lrange("resque:failed", 0, -1),
@@ -197,6 +224,11 @@ class Native:
 
     def _batch(self, name):
         return self._direct.batch(self._batches[name]).status()
+
+    def _two_limited(self, job, name, acts, runs):
+        """The second stays parked if the first's slot is stuck, or its wake-up is lost."""
+        first = self._enqueue(job, name, acts, Expected(runs, []))
+        return first | self._enqueue(job, f"{name}-b", ["return"], Expected(1, []))
 
     def _companion(self, name):
         """A job that runs, during which a late request can be delivered."""

@@ -15,7 +15,7 @@ from engines.conftest import PINNED
 
 from support import until
 from sweep.faults import LATE, WAYS, Fault, FaultyProxy
-from sweep.lives import JOBS, Expected, Native, Rq, RqSimple
+from sweep.lives import JOBS, LIMITED_JOB, Expected, Native, Rq, RqSimple
 
 QUICK = {(Native, "result_and_id"), (Native, "retried_and_failed"), (Rq, "plain")}
 QUICK |= {(RqSimple, "retried_later")}
@@ -100,7 +100,7 @@ def proxy(server):
 @pytest.mark.parametrize(("engine", "life"), LIVES)
 def test_each_request_fails_in_each_way(new_site, proxy, engine, life):
     site = new_site(proxy)
-    site.app(JOBS)
+    site.app(JOBS + LIMITED_JOB if life.startswith("limited") else JOBS)
     site.config(f"default: 1\nsettings: {{{engine.settings}}}")
     pool = site.start()
     sweep = Sweep(engine(site), life, proxy)

@@ -3,6 +3,7 @@
 from chaos.kinds.batches import Batched
 from chaos.kinds.cron import Cron
 from chaos.kinds.exports import AsyncExport, Export
+from chaos.kinds.limited import AsyncOneAtATime, OneAtATime, Rated
 from chaos.kinds.plain import Async, Plain, RqPlain
 from chaos.kinds.rescheduled import Rescheduled
 from chaos.kinds.results import Result, RqResult
@@ -19,6 +20,7 @@ KINDS = (
     Rescheduled,
     Batched,
     *(Export, AsyncExport),
+    *(OneAtATime, AsyncOneAtATime, Rated),
     Cron,
 )
 
