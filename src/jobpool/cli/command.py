@@ -34,6 +34,7 @@ COMMANDS = {
     "stop": "control:stop",
     "enqueue": "enqueue:enqueue",
     "failed": "failed:failed",
+    "web": "web:web",
     "completion": "command:completion",
 }
 

@@ -67,11 +67,12 @@ class Fleet:
         self.client = Client(redis or default_redis(), namespace or DEFAULT_NAMESPACE)
         urls = [*store_urls, *os.environ.get("JOBPOOL_STORE_URLS", "").split()]
         self._stores, self._actor = KnownStores(self.client, urls, stores), ""
+        self._level = logging.INFO
 
-    def acting_as(self, actor: str) -> Self:
-        """The same fleet, whose changes are logged under this name."""
+    def acting_as(self, actor: str, level: int = logging.INFO) -> Self:
+        """The same fleet, whose changes are logged under this name and at this level."""
         other = copy.copy(self)
-        other._actor = actor
+        other._actor, other._level = actor, level
         return other
 
     def problems(self) -> list[str]:
@@ -168,6 +169,11 @@ class Fleet:
                 rows = self.jobs(state, where, limit=1).items
                 detail = (rows and self._at(rows[0].ref)) or detail
         return detail and replace(detail, job=self._with_reasons([detail.job])[0])
+
+    def progress(self, id: str) -> float | None:
+        """What a job has last reported. This reads its record, and makes no search."""
+        detail = self._stores.own.look_up(id)
+        return detail.job.progress if detail else None
 
     def cancel(self, refs: Iterable[str]) -> Changed:
         """Cancel waiting, scheduled or running jobs."""
@@ -315,7 +321,7 @@ class Fleet:
     def _log(self, change: str) -> None:
         logger = logging.getLogger("jobpool.fleet")
         logger.disabled = False  # as `dictConfig` leaves a logger that was made before it
-        logger.info("%s%s", change, f", for {self._actor!r}" if self._actor else "")
+        logger.log(self._level, "%s%s", change, f", for {self._actor!r}" if self._actor else "")
 
 
 def _checked(limit: int) -> int:
