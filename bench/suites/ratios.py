@@ -114,7 +114,8 @@ def at_rest(_subject: str) -> Stats:
 
 class RqEngine(StockRq):
     def commands(self, workers: int) -> list[list[str]]:
-        return Jobpool(engine="rq", app=StockRq.__module__).commands(workers)
+        quiet = {"logging_level": "warning"}
+        return Jobpool(engine="rq", app=StockRq.__module__, rq=quiet).commands(workers)
 
 
 def rq_engine(subject: str) -> Stats:
