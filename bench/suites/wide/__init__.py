@@ -4,7 +4,7 @@ The subject is "small" or "large", which is ten times as much. Labels give both 
 """
 
 from bench.suites.wide.cli import commands, imports, status
-from bench.suites.wide.features import coroutines, delays, results, retries, unique
+from bench.suites.wide.features import batches, coroutines, delays, results, retries, unique
 from bench.suites.wide.pools import (
     fork_per_job,
     jobs_1ms,
@@ -18,6 +18,7 @@ from bench.suites.wide.pools import (
 )
 
 __all__ = [
+    "batches",
     "commands",
     "coroutines",
     "delays",

@@ -21,6 +21,11 @@ def _pool(concurrency: int = 1) -> Pool:
     return Pool(contender, 2)
 
 
+def _singly(count: int) -> float:
+    """No-ops a second when each takes a claim of its own."""
+    return load.pace(Jobpool(app="bench.suites.wide.singly"), 2, count)
+
+
 def retries(size: str) -> Stats:
     count, label = sized(size, 1000, "{} jobs that are retried once")
     with _pool() as pool:
@@ -83,6 +88,21 @@ def results(size: str) -> Stats:
         (f"{label}: run", "jobs/s"): run,
         (f"{label}: read", "jobs/s"): read,
         (f"{label}: enqueue to result, p50", "ms"): trip * 1000,
+    }
+
+
+def batches(size: str) -> Stats:
+    count, label = sized(size, 5000, "{} members of a batch")
+    with _pool() as pool:
+        backlog, began = ledger.issue(count), time.monotonic()
+        with app.app.batch() as batch:
+            noop.options(batch=batch).enqueue_many(load.rows(backlog))
+        enqueue, run = count / (time.monotonic() - began), load.drain(pool, backlog)
+        load.finish(backlog)
+    return {
+        (f"{label}: enqueue", "jobs/s"): enqueue,
+        (f"{label}: run", "jobs/s"): run,
+        (f"{label}: as many plain jobs, claimed singly", "jobs/s"): _singly(count),
     }
 
 
