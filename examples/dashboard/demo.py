@@ -29,18 +29,18 @@ def invent_history(client) -> None:
         periods = {}
         for start in ring.starts(now)[:-1]:
             load = 1 + 0.4 * math.sin((start - now) / 13751) + 0.12 * math.sin(start / 400)
-            rush = math.exp(-(((now - start - 1500) / 240) ** 2))
-            attempts = round(ring.step * 7 * (load + 0.7 * rush) * random.uniform(0.94, 1.06))
+            rush = math.exp(-(((now - start - 1400) / 240) ** 2))
+            attempts = round(ring.step * 6.5 * (load + 0.7 * rush) * random.uniform(0.94, 1.06))
             failures = round(attempts * (random.uniform(0.002, 0.02) + 0.05 * rush))
-            waited = attempts * (random.uniform(1.2, 1.8) * load + 5 * rush)
+            waited = attempts * (random.uniform(2.6, 3.4) * load + 5 * rush)
             periods[ring.place(start)] = f"{start} {attempts} {failures} 0 {attempts} {waited}"
         client.call(
             "HSET", client.keys.history + str(ring.step), *itertools.chain(*periods.items())
         )
-    for release, age in (("v2.12", 400_000), ("v2.13", 50_000), ("v2.14", 1300)):
+    for release, age in (("v2.14", 2100), ("v2.13", 50_000), ("v2.12", 400_000)):
         deploy = Deploy(kind="swap", release=release, appname="shop", host="demo", pool="demo")
         entry = b"%d\0%s" % ((now - age) * 1e6, msgspec.json.encode(deploy))
-        client.call("LPUSH", client.keys.deploys, entry)
+        client.call("RPUSH", client.keys.deploys, entry)
 
 
 def produce(jobs, order: int) -> None:

@@ -122,7 +122,7 @@ def test_a_search_goes_on_by_itself(site, new_page):
     site.redis.rpush("resque:failed", *site.redis.lrange("resque:failed", 1, 1) * 60_000)
     page = new_page(start_web(site)[1].replace("/?", "/jobs?state=failed&q=needle&"))
     expect(page.get_by_text('"needle"')).to_be_visible()
-    expect(page.get_by_text("Looked at 60,002")).to_be_visible()
+    expect(page.get_by_text("Looked at all 60,002")).to_be_visible()
 
 
 @pytest.mark.full

@@ -37,6 +37,10 @@ def test_users_text_stays_text_and_secrets_stay_hidden(app, guest, server):
     server.client.rpush(f"resque:queue:{MARKUP}", json.dumps(job), b"\xff not JSON")
     add_failure(server.client, MARKUP, job["args"][:2], MARKUP, f"{MARKUP} hunter2")
     server.client.rpush("resque:failed", b"\xff", '{"backtrace": 7, "payload": []}')
+    add_failure(server.client, "odd\ud800", ["\ud800"], "E\ud800", "\ud800", queue="\ud800")
+    add_failure(server.client, "old", failed_at="0001/01/01 00:00:00 UTC", backtrace=[1, None])
+    guest.http.set_cookie("jobpool_zone", "America/Lima")
+    guest.get("/jobs?state=failed").follow("old")
     pages = [guest.get(page) for page in ("/", "/queues", "/failures", "/jobs?state=failed")]
     pages += [pages[2].follow(f"{MARKUP} ***"), guest.get("/jobs?state=all&q=onerror")]
     for page in pages:
@@ -57,10 +61,10 @@ def test_a_group_is_deleted_after_asking_and_later_failures_are_kept(ada, server
     assert groups.follow("jobs.[charge] KeyError").text.count("KeyError no") == 3
 
     question = groups.press("Delete")
-    assert "Delete 3 failed jobs?" in question.text
+    assert "Delete 3 failed jobs of jobs.[charge] with KeyError?" in question.text
     assert server.client.llen("resque:failed") == 4
     add_failure(server.client, "jobs.[charge]", ["later"])
-    assert "Deleted 3 failed jobs." in question.press("Delete 3 failed jobs").text
+    assert "Deleted 3 failed jobs of" in question.press("Delete 3 failed jobs").text
     assert server.client.llen("resque:failed") == 2
     assert re.search(r"WARNING.*deleted 3 job.*charge.*for 'ada at 127.0.0.1'", caplog.text)
     assert "Deleted 3" not in ada.get("/failures").text

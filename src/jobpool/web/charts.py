@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -18,7 +18,6 @@ SECOND_STEPS = [
 ]
 MOST_LINES = 4
 TICK_MINUTES = {"hour": 10, "day": 180, "week": 1440}
-LABEL_WIDTH = 50  # that a deploy's label may take, on a phone
 
 
 class Mark(NamedTuple):
@@ -73,14 +72,11 @@ class Chart:
                 yield Mark(place, f"{tick:%a} {tick.day}" if minutes == 1440 else f"{tick:%H:%M}")
             tick += timedelta(minutes=minutes)
 
-    def deploys(self) -> Iterator[Mark]:
-        """One mark for a release that several hosts got. It is labelled if there is room."""
-        last_label = math.inf
-        for deploy in _releases(self.history):
-            place = self._x(deploy.at)
-            has_room = last_label - place > LABEL_WIDTH
-            last_label = place if has_room else last_label
-            yield Mark(place, _label(deploy) if has_room else "")
+    def deploys(self) -> Iterator[tuple[Mark, float]]:
+        """Each one's mark, and the room for a label on its left."""
+        marks = sorted(Mark(self._x(each.at), _label(each)) for each in _releases(self.history))
+        for before, mark in pairwise([Mark(0, ""), *marks]):
+            yield mark, mark.at - before.at
 
     def samples(self) -> Iterator[Sample]:
         pattern, step = "%H:%M" if self.history.span == "hour" else "%a %H:%M", self.history.step
@@ -132,7 +128,7 @@ class Chart:
 
 
 def _releases(history: History) -> list[Deploy]:
-    """The deploys, newest first, with those of one release in one period counted once."""
+    """The deploys, with those of one release in one period counted once."""
     distinct = {(each.release, each.at // history.step): each for each in history.deploys}
     return list(distinct.values())
 

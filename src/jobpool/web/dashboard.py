@@ -76,7 +76,8 @@ class Dashboard:
         ).get_environ()
         environ["HTTP_HOST"] = ""  # if the request has none
         for name, value in request.headers.items():
-            environ[f"HTTP_{name.upper().replace('-', '_')}"] = value
+            if name.lower() != "transfer-encoding":  # the framework has undone it
+                environ[f"HTTP_{name.upper().replace('-', '_')}"] = value
         actor = f"{request.user and request.user.name} at {request.address}"
         environ[VISIT] = Visit(
             request.user,

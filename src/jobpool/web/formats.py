@@ -1,5 +1,6 @@
 """Numbers and times as people read them."""
 
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
@@ -11,6 +12,7 @@ from jobpool.web.masking import masked_text
 from jobpool.web.visit import visit
 
 NONE = "\N{EN DASH}"
+LONGEST_SENTENCE = 1000
 UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 
 
@@ -90,7 +92,21 @@ def when(moment: datetime | float | None) -> str:
     return element.format(local(moment).isoformat("T", "seconds"), exact(moment), relative(moment))
 
 
+def prose(text: str) -> Markup:
+    """One of jobpool's own sentences, with the commands in it set as code."""
+    parts = re.split(r"`(jobpool [^`]*)`", masked_text(text)[:LONGEST_SENTENCE])
+    return Markup().join(
+        Markup("<code>{}</code>").format(part) if place % 2 else part
+        for place, part in enumerate(parts)
+    )
+
+
+def worker(name: str) -> str:
+    """Its host and process id, without the queues that end a Resque worker's name."""
+    return ":".join(name.split(":")[:2])[:100]
+
+
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
-    for each in (number, compact, counted, percent, duration, size, exact, since, when)
+    for each in (number, compact, counted, percent, duration, size, exact, since, when, prose, worker)
 } | {"masked": masked_text, "arguments": lambda job: Arguments(job, visit.parameters)}

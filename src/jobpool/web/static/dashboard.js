@@ -80,12 +80,13 @@ async function refresh() {
   try {
     const page = await load(location.href, { headers: { "Jobpool-Live": "1" } });
     if (mustWait()) return;
-    if ($("main[data-live]:not([data-error])", page) || ($("main[data-error]") && $("main", page))) {
+    const fresh = $("[data-root] > main", page); // an app's login page has none
+    if (fresh && (!fresh.dataset.error || $("main").dataset.error)) {
       document.title = page.title;
-      patch($("main"), $("main", page));
+      patch($("main"), fresh);
       countTicked();
     } else {
-      trouble = $("main h1", page)?.textContent ?? "The dashboard gave no page";
+      trouble = fresh ? $("h1", fresh).textContent : "The dashboard does not answer";
     }
   } catch {
     trouble = "The dashboard does not answer";
@@ -100,6 +101,7 @@ async function keepFresh(delay) {
     await new Promise((resolve) => setTimeout(resolve, delay));
     await refresh();
   }
+  live.hidden = true; // as when a job's page has come to its end
 }
 
 // The server writes times in the zone that this cookie names.
@@ -165,8 +167,9 @@ document.addEventListener("submit", async (event) => {
   body.set("ask", "yes");
   const page = await load(submitter.formAction, { method: "POST", body }).catch(() => null);
   document.body.classList.remove("loading");
-  const question = page && $("main .message", page);
-  if (!question) return void ($("#stale").hidden = false);
+  const question = page && $("[data-root] > main .message", page);
+  $("#stale").hidden = Boolean(question);
+  if (!question) return;
   $("#question").replaceChildren(question);
   $("#question").showModal();
 });
@@ -182,6 +185,11 @@ addEventListener("pageshow", () => {
   document.body.classList.remove("loading");
   countTicked();
 });
+
+// A tooltip is out of a finger's reach, so a click on any time shows all of them exactly.
+
+const toggleExactTimes = () => document.body.classList.toggle("exact-times");
+document.addEventListener("click", ({ target }) => target.matches("time") && toggleExactTimes());
 
 // Keys
 
@@ -202,6 +210,8 @@ document.addEventListener("keydown", (event) => {
     if (next) $("a", next).focus();
   } else if (key === "x" && row) {
     $("[type=checkbox]", row)?.click();
+  } else if (key === "t") {
+    toggleExactTimes();
   } else if (key === "?") {
     $("#keys").showModal();
   }

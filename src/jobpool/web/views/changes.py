@@ -127,7 +127,8 @@ def _is_confirmed() -> bool:
 
 
 def _subject() -> str:
-    return f" in {subject}" if (subject := request.args.get("queue")) else ""
+    """What the jobs have in common, in the words of the button that was pressed."""
+    return f" {subject}" if (subject := request.args.get("subject")) else ""
 
 
 def _ask(action: str, effect: str, refs: Sequence[str] = (), *, destroys: bool) -> str:
