@@ -115,6 +115,7 @@ def test_retries_and_snoozes_are_no_endings_and_members_add_members(shop):
             raise jobpool.Snooze(5) if seen.count(depth) == 1 else KeyError
         with pytest.raises(jobpool.BatchError, match="do not nest"):
             shop.app.batch()
+        assert shop.app.batch(job.batch.id) is job.batch
         if depth:
             await crawl.options(batch=job.batch).aenqueue(depth - 1)
         assert shop.ran == []

@@ -33,6 +33,14 @@ TESTS = """
             copy.enqueue_on_commit("rolled back")
             transaction.set_rollback(True)
 
+    @app.job(retries=1)
+    def resumes(name):
+        job = jobpool.current_job()
+        if not job.cursor:
+            job.checkpoint(name)
+            raise KeyError
+        copy.options(batch=job.batch).enqueue_on_commit(job.cursor)
+
     def names():
         return sorted(Group.objects.values_list("name", flat=True))
 
@@ -53,6 +61,13 @@ TESTS = """
             await acopy.aenqueue("a")
             await sync_to_async(self.queue.drain)()
             self.assertEqual(await Group.objects.acount(), 3)
+
+        def test_a_checkpoint_does_not_wait_for_the_tests_transaction(self):
+            with self.captureOnCommitCallbacks(execute=True), app.batch() as batch:
+                resumes.options(batch=batch).enqueue_on_commit("a")
+                copy.options(after=batch.succeeded).enqueue("a+")
+            self.queue.drain()
+            self.assertEqual(names(), ["a", "a+", "a++"])
 
         def test_what_a_job_enqueues_on_commit_is_sent_once(self):
             with self.captureOnCommitCallbacks(execute=True):
@@ -79,5 +94,5 @@ def test_jobs_work_inside_the_tests_transaction(site, database):
     site.write("settings.py", settings)
     site.write("tests.py", TESTS)
     done = site.run("-m", "django", "test", "--settings", "settings", program=sys.executable)
-    assert "Ran 3 tests" in done.stderr
+    assert "Ran 4 tests" in done.stderr
     assert not site.redis.keys()

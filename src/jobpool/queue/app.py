@@ -187,11 +187,14 @@ class App:
 
     def batch(self, id: str | None = None) -> Batch:
         """A new batch, for a `with` block; or the batch of this id."""
-        if id is None and (job := current_job(None)) and job.batch:
-            raise BatchError(
-                f"batches do not nest, and {job.name} is a member of one; add jobs to that with "
-                "batch=job.batch, or open the next batch in a closing job"
-            )
+        if (job := current_job(None)) and job.batch:
+            if id == job.batch.id:
+                return job.batch
+            if id is None:
+                raise BatchError(
+                    f"batches do not nest, and {job.name} is a member of one; add jobs to that "
+                    "with batch=job.batch, or open the next batch in a closing job"
+                )
         return Batch(self.client(), id)
 
     def on_failure(self, hook: F) -> F:
