@@ -29,7 +29,7 @@ class Failure(NamedTuple):
 class Native:
     lasting_keys = (
         r"resque:(queues|failed|stat:(processed|failed)|jobpool:(taken|steady|removed"
-        r"|pools|pool_reports|deploys|stores|(job_)?history:.+))"
+        r"|pools|pool_reports|deploys|stores|(job_)?history:.+|cron_(definitions|fired)))"
     )
     stores_every_outcome = False  # the host remembers a plain success for a worker that has left
 
