@@ -116,6 +116,27 @@ def test_a_rate_holds_in_every_window_and_saves_nothing_up(rig):
     assert rig.leftovers() == set()
 
 
+def test_only_a_job_that_began_counts_against_the_rate(rig):
+    rig.job(Limit("partner", rate="1/h")).enqueue_many([("a", 0), ("a", 1)])
+    worker = rig.worker()
+    assert worker.take() == [("a", 0)]
+    settle(worker, lambda claim, meta: outcomes.given_back(claim))
+    assert worker.take() == [("a", 0)]
+    settle(worker, lambda claim, meta: outcomes.interrupted(claim, Failure("Shutdown", "")))
+    assert worker.take() == []
+
+
+def test_a_busy_key_keeps_only_the_starts_that_count(rig):
+    rig.job(Limit("partner", rate="20/m")).enqueue_many(("a", n) for n in range(200))
+    worker = rig.worker()
+    for _ in range(10):
+        assert len(worker.all()) == 20
+        assert rig.redis.llen(f"{rig.client.keys.starts}partner/") <= 20 + 32
+        rig.client.skip(60_000_001)
+        rig.redis.delete(rig.client.keys.limit_expiries)  # as if the key were never idle
+        rig.skip(0)
+
+
 def test_a_clock_that_is_set_back_costs_one_period(rig):
     deliver, worker = rig.job(Limit("partner", rate="1/m")), rig.worker()
     deliver.enqueue("a")

@@ -26,9 +26,9 @@ class Format:
     def __post_init__(self) -> None:
         own = ("format", self.lua)
         shared = (*own, "claims")
-        turns = Deferred(("headroom", "turns"))
-        outcomes = Deferred((*PUSH, "batches", "endings", "allowances", turns, "outcomes"))
-        self.ack_and_claim = script(*shared, "in_use", "rules", outcomes, "ack_and_claim")
+        turns = Deferred(("from_outcomes", "parking", "headroom", "allowances", "turns"))
+        outcomes = Deferred((*PUSH, "batches", "endings", "allowances", "outcomes"))
+        self.ack_and_claim = script(*shared, "in_use", "rules", outcomes, turns, "ack_and_claim")
         self.settle = script(*shared, "in_use", outcomes, "settle")
         self.read_held = script(*shared, "read_held")
         self.heartbeat = script(*shared, "leases", "heartbeat")

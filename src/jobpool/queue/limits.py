@@ -193,7 +193,7 @@ class Limits:
 
         running = defaultdict[str, Counter[bytes]](Counter)
         for flat in self.client.borrow(slots):
-            for allowance in flat[1::2]:
+            for allowance, _ in map(bytes.split, flat[1::2]):
                 running[_split(allowance)[0]][allowance] += 1
         return running
 

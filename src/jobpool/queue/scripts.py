@@ -23,7 +23,7 @@ class Deferred(NamedTuple):
     Lua defines every function anew in each run of a script, which tiny jobs would pay for.
     """
 
-    files: tuple["str | Deferred", ...]
+    files: tuple[str, ...]
 
 
 def _text(part: str | Path | Deferred) -> str:

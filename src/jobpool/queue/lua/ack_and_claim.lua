@@ -41,7 +41,7 @@ local function first_job(queue, key)
     if not (drops or rule) then return payload end
     if not may_pass(payload) then return end
     if not drops then
-      outcomes().turns().park_by_rule(queue, payload, rule)
+      turns().park_by_rule(queue, payload, rule)
       any_parked = true
     end
     remove_first(key, 1)
@@ -53,13 +53,13 @@ end
 
 -- One job out of the queue's lanes. It is never prefetched, as it counts from its claim.
 local function claim_in_turn(queue)
-  if call('EXISTS', KEY.turns .. queue) == 0 then return end
+  if ARGV[11] == '0' and call('EXISTS', KEY.turns .. queue) == 0 then return end -- far cheaper
   local function hold(job) call('HSET', held, ARGV[3], time[1] .. '\0' .. queue .. '\0' .. job) end
-  local job, is_tracked = outcomes().turns().take(queue, {worker = worker, ticket = ARGV[3],
+  local job, is_tracked = turns().take(queue, {worker = worker, ticket = ARGV[3],
     hold = hold, is_cancelled = is_cancelled, may_pass = may_pass})
   if not job then return end
   reply[1], reply[3], reply[4] = 'turn', queue, job
-  redis.pcall('HINCRBY', KEY.claimed, queue, 1)
+  redis.pcall('HINCRBY', KEY.claimed, queue, '1')
   if is_tracked then outcomes().track(worker, ARGV[3], queue, job) end
 end
 
@@ -126,7 +126,7 @@ if first_outcome > first_done then
     end
   end
   if any_slots then
-    for i = first_done, first_outcome - 1 do outcomes().free_slot(worker, ARGV[i], 0) end
+    for i = first_done, first_outcome - 1 do turns().free_slot(worker, ARGV[i], 0) end
   end
   count(worker, 'processed', call('HDEL', held, unpack(ARGV, first_done, first_outcome - 1)))
 end

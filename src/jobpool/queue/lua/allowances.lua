@@ -20,12 +20,17 @@ local function wake_lane(allowance)
 end
 
 -- A claim ends. If it has a slot, free that, and return its allowance, which is to rest for so long.
-local function free_slot(worker, ticket, rest)
-  local allowance = call('HGET', KEY.slots .. worker, ticket)
-  if not allowance then return end
+-- A job that never began is not held against the rate.
+local function free_slot(worker, ticket, rest, never_began)
+  local slot = call('HGET', KEY.slots .. worker, ticket)
+  if not slot then return end
+  local allowance, start = string.match(slot, '^(%S*) (%d+)$')
+  if never_began then call('LREM', KEY.starts .. allowance, -1, start) end
   call('HDEL', KEY.slots .. worker, ticket)
   call('SREM', KEY.holders .. allowance, worker .. '\0' .. ticket)
-  if rest > 0 then call('ZADD', KEY.limit_expiries, 'GT', whole(now + rest), KEY.rest .. allowance) end
+  if rest > 0 then
+    call('ZADD', KEY.limit_expiries, 'GT', whole(now + rest), KEY.rest .. allowance)
+  end
   wake_lane(allowance)
   return allowance
 end

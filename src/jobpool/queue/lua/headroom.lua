@@ -4,10 +4,10 @@
 -- only a time among the expiries.
 
 -- What keeps its next job from starting, "running", "rate", "rest" or "clock", and until when.
+-- If nothing does, the third value is how many of its jobs run, where that is limited.
 local function obstacle(allowance, limit)
-  if limit.running > 0 and call('SCARD', KEY.holders .. allowance) >= limit.running then
-    return 'running'
-  end
+  local running = limit.running > 0 and call('SCARD', KEY.holders .. allowance)
+  if running and running >= limit.running then return 'running' end
   local rest = tonumber(call('ZSCORE', KEY.limit_expiries, KEY.rest .. allowance)) or 0
   local start = limit.count > 0 and call('LINDEX', KEY.starts .. allowance, whole(-limit.count))
   if start and tonumber(start) > now then return 'clock' end -- which has been set back
@@ -15,12 +15,13 @@ local function obstacle(allowance, limit)
   if rest > now or renewed > now then
     return rest > renewed and 'rest' or 'rate', math.max(rest, renewed)
   end
+  return nil, nil, running
 end
 
 -- The most jobs that could start now, of so many.
 local function headroom(allowance, limit, jobs)
-  if obstacle(allowance, limit) then return 0 end
+  local why, _, running = obstacle(allowance, limit)
+  if why then return 0 end
   if limit.count > 0 then jobs = math.min(jobs, limit.count) end
-  if limit.running == 0 then return jobs end
-  return math.min(jobs, limit.running - call('SCARD', KEY.holders .. allowance))
+  return running and math.min(jobs, limit.running - running) or jobs
 end

@@ -36,7 +36,8 @@ end
 
 local function settle_one(worker, ticket, to, counter, data, delay, id, run, result, keep, error,
     batch, notice, moved_to, rest)
-  local allowance = any_slots and free_slot(worker, ticket, tonumber(rest))
+  local never_began = to == 'back' and error == '' and data == ''
+  local allowance = any_slots and free_slot(worker, ticket, tonumber(rest), never_began)
   local held, queue, start = KEY.held .. worker, nil, nil
   local entry = to ~= 'done' and call('HGET', held, ticket) -- a finished job need not be read
   if not entry and call('HDEL', held, ticket) == 0 then return end
@@ -117,4 +118,4 @@ local function settle(worker, first)
 end
 
 return {is_cancelled = is_cancelled, dropped = dropped, track = track,
-  ends_cancelled = ends_cancelled, settle = settle, free_slot = free_slot, turns = turns}
+  ends_cancelled = ends_cancelled, settle = settle, meta_of = meta_of, set_alarm = set_alarm}

@@ -24,11 +24,11 @@ end
 local function recount(allowance, queue, length, change)
   local backlog = backlog_of(allowance, queue)
   if length > 0 then
-    call('ZADD', KEY.lanes .. backlog, length, allowance)
+    call('ZADD', KEY.lanes .. backlog, whole(length), allowance)
   else
     call('ZREM', KEY.lanes .. backlog, allowance)
   end
-  if call('HINCRBY', KEY.parked_counts, backlog, change) <= 0 then
+  if call('HINCRBY', KEY.parked_counts, backlog, whole(change)) <= 0 then
     call('HDEL', KEY.parked_counts, backlog)
     call('DEL', KEY.blocked_by .. backlog)
   end
@@ -56,8 +56,9 @@ local function park(allowance, queue, job, in_front)
 end
 
 -- A job has been taken out of its lane. Returns how many are left there, and its `tracked_run`.
-local function unparked(allowance, queue, job)
-  local left, run = call('LLEN', KEY.parked .. lane_of(allowance, queue)), tracked_run(job)
+local function unparked(allowance, queue, job, is_bare)
+  local left = call('LLEN', KEY.parked .. lane_of(allowance, queue))
+  local run = not is_bare and tracked_run(job)
   recount(allowance, queue, left, -1)
   if run then call('HDEL', KEY.parked_runs, run) end
   return left, run

@@ -2,6 +2,7 @@
 --
 -- The claiming worker's rules decide which limit a job has, whatever its producer took it to have.
 local LONGEST_KEY = 100 -- bytes; limit.py makes the same keys
+local TRIMMED = 16 -- starts that no longer count are removed so many at a time
 
 local function read_rule(line)
   local start, count, period, running, per, position, default =
@@ -41,10 +42,11 @@ end
 
 local function park_by_rule(queue, job, line) park(allowance_under(read_rule(line), job), queue, job) end
 
--- Take a lane out of the turns if its next job must wait. Returns whether it must.
+-- Take a lane out of the turns if its next job must wait. Returns whether it must, and if not, how
+-- many of its jobs run, where that is limited.
 local function blocks(allowance, queue, rule, was_served)
-  local why, due = obstacle(allowance, rule)
-  if not why then return false end
+  local why, due, running = obstacle(allowance, rule)
+  if not why then return false, running end
   if why == 'clock' then -- no start can have been later than now
     due = now + rule.period
     call('DEL', KEY.starts .. allowance)
@@ -57,15 +59,19 @@ local function blocks(allowance, queue, rule, was_served)
   return true
 end
 
+-- Returns whether the rate may be used up now.
 local function take_slot(allowance, rule, worker, ticket)
-  call('HSET', KEY.slots .. worker, ticket, allowance)
+  local start = whole(now)
+  call('HSET', KEY.slots .. worker, ticket, allowance .. ' ' .. start)
   call('SADD', KEY.holders .. allowance, worker .. '\0' .. ticket)
-  if rule.count == 0 then return end
+  if rule.count == 0 then return false end
   local starts = KEY.starts .. allowance
-  if call('RPUSH', starts, whole(now)) > 1 and call('LINDEX', starts, '0') + rule.period < now then
-    call('LPOP', starts)
+  local length = call('RPUSH', starts, start)
+  if length % TRIMMED == 0 and call('LINDEX', starts, TRIMMED - 1) + rule.period < now then
+    call('LTRIM', starts, TRIMMED, -1)
   end
   call('ZADD', KEY.limit_expiries, whole(now + rule.period + 1), starts)
+  return length >= rule.count
 end
 
 -- The lane that was served last stays in front until now, so that those that have come since are
@@ -79,9 +85,26 @@ local function next_in_turn(turns)
   return other or allowance
 end
 
-local function leave_lane(allowance, queue, job)
+local function leave_lane(allowance, queue, job, is_bare)
   call('LPOP', KEY.parked .. lane_of(allowance, queue))
-  return unparked(allowance, queue, job)
+  return unparked(allowance, queue, job, is_bare)
+end
+
+-- Claim a lane's first job, unless its limit blocks the lane. Returns it and its `tracked_run`.
+local function serve(allowance, queue, rule, job, is_bare, claim)
+  local is_blocked, running, may_be_used_up
+  if rule then is_blocked, running = blocks(allowance, queue, rule) end
+  if is_blocked then return end
+  claim.hold(job)
+  if rule then
+    may_be_used_up = take_slot(allowance, rule, claim.worker, claim.ticket)
+      or running and running + 1 == rule.running
+  end
+  local left, run = leave_lane(allowance, queue, job, is_bare)
+  if left > 0 and not (may_be_used_up and blocks(allowance, queue, rule, true)) then
+    call('LPUSH', KEY.turns .. queue, SERVED .. allowance)
+  end
+  return job, run
 end
 
 -- Claim the first job of the first lane that its limit lets go on. `claim` has the claim's worker
@@ -92,8 +115,8 @@ local function take(queue, claim)
   for allowance in next_in_turn, turns do
     local job = call('LINDEX', KEY.parked .. lane_of(allowance, queue), '0')
     local line = job and rule_of(job)
-    local rule = line and read_rule(line)
-    local is_dropped = job and claim.is_cancelled(job, has_only_limit(job))
+    local rule, is_bare = line and read_rule(line), job and has_only_limit(job)
+    local is_dropped = job and claim.is_cancelled(job, is_bare)
     if not job then -- somebody has deleted the lane
       local lost = call('ZSCORE', KEY.lanes .. backlog_of(allowance, queue), allowance)
       recount(allowance, queue, 0, 0 - (lost or 0))
@@ -101,17 +124,12 @@ local function take(queue, claim)
       if not is_dropped then park_by_rule(queue, job, line) end
       if leave_lane(allowance, queue, job) > 0 then call('LPUSH', turns, allowance) end
       if is_dropped then dropped(job) end
-    elseif not (rule and blocks(allowance, queue, rule)) then
-      claim.hold(job)
-      if rule then take_slot(allowance, rule, claim.worker, claim.ticket) end
-      local left, run = leave_lane(allowance, queue, job)
-      if left > 0 and not (rule and blocks(allowance, queue, rule, true)) then
-        call('LPUSH', turns, SERVED .. allowance)
-      end
-      return job, run
+    else
+      local claimed, run = serve(allowance, queue, rule, job, is_bare, claim)
+      if claimed then return claimed, run end
     end
     if not claim.may_pass(job or '') then return end
   end
 end
 
-return {park_by_rule = park_by_rule, take = take}
+return {park_by_rule = park_by_rule, take = take, free_slot = free_slot}
