@@ -5,7 +5,7 @@ import importlib.util
 import os
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from jobpool.pool.generation import Application
 from jobpool.pool.log import log
 from jobpool.queue import handle
 from jobpool.queue.app import App
+from jobpool.queue.client import Client
 from jobpool.queue.registration import check_outermost
 
 MODULES = {"rq": "rq", "django-rq": "django_rq", "celery": "celery"}
@@ -93,7 +94,8 @@ def _preload(config: Config, given: App | None, will_fork: bool) -> tuple[App, A
         with random.noting_seeds(), prometheus.refusing_own_server():
             app = import_app(config, given, is_start=will_fork)
             django.run_checks()
-        engines = {name: _engine(name, app, config) for name in engines_in_use(config, app)}
+        names = engines_in_use(config, app)
+        engines = {name: _engine(name, app, config, fleet_client(app, names)) for name in names}
         app.hooks["after_fork"][:0] = _show_result_waits, repairs.reconnect
         modules = {job.__module__ for job in app.jobs.values()}
         named = {target.partition(":")[0] for target in config.settings.app}
@@ -141,6 +143,15 @@ def engines_in_use(config: Config, app: App | None = None) -> list[str]:
     return list(dict.fromkeys(group.engine for group in groups))
 
 
+def fleet_client(app: App, engines: Collection[str]) -> Client | None:
+    """Where a pool publishes itself and finds pauses.
+
+    The default address is a guess, and no place for a pool that keeps no job there.
+    """
+    is_stated = app.redis or os.environ.get("REDIS_URL")
+    return app.client() if is_stated or "native" in engines else None
+
+
 def _show_result_waits(worker: Worker) -> None:
     """Let the pool see a job's waits for results, in which all its workers might deadlock."""
     # Async jobs share a worker, and are told apart by their SpawnedWork.
@@ -153,7 +164,7 @@ def _show_result_waits(worker: Worker) -> None:
     handle.on_running = on_running
 
 
-def _engine(name: str, app: App, config: Config) -> Engine:
+def _engine(name: str, app: App, config: Config, home: Client | None) -> Engine:
     if name == "native":
         if not app.jobs:
             modules = ", ".join(config.settings.app)
@@ -161,15 +172,15 @@ def _engine(name: str, app: App, config: Config) -> Engine:
         _check_jobs(app, config.settings)
         return NativeEngine(app)
     if name not in MODULES:
-        return CustomEngine(name)
+        return CustomEngine(name, home)
     _require(name)
     if name == "celery":
         from jobpool.engines.celery.engine import CeleryEngine
 
-        return CeleryEngine(config)
+        return CeleryEngine(config, home)
     from jobpool.engines.rq.engine import RqEngine
 
-    return RqEngine(name, config, app.redis)
+    return RqEngine(name, config, app.redis, home)
 
 
 def _require(engine: str) -> None:

@@ -37,6 +37,10 @@ class Pause:
     remedy: str  # completes "... lifts that"
     queues: Collection[str] | None = None  # None is all of the engine's
 
+    @property
+    def in_words(self) -> str:
+        return f"jobs are paused by {self.cause}; {self.remedy} lifts that"
+
     def holds(self, queue: str) -> bool:
         return self.queues is None or queue in self.queues
 
@@ -52,6 +56,7 @@ class Stats:
     pauses: list[Pause] = field(default_factory=list)
     full: str | None = None  # if the store is at or over its memory limit, a clause that says so
     urls: list[str] = field(default_factory=list)  # of its Redis servers, with their passwords
+    namespace: str = ""  # of its keys on those, unless it is the native engine
 
 
 @dataclass(frozen=True)

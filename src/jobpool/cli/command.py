@@ -33,7 +33,13 @@ COMMANDS = {
     "swap": "control:swap",
     "stop": "control:stop",
     "enqueue": "enqueue:enqueue",
+    "pools": "fleet:pools",
+    "queues": "fleet:queues",
+    "jobs": "jobs:jobs",
     "failed": "failed:failed",
+    "schedules": "fleet:schedules",
+    "limits": "fleet:limits",
+    "batches": "fleet:batches",
     "web": "web:web",
     "completion": "command:completion",
 }

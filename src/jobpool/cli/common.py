@@ -44,7 +44,10 @@ def selects_pool(command: Command) -> Command:
 
     @functools.wraps(command)
     def with_selection(**arguments: Any) -> None:
-        before_the_name = click.get_current_context().find_root().params
+        before_the_name, context = dict[str, Any](), click.get_current_context().parent
+        while context:
+            before_the_name = context.params | {k: v for k, v in before_the_name.items() if v}
+            context = context.parent
         names = [field.name for field in fields(Selection)]
         chosen = {name: arguments.pop(name) or before_the_name.get(name) for name in names}
         command(Selection(**chosen), **arguments)

@@ -9,7 +9,7 @@ import click
 import msgspec
 import psutil
 
-from jobpool.cli.common import ask, selects_pool
+from jobpool.cli.common import Command, ask, selects_pool
 from jobpool.cli.watch import Watch
 from jobpool.config import parse_count, values
 from jobpool.config.errors import located
@@ -85,21 +85,45 @@ def scale(selection: Selection, group: str, count: str) -> None:
     click.echo(f"scaled {answer['group']} to {wanted}")
 
 
+def _pause_options(command: Command) -> Command:
+    everywhere = click.option("--everywhere", is_flag=True, help="All queues, on all hosts.")
+    queue = click.option(
+        "-q", "--queue", "queues", multiple=True, metavar="NAME", help="This queue, on all hosts."
+    )
+    return queue(everywhere(command))
+
+
 @click.command()
 @selects_pool
-def pause(selection: Selection) -> None:
-    """Start no more jobs until `resume`; running jobs go on."""
+@_pause_options
+def pause(selection: Selection, queues: tuple[str, ...], everywhere: bool) -> None:
+    """Start no more jobs until `resume`; running jobs go on.
+
+    Without an option it pauses this pool. With one, the pause is kept in Redis, and holds for all
+    pools and through restarts.
+    """
+    if queues or everywhere:
+        from jobpool.cli.pauses import set_pauses  # which needs Redis's client
+
+        set_pauses(selection, queues, everywhere, paused=True)
+        return
     ask(find_pool(selection), "pause", paused=True)
     click.echo("paused")
 
 
 @click.command()
 @selects_pool
-def resume(selection: Selection) -> None:
-    """Take jobs again after `pause`.
+@_pause_options
+def resume(selection: Selection, queues: tuple[str, ...], everywhere: bool) -> None:
+    """Take jobs again after `pause` with the same options.
 
-    It fails if a pause that is set in Redis still holds all jobs, and says how to lift that.
+    Without one, it fails if a pause in Redis still holds all jobs, and says how to lift that.
     """
+    if queues or everywhere:
+        from jobpool.cli.pauses import set_pauses
+
+        set_pauses(selection, queues, everywhere, paused=False)
+        return
     run_dir = find_pool(selection)
     ask(run_dir, "pause", paused=False)
     stats = msgspec.convert(ask(run_dir, "describe", fresh=True), Description).stats

@@ -1,32 +1,33 @@
-"""`jobpool failed list|show|retry|clear`."""
+"""`jobpool failed list|summary|show|retry|clear`."""
 
 import functools
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any
 
 import click
+import msgspec
 
 from jobpool.cli.common import Command, json_option, selects_pool
-from jobpool.cli.target import Target
-from jobpool.config import redact
+from jobpool.cli.fleet import counted, echo_fields, echo_json, echo_table, refuse_if_any_left, when
+from jobpool.cli.target import fleet_of
+from jobpool.config import ConfigError, redact, values
 from jobpool.daemon.options import Selection
+from jobpool.fleet import FailureGroup, Filter, Fleet, JobRow
+from jobpool.fleet.failure_groups import NEWEST, merged
+from jobpool.fleet.filters import fits
+from jobpool.fleet.stores import RETRIED
 from jobpool.monitor.tables import aligned
 from jobpool.pool.control import Refused
 from jobpool.pool.processes import printable
-from jobpool.queue.admin import Admin
 from jobpool.queue.enqueuer import checked_queue
-from jobpool.queue.failed import FailedList, Removal
-from jobpool.queue.failure import FailureRecord
+from jobpool.queue.failure import UTC_TIME
 
 ERROR_WIDTH = 100
-LEFT_BECAUSE = {
-    Removal.ID_HELD: "a job with the same id waits or runs",
-    Removal.BROKEN_QUEUE: "the queue's key in Redis is not a list",
-    Removal.INCOMPLETE: "the record has no job, or no queue (name one with --to)",
-}
+NOUN = "failed job"
 
 ids_argument = click.argument("ids", nargs=-1, metavar="[ID]...")
 
@@ -35,52 +36,78 @@ ids_argument = click.argument("ids", nargs=-1, metavar="[ID]...")
 class Choice:
     """The failures that a command was asked about."""
 
-    failures: FailedList
+    fleet: Fleet
     ids: tuple[str, ...]
-    filters: dict[str, str]
+    where: Filter
 
-    def __iter__(self) -> Iterator[FailureRecord]:
+    def __iter__(self) -> Iterator[JobRow]:
         """Newest first."""
-        records = self._named() if self.ids else self.failures.newest_first()
-        return filter(self._passes, records) if self.filters else iter(records)
+        if self.ids:
+            return (row for row in self._named() if fits(row, self.where))
+        return self.fleet.all_jobs("failed", self.where)
 
-    def _named(self) -> Iterator[FailureRecord]:
+    def refs(self) -> list[str]:
+        """Of them all, as they are now. A group's takes far less room than its failures'."""
+        if self.ids:
+            return [row.ref for row in self]
+        return [group.ref for group in self.groups(None)[0]]
+
+    def groups(self, most: int | None) -> tuple[list[FailureGroup], int]:
+        """Those of each step until it has looked at so many, and how many are older than that."""
+        page = self.fleet.failure_groups(self.where)
+        found = page.items
+        while page.cursor and (most is None or page.looked < most):
+            page = self.fleet.failure_groups(self.where, cursor=page.cursor)
+            found += page.items
+        return found, (page.total or 0) - page.looked if page.cursor else 0
+
+    def _named(self) -> list[JobRow]:
         """An id is a failure's own or its job's, which names the latest failure."""
         missing, found = set(self.ids), []
-        for record in self.failures.newest_first():
-            if names := missing.intersection((record.id, *record.read().job_ids)):
-                missing -= names
-                found.append(record)
-                if not missing:
-                    return iter(found)
+
+        def is_first(row: JobRow) -> bool:
+            return bool(missing.intersection((row.failure_id, row.id, row.run)))
+
+        for row in self.fleet.all_jobs("failed", Filter(test=is_first)):
+            if is_first(row):
+                missing.difference_update((row.failure_id, row.id, row.run))
+                found.append(row)
+            if not missing:
+                return found
         raise Refused(printable(f"no failure has the id {min(missing)}; see `jobpool failed list`"))
 
-    def _passes(self, record: FailureRecord) -> bool:
-        fields = record.read()
-        return all(
-            wanted == (fields.name if name == "job" else fields.text(name))
-            for name, wanted in self.filters.items()
-        )
+
+def _since(text: str) -> datetime:
+    try:
+        return datetime.now(UTC) - timedelta(seconds=values.duration(at_least=0)(text))
+    except ConfigError:
+        moment = datetime.fromisoformat(text) if text[:4].isdigit() and "-" in text else None
+    if not (moment and moment.tzinfo):
+        raise ValueError(f"{text[:50]!r} is neither like 2h nor like 2027-01-02T15:04+01:00")
+    return moment
 
 
 def chooses_failures(command: Command) -> Command:
     @selects_pool
-    @click.option("--job", metavar="NAME", help="Only failures of this job.")
+    @click.option("--job", metavar="GLOB", help="Only failures of jobs with such a name.")
     @click.option("-q", "--queue", metavar="NAME", help="Only those from this queue.")
     @click.option("--exception", metavar="CLASS", help="Only those with this exception.")
+    @click.option(
+        "--since", type=_since, metavar="TIME", help="Such as 2h, or ISO 8601 with a zone."
+    )
     @functools.wraps(command)
     def with_choice(selection: Selection, ids: tuple[str, ...] = (), **options: Any) -> None:
-        given = {name: options.pop(name) for name in ("job", "queue", "exception")}
-        filters = {name: value for name, value in given.items() if value is not None}
-        admin = Admin(Target(selection, may_create=False).client)
-        command(Choice(admin.failed, ids, filters), **options)
+        where = Filter(
+            **{name: options.pop(name) for name in ("job", "queue", "exception", "since")}
+        )
+        command(Choice(fleet_of(selection), ids, where), **options)
 
     return with_choice
 
 
 @click.group()
 def failed() -> None:
-    """List, show, retry or clear the jobs that have failed."""
+    """List, summarise, show, retry or clear the jobs that have failed."""
 
 
 @failed.command("list")
@@ -89,14 +116,45 @@ def failed() -> None:
 @json_option
 def list_(choice: Choice, limit: int, as_json: bool) -> None:
     """The latest failures, newest first, without their arguments."""
-    rows = [_summary(record) for record in islice(choice, limit or None)]
-    total = len(choice.failures)
+    rows = [_summary(row) for row in islice(choice, limit or None)]
+    total = choice.fleet.jobs("failed", limit=1).total
     if as_json:
         click.echo(json.dumps({"total": total, "failures": rows}))
         return
     for line in aligned([_cells(row) for row in rows]):
         click.echo(line)
-    click.echo(f"{len(rows):,} of {_jobs(total)}" if total else "no failed jobs")
+    click.echo(f"{len(rows):,} of {counted(total, NOUN)}" if total else "no failed jobs")
+
+
+@failed.command()
+@chooses_failures
+@click.option("--all", "everything", is_flag=True, help="Go on past the newest 10,000.")
+@json_option
+def summary(choice: Choice, everything: bool, as_json: bool) -> None:
+    """The newest 10,000 failures by job and exception, the largest group first."""
+    found, older = choice.groups(None if everything else NEWEST)
+    groups = [msgspec.structs.replace(g, error=redact(g.error)) for g in merged(found)]
+    if as_json:
+        rows = map(msgspec.structs.asdict, groups)
+        echo_json([{k: v for k, v in row.items() if k not in ("ref", "latest")} for row in rows])
+    else:
+        cells = [
+            (
+                g.count,
+                g.job[:60],
+                g.exception[:60],
+                when(g.first_seen),
+                when(g.last_seen),
+                g.error[:60],
+            )
+            for g in groups
+        ]
+        columns = ">COUNT", "JOB", "EXCEPTION", "FIRST SEEN", "LAST SEEN", "LATEST ERROR"
+        echo_table(columns, cells, "no such failures")
+    if older:
+        total = choice.fleet.jobs("failed", limit=1).total or 0
+        looked = f"of the newest {total - older:,} of {counted(total, NOUN)}"
+        click.echo(f"{looked}; --all goes on to the oldest", err=as_json)
 
 
 @failed.command()
@@ -105,22 +163,19 @@ def list_(choice: Choice, limit: int, as_json: bool) -> None:
 @json_option
 def show(choice: Choice, as_json: bool) -> None:
     """Failures in full, with arguments and backtrace. Without an ID, the latest."""
-    records = list(islice(choice, None if choice.ids else 1))
-    if not records:
+    rows = islice(choice, None if choice.ids else 1)
+    details = list(filter(None, (choice.fleet.job(ref=row.ref) for row in rows)))
+    if not details:
         raise Refused("there is no such failure")
-    for record in records:
-        fields = record.read()
-        job = (record.raw if fields.job is None else fields.job).decode(errors="backslashreplace")
-        details = _summary(record) | {"worker": fields.text("worker"), "payload": job}
-        backtrace = fields.value("backtrace")
-        places = [redact(str(line)) for line in backtrace] if isinstance(backtrace, list) else []
+    for detail in details:
+        row = detail.job
+        payload = detail.payload or row.description or ""
+        fields = _summary(row) | {"worker": row.worker or "", "payload": payload}
+        places = list(map(redact, detail.backtrace or detail.traceback.splitlines()))
         if as_json:
-            click.echo(json.dumps(details | {"backtrace": places}))
-            continue
-        for name, text in (details | {"backtrace": "\n".join(places)}).items():
-            if text:
-                click.echo(f"{name:<12}" + f"\n{'':<12}".join(map(printable, text.split("\n"))))
-        click.echo()
+            click.echo(json.dumps(fields | {"backtrace": places}))
+        else:
+            echo_fields(fields | {"backtrace": "\n".join(places)})
 
 
 @failed.command()
@@ -130,21 +185,13 @@ def show(choice: Choice, as_json: bool) -> None:
 @click.option("--to", type=checked_queue, metavar="QUEUE", help="[default: where each came from]")
 def retry(choice: Choice, everything: bool, to: str | None) -> None:
     """Move failed jobs back to their queues, oldest first, with all their retries."""
-    if not (choice.ids or choice.filters or everything):
-        raise click.UsageError("say which: IDs, --job, --queue, --exception, or --all")
-    chosen = list(choice)
-    records = [record for record in chosen if choice.ids or not _was_retried(record)]
-    results = choice.failures.retry(records, to)
-    click.echo(f"retried {_jobs(results[Removal.REMOVED])}")
-    if passed_over := len(chosen) - len(records):
-        click.echo(f"left {_jobs(passed_over)}: already retried from a dashboard")
-    left = [
-        f"left {_jobs(results[result])}: {why}"
-        for result, why in LEFT_BECAUSE.items()
-        if results[result]
-    ]
-    if left:
-        raise Refused("; ".join(left))
+    if not (choice.ids or choice.where != Filter() or everything):
+        raise click.UsageError("say which: IDs, --job, --queue, --exception, --since, or --all")
+    changed = choice.fleet.retry(choice.refs(), to=to)
+    click.echo(f"retried {counted(changed.done, NOUN)}")
+    if passed_over := changed.left.pop(RETRIED, 0):
+        click.echo(f"left {counted(passed_over, NOUN)}: {RETRIED}")
+    refuse_if_any_left(changed, NOUN)
 
 
 @failed.command()
@@ -154,33 +201,28 @@ def retry(choice: Choice, everything: bool, to: str | None) -> None:
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 def clear(choice: Choice, yes: bool) -> None:
     """Delete failed jobs for good. Those that fail while it asks are kept."""
-    records, client = list(choice), choice.failures.client
-    if records and not yes:
-        where = f"{redact(client.url)} ({client.namespace})"
-        click.confirm(f"Delete {_jobs(len(records))} from {where}?", abort=True)
-    click.echo(f"cleared {_jobs(choice.failures.clear(records))}")
+    refs, fleet = choice.refs(), choice.fleet
+    if refs and not yes:
+        where = f"{redact(fleet.client.url)} ({fleet.client.namespace})"
+        click.confirm(f"Delete {counted(fleet.count(refs), NOUN)} from {where}?", abort=True)
+    click.echo(f"cleared {counted(fleet.delete(refs).done, NOUN)}")
 
 
-def _cells(row: dict[str, Any]) -> list[str]:
+def _cells(row: dict[str, str]) -> list[str]:
     retried = "(retried) " if row["retried_at"] else ""
     error = f"{retried}{row['exception']}: {row['error']}"[:ERROR_WIDTH]
     cells = [row[name][:60] for name in ("id", "failed_at", "queue", "job")]
     return [printable(cell) for cell in (*cells, error, row["job_id"][:60])]
 
 
-def _summary(record: FailureRecord) -> dict[str, str]:
-    fields = record.read()
-    names = ("queue", "exception", "error", "failed_at", "retried_at")
-    job = fields.name if fields else "(unreadable record)"
-    texts = {name: fields.text(name) for name in names}
-    ids = {"id": record.id, "job": job, "job_id": fields.job_ids[0]}
-    return ids | texts | {"error": redact(texts["error"])}
-
-
-def _was_retried(record: FailureRecord) -> bool:
-    """Resque's dashboard enqueues the job again but keeps the record."""
-    return b'"retried_at"' in record.raw and bool(record.read().text("retried_at"))
-
-
-def _jobs(count: int) -> str:
-    return f"{count:,} failed job{'' if count == 1 else 's'}"
+def _summary(row: JobRow) -> dict[str, str]:
+    return {
+        "id": row.failure_id or "",
+        "job": row.name,
+        "job_id": row.id if row.run or row.id != row.failure_id else "",
+        "queue": row.queue,
+        "exception": row.exception or "",
+        "error": redact(row.error or ""),
+        "failed_at": row.failed_at or (row.at.strftime(UTC_TIME) if row.at else ""),
+        "retried_at": row.retried_at or "",
+    }

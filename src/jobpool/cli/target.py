@@ -18,11 +18,14 @@ from jobpool.config.paths import absolute_url, embedded_dir
 from jobpool.daemon.embedded import EmbeddedServer
 from jobpool.daemon.options import Selection
 from jobpool.daemon.registry import NOT_RUNNING, find_pool
+from jobpool.fleet import Fleet
 from jobpool.pool.control import AppInfo, Refused
-from jobpool.preload import engines_in_use, import_app
+from jobpool.pool.processes import printable
+from jobpool.preload import engines_in_use, fleet_client, import_app, preload
 from jobpool.queue import celery
 from jobpool.queue.app import App
 from jobpool.queue.client import Client
+from jobpool.queue.locations import Location
 
 
 class Target:
@@ -36,8 +39,8 @@ class Target:
         self.config = selection.read_config()
         engines = engines_in_use(self.config)
         self._is_celerys = "celery" in engines and "native" not in engines
-        has_native = "native" in [*engines, self.config.defaults.engine]
-        if not (has_native or (self._is_celerys and not native_only)):
+        self._engines = engines
+        if native_only and "native" not in [*engines, self.config.defaults.engine]:
             raise Refused(f"this is for the native queue; use the tools of {engines[0]}", status=2)
         self._url = selection.redis
         self.pool = self._ask_pool(selection)
@@ -80,6 +83,46 @@ class Target:
             url, namespace or (celery.NAMESPACE if self._is_celerys else DEFAULT_NAMESPACE)
         )
 
+    @cached_property
+    def fleet(self) -> Fleet:
+        """With RQ's servers as far as they are known here, which no pool may have named yet."""
+        if self._names_a_redis():
+            home = self.client
+            groups = map(self.config.group, {**self.config.counts, **self.config.groups})
+            plain = (
+                group.rq for group in groups if group.engine == "rq" and "config" not in group.rq
+            )
+            stores = [*{("rq", str(options.get("url") or home.url), "rq") for options in plain}]
+        else:
+            stores = self._ask_the_engines()
+            home = Client(stores[0][1], DEFAULT_NAMESPACE)
+        others = [Location.of(home, engine, Client(*where)) for engine, *where in stores]
+        urls = [url for _, url, _ in stores]
+        return Fleet(home.url, home.namespace, store_urls=urls, stores=others)
+
+    def _names_a_redis(self) -> bool:
+        """As `fleet_client` decides for a pool, if possible without the app."""
+        if self.config.settings.redis or {"native", "celery"}.intersection(self._engines):
+            return True
+        if os.environ.get("REDIS_URL"):
+            return True
+        if self.pool:
+            return self.pool.redis != absolute_url(default_redis())
+        return bool(fleet_client(self.app, self._engines))
+
+    def _ask_the_engines(self) -> list[tuple[str, str, str]]:
+        """The engine, URL and namespace of each store."""
+        config, found = self.config, []
+        with contextlib.redirect_stdout(sys.stderr):
+            engines = preload(config, will_fork=False)[1].engines
+        for name, engine in engines.items():
+            groups = {g: config.group(g) for g in config.counts if config.group(g).engine == name}
+            stats = engine.stats(groups)
+            found += [(name, url, stats.namespace) for url in stats.urls]
+        if not found:
+            raise Refused("this pool keeps nothing in Redis; name one with `redis` or --redis", 2)
+        return found
+
     def _ask_pool(self, selection: Selection) -> AppInfo | None:
         settings = self.config.settings
         try:
@@ -95,6 +138,14 @@ class Target:
             return None
         pool.namespace = os.environ.get("JOBPOOL_NAMESPACE") or pool.namespace
         return pool
+
+
+def fleet_of(selection: Selection, *, may_create: bool = False) -> Fleet:
+    """For a command, which first names the stores that it cannot see."""
+    fleet = Target(selection, may_create=may_create).fleet
+    for problem in fleet.problems():
+        click.echo(printable(f"jobpool: {problem}"), err=True)
+    return fleet
 
 
 def start_if_embedded(url: str | None) -> None:

@@ -14,7 +14,6 @@ from jobpool.cli.target import Target
 from jobpool.config import values
 from jobpool.config.errors import located
 from jobpool.daemon.options import Selection
-from jobpool.fleet import Fleet
 from jobpool.pool.control import Refused
 from jobpool.queue.app import App
 
@@ -48,8 +47,7 @@ def web(selection: Selection, bind: str, hosts: tuple[str, ...]) -> None:
 
     host, port = _address(bind)
     target = Target(selection)
-    fleet = Fleet(target.client.url, target.client.namespace)
-    dashboard = Dashboard(_app(target), fleet=fleet, hosts=[host, *hosts])
+    dashboard = Dashboard(_app(target), fleet=target.fleet, hosts=[host, *hosts])
     listener = _listen(host, port)
     port = listener.getsockname()[1]
     logging.basicConfig(format="%(asctime)s %(message)s")

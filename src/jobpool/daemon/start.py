@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import os
 import socket
 import time
 from collections.abc import Callable, Sequence
@@ -29,7 +28,7 @@ from jobpool.pool.exit_handlers import end_manager, postpone_exit_handlers
 from jobpool.pool.generation import Behaviour, Generation
 from jobpool.pool.log import flush_output, log
 from jobpool.pool.processes import set_title
-from jobpool.preload import preload, traceback_of
+from jobpool.preload import fleet_client, preload, traceback_of
 from jobpool.queue.app import App
 from jobpool.queue.client import Client
 
@@ -142,9 +141,7 @@ def _load(
     app, application = preload(config, given)
     client = app.client()
     use_redis(client.url)
-    # The default address is a guess, and no place to write to for a pool that keeps nothing there.
-    is_stated = app.redis or os.environ.get("REDIS_URL")
-    publish_to = client if is_stated or "native" in application.engines else None
+    publish_to = fleet_client(app, application.engines)
     spawner = None
     if not application.preloaded:
         store, import_time = (client.url, client.namespace), time.time() - began

@@ -7,11 +7,15 @@ import pkgutil
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from jobpool.config import ConfigError
+from jobpool.config import ConfigError, GroupSettings
+from jobpool.engines.custom_pauses import LOOK_EVERY, PauseReader, is_paused
 from jobpool.integrations import telemetry
 from jobpool.integrations.observed_job import ObservedJob
 from jobpool.pool import engine as pool
 from jobpool.pool.engine import Ending, Engine, Interrupt, JobAborted, JobTimeout, Shutdown, throw
+from jobpool.queue.client import Client
+from jobpool.queue.pauses import described
+from jobpool.store import Stats
 
 __all__ = ["CustomEngine", "Interrupt", "JobAborted", "JobTimeout", "Shutdown", "Worker"]
 
@@ -30,7 +34,11 @@ class Worker:
 
     @property
     def paused(self) -> bool:
-        return self._worker.paused
+        return self._worker.paused or is_paused(self._worker.record)
+
+    def is_paused(self, queue: str) -> bool:
+        """Whether `jobpool pause` holds this one of its `queues`. `paused` is for all."""
+        return is_paused(self._worker.record, queue)
 
     def ready(self) -> None:
         """Say that connections are made. Returns once this worker has one of its group's slots."""
@@ -41,11 +49,15 @@ class Worker:
     def proceed(self) -> bool:
         """Between jobs: waits out a pause, then says whether to take another."""
         self.ready()
-        return self._worker.proceed()
+        while self._worker.proceed():
+            if not is_paused(self._worker.record):
+                return True
+            self.wait(LOOK_EVERY)
+        return False
 
     def may_take(self) -> bool:
         """As `proceed`, without waiting."""
-        return self._worker.may_take()
+        return self._worker.may_take() and not is_paused(self._worker.record)
 
     @contextlib.contextmanager
     def busy(
@@ -111,10 +123,17 @@ class Worker:
         self._worker.on_stop(callback)
 
 
-class DeathReports(pool.Housekeeping):
-    """Tells telemetry of a job whose worker died. What becomes of it is the loop's affair."""
+class CustomHousekeeping(pool.Housekeeping):
+    """Passes on pauses, and tells telemetry of a job whose worker died."""
+
+    def __init__(self, pauses: PauseReader) -> None:
+        self._pauses = pauses
+
+    def heartbeat(self, workers: Sequence[pool.WorkerIdentity]) -> float:
+        return self._pauses.tell(workers)
 
     def recover(self, worker: pool.WorkerIdentity, death: pool.Death) -> Sequence[Ending]:
+        """What becomes of the job is the loop's affair."""
         if worker.running and not death.blameless:
             job, error = ObservedJob(*worker.running), death.as_error()
             line = f"{job.name} lost its worker: {error}"
@@ -127,8 +146,8 @@ class CustomEngine(Engine):
 
     shows_queues = False
 
-    def __init__(self, target: str) -> None:
-        self.target = target
+    def __init__(self, target: str, home: Client | None) -> None:
+        self.target, self._pauses = target, PauseReader(home)
         try:
             self.function = pkgutil.resolve_name(target)
         except (AttributeError, ModuleNotFoundError, ValueError) as error:
@@ -139,9 +158,13 @@ class CustomEngine(Engine):
             raise ConfigError(f"engine {target} must be a function of one worker") from None
 
     def housekeeping(self, context: pool.Context) -> pool.Housekeeping:
-        return DeathReports()
+        return CustomHousekeeping(self._pauses)
+
+    def stats(self, groups: Mapping[str, GroupSettings]) -> Stats:
+        return Stats(pauses=described(self._pauses.paused))
 
     def work(self, worker: pool.Worker) -> None:
+        self._pauses.tell([worker.record])  # as the housekeeper may not have yet
         if inspect.iscoroutine(loop := self.function(Worker(worker))):
             asyncio.run(loop)
         if not worker.is_ready and not worker.stopping:

@@ -2,14 +2,15 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 import msgspec
+from msgspec.structs import replace
 
 from jobpool.fleet.filters import fits, is_named
 from jobpool.fleet.listing import STEP, is_past
-from jobpool.fleet.refs import Cursor, GroupRef, Place, Position, Span
+from jobpool.fleet.refs import Cursor, GroupRef, Place, Position, Span, parse
 from jobpool.fleet.stores import PAGE, Entry, Failures
 from jobpool.fleet.types import FailureGroup, Filter, JobRow, Page
 
@@ -71,6 +72,20 @@ def step(sources: Sequence[Failures], where: Filter, cursor: Cursor | None) -> P
     groups.sort(key=lambda group: -group.count)
     total = max(sum(source.length or 0 for source in sources), looked)
     return Page(groups, looked, total, str(Cursor(looked, rest)) if rest else None)
+
+
+def merged(groups: Iterable[FailureGroup]) -> list[FailureGroup]:
+    """Join the groups of successive steps, the largest first."""
+    joined: dict[Kind, FailureGroup] = {}
+    for group in groups:
+        kind = group.engine, group.job, group.exception
+        if newer := joined.get(kind):
+            ref, older = parse(newer.ref, GroupRef), parse(group.ref, GroupRef)
+            ref = replace(ref, spans=ref.spans + older.spans)
+            first = min(filter(None, (newer.first_seen, group.first_seen)), default=None)
+            group = replace(newer, count=ref.count, first_seen=first, ref=str(ref))
+        joined[kind] = group
+    return sorted(joined.values(), key=lambda group: -group.count)
 
 
 class Allowance:

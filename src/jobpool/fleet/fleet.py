@@ -151,7 +151,7 @@ class Fleet:
 
     def all_jobs(self, state: State | None = None, where: Filter = ANY) -> Iterator[JobRow]:
         """The jobs of every step."""
-        page = self.jobs(state, where, limit=PAGE)
+        page = self.jobs(state, where, limit=64)  # as the caller may stop early
         yield from page.items
         while page.cursor:
             page = self.jobs(state, where, cursor=page.cursor, limit=10 * PAGE)

@@ -42,7 +42,7 @@ class Publisher:
         client: Client | None,
     ) -> None:
         """Without a `client` it uses the first Redis that an engine turns out to have."""
-        self._generation, self._context, self._client = generation, context, client
+        self._generation, self._context, self.client = generation, context, client
         self._figures, self._reporter = figures, reporter
         self._is_swap = not (context.state.first_start or context.state.current)
         self._looked, self._sending = threading.Event(), threading.Lock()
@@ -64,14 +64,14 @@ class Publisher:
         lease = max(self._context.state.config.settings.recover_after, SHORTEST_LEASE)
         self._looked.wait(lease / 2)
         self._looked.clear()
-        if not self._client:
+        if not self.client:
             if not (urls := [url for each in self._reporter.stores.values() for url in each]):
                 self._figures.take_news()  # which removes earlier releases' files
                 return
-            self._client = Client(urls[0], DEFAULT_NAMESPACE)
+            self.client = Client(urls[0], DEFAULT_NAMESPACE)
         signs, now = self._reporter.signs(), time.monotonic()
         if signs != self._published or now - self._published_at > lease / 3 - SHORTEST_GAP:
-            if self._publish(self._client, self._reporter.report(), lease):
+            if self._publish(self.client, self._reporter.report(), lease):
                 self._published, self._published_at = signs, now
             state = self._context.state
             self._context.wait_for(lambda latest: latest.serving != state.serving, SHORTEST_GAP)
@@ -112,10 +112,8 @@ class Publisher:
             return  # a release that never took over must change nothing
         figures = self._figures.take_news(last=True)
         self._sending.acquire()  # for good, or a report that is under way would bring it back
-        if self._client and not self._was_refused:
+        if self.client and not self._was_refused:
             with contextlib.suppress(RedisUnavailable):
                 if self._news:
-                    publishing.publish(
-                        self._client, self._reporter.last, self._news, SHORTEST_LEASE
-                    )
-                publishing.withdraw(self._client, self._reporter.id, News(0, figures))
+                    publishing.publish(self.client, self._reporter.last, self._news, SHORTEST_LEASE)
+                publishing.withdraw(self.client, self._reporter.id, News(0, figures))

@@ -1,5 +1,7 @@
 """The monitor's part inside a running pool: tasks of the housekeeper, and signal 29."""
 
+from collections.abc import Mapping
+
 import msgspec
 
 from jobpool.monitor import tables
@@ -8,12 +10,14 @@ from jobpool.monitor.publisher import Publisher
 from jobpool.monitor.report import Reporter
 from jobpool.monitor.stats import StatsCollector
 from jobpool.monitor.status import status_of
-from jobpool.pool.control import Description
+from jobpool.monitor.stores import StoreLinks
+from jobpool.pool.control import Description, StatsSummary
 from jobpool.pool.engine import Context, PeriodicTask
 from jobpool.pool.generation import Generation
 from jobpool.pool.housekeeper.figures import Collector
 from jobpool.pool.log import log
 from jobpool.queue.client import Client
+from jobpool.store import Stats
 
 
 def services(
@@ -32,10 +36,18 @@ def services(
 
     reporter = Reporter(generation, context, release, version)
     publisher = Publisher(generation, context, figures, reporter, client)
-    collect = StatsCollector(generation, context, publisher.on_stats).collect
+    links = StoreLinks(context, lambda: publisher.client)
+
+    def on_stats(stats: Mapping[str, Stats], summary: StatsSummary) -> None:
+        publisher.on_stats(stats, summary)
+        links.on_stats(stats)
+
+    collect = StatsCollector(generation, context, on_stats).collect
+    has_stores = generation.application.engines.keys() - {"native"}
     return [
         PeriodicTask("reading the queues", collect),
         publisher.task(),
+        *([links.task()] if has_stores else []),
         PeriodicTask("serving http", serve_http),
     ]
 

@@ -190,7 +190,7 @@ class Problems:
         pauses = [pause for each in stats.values() for pause in each.pauses]
         held = [_is_paused(group, stats.get(engine)) for group, engine in engines.items()]
         summary.problems, summary.all_paused = list(problems.values()), bool(held) and all(held)
-        summary.pauses = [f"jobs are paused by {p.cause}; {p.remedy} lifts that" for p in pauses]
+        summary.pauses = list(dict.fromkeys(pause.in_words for pause in pauses))
 
     def _log(self, problems: Mapping[Hashable, str], now: float) -> None:
         for key, problem in problems.items():

@@ -10,6 +10,7 @@ from jobpool.monitor.status import GroupStatus, QueueStatus, Status, WorkerStatu
 from jobpool.pool.processes import printable
 
 NONE = "-"
+MOST_EMPTY_QUEUES = 8
 WIDEST_PADDING = 48  # one long name must not push all other rows off the screen
 
 
@@ -114,12 +115,22 @@ def as_text(status: Status) -> Iterator[str]:
     yield from (f"problem: {printable(problem)}" for problem in status.problems)
     yield from (f"note: {printable(note)}" for note in status.notes)
     yield totals(status)
-    for each in (groups(status.groups), workers(status.workers), queues(status.queues)):
+    shown = _worth_a_row(status.queues)
+    for each in (groups(status.groups), workers(status.workers), queues(shown)):
         if each.rows:
             yield ""
             yield from as_lines(each)
-    if status.queues_left_out:
-        yield f"and {status.queues_left_out:,} shorter queues"
+    if left_out := status.queues_left_out + len(status.queues) - len(shown):
+        kind = "empty" if len(shown) < len(status.queues) else "shorter"
+        yield f"and {left_out:,} {kind} queues; see `jobpool queues`"
+
+
+def _worth_a_row(listed: Sequence[QueueStatus]) -> list[QueueStatus]:
+    """All that have jobs, and of the empty ones a few: first those that have lately had some."""
+    empty = [n for n, queue in enumerate(listed) if not (queue.waiting or queue.limited)]
+    empty.sort(key=lambda n: (listed[n].wait.p50 is None, not listed[n].groups))
+    hidden = set(empty[MOST_EMPTY_QUEUES:])
+    return [queue for n, queue in enumerate(listed) if n not in hidden]
 
 
 def _state(worker: WorkerStatus) -> str:

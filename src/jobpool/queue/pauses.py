@@ -4,12 +4,14 @@ They are set in the fleet's namespace. An engine whose jobs are elsewhere gets a
 every claim can obey them in its own script.
 """
 
+import contextlib
 import shlex
 from collections.abc import Collection
 
 from jobpool.queue import scripts
 from jobpool.queue.client import Client
 from jobpool.queue.connection import Connection, pairs
+from jobpool.queue.errors import RedisUnavailable
 from jobpool.store import Pause
 
 EVERYWHERE = ""  # in place of a queue's name
@@ -26,11 +28,18 @@ def read_pauses(connection: Connection) -> dict[str, int]:
     return {queue.decode(): int(since) for queue, since in stored}
 
 
-def copy_pauses(source: Client, target: Client) -> None:
+def copy_pauses(source: Client, target: Client | Connection) -> None:
     """Bring a store up to date. A copy that comes late, or goes to its source, changes nothing."""
     if version := source.call("GET", source.keys.pauses_changed):
         # The version is read first, so that it is never newer than the pauses.
         target.run(scripts.COPY_PAUSES, version, *source.call("HGETALL", source.keys.paused))
+
+
+def try_copying_pauses(source: Client | None, target: Client | Connection) -> None:
+    """For a worker that starts: its store may have been unknown to whoever set a pause."""
+    with contextlib.suppress(RedisUnavailable):  # the housekeeper goes on trying
+        if source:
+            copy_pauses(source, target)
 
 
 def described(paused: Collection[str]) -> list[Pause]:

@@ -108,5 +108,17 @@ def worker(name: str) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
-    for each in (number, compact, counted, percent, duration, size, exact, since, when, prose, worker)
+    for each in (
+        number,
+        compact,
+        counted,
+        percent,
+        duration,
+        size,
+        exact,
+        since,
+        when,
+        prose,
+        worker,
+    )
 } | {"masked": masked_text, "arguments": lambda job: Arguments(job, visit.parameters)}

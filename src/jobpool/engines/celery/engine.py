@@ -25,14 +25,17 @@ from jobpool.engines.claiming.scheduler import Scheduler
 from jobpool.pool.engine import Context, Engine, Housekeeping, PeriodicTask, Sidecar, Worker
 from jobpool.queue.admin import Admin
 from jobpool.queue.claims import Claims
+from jobpool.queue.client import Client
 from jobpool.queue.format import CELERY
+from jobpool.queue.pauses import try_copying_pauses
 from jobpool.store import Stats
 
 
 class CeleryEngine(Engine):
     """Runs a Celery app's tasks from its own queues."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, home: Client | None) -> None:
+        self._home = home
         compat.check_version()
         app = celery_app(config.settings.app)
         Broker.of(app)  # first, or a signal's handler might connect to a broker that we refuse
@@ -55,6 +58,7 @@ class CeleryEngine(Engine):
             fetcher = Fetcher(worker, self.client, CELERY, self.broker.suffixes)
             fetcher.rules = self.rules
             worker.connect(fetcher.register)
+            try_copying_pauses(self._home, fetcher.connection)
             worker.connect(lambda: self.queues.declare([worker.queue_list]))
             if worker.burst:  # it may end before the housekeeper looks
                 worker.connect(lambda: self.queues.find([worker.queue_list], math.inf))
@@ -81,7 +85,7 @@ class CeleryEngine(Engine):
 
     def stats(self, groups: Mapping[str, GroupSettings]) -> Stats:
         stats = self.admin.stats(self.broker.lists({*self.queues.of_app, *_named(groups)}))
-        return replace(stats, urls=[self.broker.url])
+        return replace(stats, urls=[self.broker.url], namespace=self.broker.namespace)
 
     def _control(self, sidecar: Sidecar) -> None:
         self.node.after_fork()

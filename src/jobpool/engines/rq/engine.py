@@ -15,6 +15,7 @@ from jobpool.engines.rq.server import Server
 from jobpool.engines.rq.worker_factory import DjangoWorkerFactory, WorkerFactory
 from jobpool.pool.engine import Context, Engine, Housekeeping, Worker
 from jobpool.queue import pauses
+from jobpool.queue.client import Client
 from jobpool.queue.compat import fullness
 from jobpool.store import Pause, QueueStats, Stats
 
@@ -22,7 +23,10 @@ from jobpool.store import Pause, QueueStats, Stats
 class RqEngine(Engine):
     """Runs RQ's own worker, with the pool's hooks in front of it."""
 
-    def __init__(self, name: str, config: Config, pool_redis: str | None) -> None:
+    def __init__(
+        self, name: str, config: Config, pool_redis: str | None, home: Client | None
+    ) -> None:
+        self._home = home
         self.name, self._pool_redis, self._mine = name, pool_redis, threading.local()
         # Now, so that workers share what this imports, and a mistake stops the start.
         groups = [g for g in {**config.counts, **config.groups} if config.group(g).engine == name]
@@ -37,6 +41,7 @@ class RqEngine(Engine):
         factory.prepare(worker.queue_list)
         factory.configure_logging()
         fetcher = Fetcher(worker, worker.connect(lambda: Server(factory, worker.queue_list)))
+        pauses.try_copying_pauses(self._home, fetcher.claims.connection)
         rq_worker = install_hooks(fetcher)
         if not worker.may_fork:
             replace_horse(rq_worker)
@@ -49,7 +54,7 @@ class RqEngine(Engine):
 
     def stats(self, groups: Mapping[str, GroupSettings]) -> Stats:
         found: dict[tuple[str, str], QueueCounts] = {}
-        stats, addresses = Stats(), set()
+        stats, addresses, paused = Stats(), set(), set[str]()
         for server in map(self._server, groups, groups.values()):
             claims, served = server.claims, server.queue_names()
             known = {*served, *claims.known_queues()}
@@ -61,10 +66,12 @@ class RqEngine(Engine):
             if claims.address not in addresses:
                 addresses.add(claims.address)
                 stats.urls.append(url_of(server.apps_client.connection_pool))
+                stats.namespace = claims.connection.keys.prefix.removesuffix(":")
                 stats.full = stats.full or fullness(claims.connection)
                 if claims.is_suspended():
                     stats.pauses.append(Pause("`rq suspend`", "`rq resume`", known))
-                stats.pauses += pauses.described(pauses.read_pauses(claims.connection))
+                paused.update(pauses.read_pauses(claims.connection))
+        stats.pauses += pauses.described(paused)
         for (name, _), counts in sorted(found.items()):
             stats.queues.append(QueueStats(name, counts.waiting, counts.oldest))
             stats.delayed += counts.scheduled

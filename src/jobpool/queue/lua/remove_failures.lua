@@ -7,9 +7,16 @@
 local failed, MARK = KEY.failed, '\0'
 local results, marked, slip, gone = {}, 0, 0, 0
 local first_mark, last_mark, searched = math.huge, 0, false
+local length = call('LLEN', failed)
+
+-- Redis walks to an item from the end that its index's sign names.
+local function nearer(index)
+  return index < length and index > length / 2 and index - length or index
+end
 
 local function find(record, index)
-  if index >= slip and read_item(failed, index - slip) == record then return index - slip end
+  local expected = index - slip
+  if expected >= 0 and read_item(failed, nearer(expected)) == record then return expected end
   local found = call('LPOS', failed, record, 'MAXLEN', index + 1)
   if found then slip = index - found end
   -- The first search is free, for the slip that it finds serves the rest of the page.
@@ -35,7 +42,7 @@ for i = 2, #ARGV, 7 do
   local index, result = find(ARGV[i + 1], math.max(ARGV[i] - gone, 0)), 'g'
   if index then result = ARGV[i + 2] == '' and 'r' or enqueue(unpack(ARGV, i + 2, i + 6)) end
   if result == 'r' then
-    call('LSET', failed, index, MARK) -- so that one pass over the list removes them all
+    call('LSET', failed, nearer(index), MARK) -- so that one pass over the list removes them all
     marked, first_mark, last_mark = marked + 1, math.min(first_mark, index), index
   elseif result == 'g' then
     gone = gone + 1
@@ -43,7 +50,7 @@ for i = 2, #ARGV, 7 do
   results[#results + 1] = result
 end
 if marked > 0 then
-  local nearer_the_end = call('LLEN', failed) - first_mark < last_mark
+  local nearer_the_end = length - first_mark < last_mark
   call('LREM', failed, nearer_the_end and -marked or marked, MARK)
 end
 return table.concat(results)
