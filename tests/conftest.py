@@ -34,8 +34,8 @@ def new_site(tmp_path, new_server):
     """Makes project folders that use a given server, and ends their processes after the test."""
     sites = []
 
-    def make(server, name="shop"):
-        sites.append(Site(tmp_path / name, server))
+    def make(server, name="shop", kind=Site):
+        sites.append(kind(tmp_path / name, server))
         return sites[-1]
 
     yield make

@@ -47,17 +47,8 @@ class Project(Site):
 
 
 @pytest.fixture
-def new_project(tmp_path, new_server):
-    projects = []
-
-    def make(server, name="proj"):
-        projects.append(Project(tmp_path / name, server))
-        return projects[-1]
-
-    yield make
-    for project in projects:
-        project.close()
-        print(project.log()[-20_000:])  # shown if the test failed
+def new_project(new_site):
+    return lambda server, name="proj": new_site(server, name, Project)
 
 
 @pytest.fixture

@@ -57,7 +57,7 @@ def test_signals_come_in_celerys_order(project, preload):
     assert heard(worker) == f"{first}{IN_A_WORKER} worker_process_shutdown"
     assert heard(node) == f"{first}worker_ready worker_shutting_down worker_shutdown"
     assert project.values("signal")[-1] == "worker_shutdown" and project.events("probe stopped")
-    assert "tasks.logs[7]: from the task" in project.log()
+    assert f"/Worker-{worker}] tasks.logs[7]: from the task" in project.log()
     assert "Task tasks.logs[7] succeeded" in project.log()
 
 

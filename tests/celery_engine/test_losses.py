@@ -189,3 +189,26 @@ def test_only_tasks_that_bear_a_second_run_are_prefetched(project):
     assert len(held) == 10 and not project.redis.exists("celery")
     assert max(count for count, _ in held[:5]) > 1
     assert [early for _, early in held] == [0] * 5 + [1] * 5
+
+
+@full
+def test_an_aborted_task_does_not_run_again(project):
+    project.start()
+    os.kill(send(project, "hold_again", "a"), signal.SIGUSR1)
+    assert await_result(project, "a") == "WorkerLostError"
+    assert "aborted" in until(project.failures)[0]["error"]
+    assert project.values("start") == ["a"]
+
+
+@full
+def test_a_task_whose_result_cannot_be_stored_is_kept(project, new_server):
+    store = new_server().start()
+    project.tasks(result_backend=store.url)
+    pool = project.start()
+    worker = send(project, "hold", "a")
+    store.client.config_set("maxmemory", 1)
+    project.open("a")
+
+    (failure,) = until(project.failures)
+    assert failure["payload"]["class"] == "tasks.hold" and "maxmemory" in failure["error"]
+    assert pool.workers() == {worker}

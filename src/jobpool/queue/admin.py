@@ -47,7 +47,7 @@ class Admin:
         It takes at least one step, and stops after `seconds` or at the end of the keys.
         """
         start, found = beginning.encode(), set[bytes]()
-        pattern = glob_for(self.client.keys.queue)
+        pattern = glob_for(beginning)
         deadline = time.monotonic() + seconds
         # An ACL may withhold SCAN.
         while reply := self.client.attempt("SCAN", self._cursor, "MATCH", pattern, "COUNT", PAGE):

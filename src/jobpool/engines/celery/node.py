@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import billiard
 from celery import Celery, _state, platforms, signals
 from celery.app import trace
 from celery.exceptions import ImproperlyConfigured, SecurityError
@@ -71,6 +72,8 @@ class Node(WorkController):
     def worker_process(self) -> Iterator[None]:
         """Surround the work of a process that runs tasks."""
         self.after_fork()
+        for library in (billiard, multiprocessing):  # or its log lines would say MainProcess
+            library.current_process().name = f"Worker-{os.getpid()}"
         _state._set_task_join_will_block(True)
         self.app.loader.init_worker_process()
         signals.worker_process_init.send(sender=self.hostname)
