@@ -15,6 +15,7 @@ from chaos.plan import GROUPS, SHUTDOWN_TIMEOUT, FaultKind
 
 LEAST_BATCHED = 0.25
 PID_REUSE = 90  # seconds
+RELOAD_LAG = 10  # a HUP waits for a start or reload under way, whose workers it then replaces
 RETRY = "a retry"
 KILLS = {FaultKind.KILL_WORKER, FaultKind.LOSE_HOST}
 STOPS = {
@@ -102,6 +103,8 @@ class Audit:
         if again.started < run.last_seen:
             return None  # it was taken from a process that still worked on it
         faults = self.evidence.faults
+        if run.sign is Sign.AT_CHECKPOINT:
+            return next((f for f in reversed(faults) if _dismissed(run, f)), None)
         faults = [f for f in faults if run.worker.born < f.until and f.at < again.started]
         own = [fault for fault in faults if fault.pool == run.worker.pool]
         if hit := next((fault for fault in own if self._hit(run, fault)), None):
@@ -120,8 +123,6 @@ class Audit:
         return None
 
     def _hit(self, run, fault):
-        if run.sign is Sign.AT_CHECKPOINT:
-            return fault.kind in STOPS
         match fault.kind:
             case FaultKind.KILL_WORKER if run.worker.pid in fault.pids:
                 return self._was_in_hand(run)
@@ -233,6 +234,16 @@ class Audit:
         faults = self.evidence.faults
         refused = (swap for swap in faults if swap.refusal)
         return [str(swap) for swap in refused if not any(disturbs(f, swap) for f in faults)]
+
+
+def _dismissed(run, fault):
+    """Whether the fault can have had the run's worker leave by the run's end."""
+    if fault.pool != run.worker.pool or run.last_seen < fault.at:
+        return False
+    if fault.kind is FaultKind.LOSE_HOST:  # its manager may have been killed a moment before it
+        return run.worker.pid in fault.pids and _soon_after(run, fault)
+    lag = RELOAD_LAG if fault.kind is FaultKind.HUP else 0
+    return fault.kind in STOPS and run.worker.born < fault.until + lag
 
 
 def _soon_after(run, fault):

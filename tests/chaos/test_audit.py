@@ -95,7 +95,9 @@ def test_an_export_repeats_a_step_only_if_that_was_cut_short():
     assert [cursor for cursor in range(9) if not resumed(Sign.AT_CHECKPOINT, cursor, swapped)] == [
         5
     ]
-    assert resumed(Sign.AT_CHECKPOINT, 5, killed) == {"repeated without cause"}
+    assert not resumed(Sign.AT_CHECKPOINT, 5, [fault(FaultKind.LOSE_HOST, 1.95, "east", 11)])
+    for other in (kill(2), fault(FaultKind.HUP, 2.5, "east"), fault(FaultKind.HUP, 1.5, "west")):
+        assert resumed(Sign.AT_CHECKPOINT, 5, [other]) == {"repeated without cause"}
 
 
 def test_a_much_later_kill_of_the_same_process_id_excuses_no_failure():
