@@ -34,6 +34,7 @@ class Watch:
     def __init__(self, run_dir: RunDir, selection: Selection) -> None:
         self._run_dir, self._selection = run_dir, selection
         self._before = self._figures(self._describe())
+        self._began = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
     def run(self, seconds: float) -> str:
         """Returns what it has seen. Raises Refused as soon as the release is shown to be bad."""
@@ -85,7 +86,7 @@ class Watch:
     def _retry_command(self, *filters: str) -> str:
         chosen = {name: value for name, value in asdict(self._selection).items() if value}
         options = [f"--{name.replace('_', '-')}={redact(value)}" for name, value in chosen.items()]
-        words = ["jobpool", "failed", "retry", *(filters or ["--all"]), *options]
+        words = ["jobpool", "failed", "retry", *filters, "--since", self._began, *options]
         return f"  {shlex.join(words)}"
 
 
