@@ -127,9 +127,10 @@ async function searchOn() {
     $("[data-searching] b").textContent = "Searching…";
     const next = $("main [rel=next]").href;
     const page = await load(next).catch(() => null);
-    if (!page || !$("main:not([data-error])", page)) return location.assign(next);
-    history.replaceState(null, "", next);
-    patch($("main"), $("main", page));
+    const fresh = page && $("[data-root] > main:not([data-error])", page);
+    if (!fresh) return location.assign(next);
+    patch($("main"), fresh);
+    if (!$("[data-searching]")) history.replaceState(null, "", next);
   }
 }
 
