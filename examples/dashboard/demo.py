@@ -27,10 +27,11 @@ def invent_history(client) -> None:
     now = time.time()
     for ring in SPANS.values():
         periods = {}
-        for start in ring.starts(now)[:-1]:
-            load = 1 + 0.4 * math.sin((start - now) / 13751) + 0.12 * math.sin(start / 400)
+        for start in ring.starts(now):
+            seconds = min(ring.step, now - start)
+            load = 1 + 0.4 * math.sin((start - now) / 13751) + 0.05 * math.sin(start / 400)
             rush = math.exp(-(((now - start - 1400) / 240) ** 2))
-            attempts = round(ring.step * 6.5 * (load + 0.7 * rush) * random.uniform(0.94, 1.06))
+            attempts = round(seconds * 6.5 * (load + 0.7 * rush) * random.uniform(0.94, 1.06))
             failures = round(attempts * (random.uniform(0.002, 0.02) + 0.05 * rush))
             waited = attempts * (random.uniform(2.6, 3.4) * load + 5 * rush)
             periods[ring.place(start)] = f"{start} {attempts} {failures} 0 {attempts} {waited}"
@@ -54,7 +55,7 @@ def produce(jobs, order: int) -> None:
     if order % 10 == 0:
         jobs.newsletter.options(delay=random.randrange(30, 900)).enqueue(person, issue="spring")
     if order % 60 == 0:
-        jobs.deliver.enqueue_many(("acme", {"type": "stock.low", "sku": n}) for n in range(20))
+        jobs.deliver.enqueue_many(("acme", {"type": "stock.low", "sku": n}) for n in range(12))
     if order % 90 == 0:
         jobs.export.enqueue(random.choice(["orders", "customers", "refunds"]))
     if order % 120 == 0:

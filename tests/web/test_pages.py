@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from jobpool import Limit
 from support import until
 from support.dashboard import add_failure
 
@@ -140,6 +141,17 @@ def test_the_overview_says_what_is_wrong_and_pages_show_a_pools_work(ada, app, s
     assert "The queue default is paused" in overview and "1 job failed for good" in overview
     assert "deployed r42" in overview
     ada.get("/queues").press("Pause all").press("Pause all queues").press("Resume all")
+
+
+def test_limits_and_batches_are_shown_and_a_batch_is_cancelled(ada, app):
+    limit = Limit("partner", per="api_key")
+    call = app.job(name="call", limit=limit)(lambda api_key: None)
+    with app.batch() as batch:
+        call.options(batch=batch).enqueue_many([("hunter2",)] * 3)
+    for page in (ada.get("/limits"), ada.get("/jobs")):
+        assert "partner" in page.text and "hunter2" not in page.source
+    ada.get("/batches").press("Cancel").press("Cancel a batch with 3 pending jobs")
+    assert batch.status().state == "cancelled"
 
 
 @pytest.mark.parametrize("count", [12_000, pytest.param(60_000, marks=pytest.mark.full)])

@@ -81,7 +81,7 @@ def relative(moment: datetime | float) -> str:
         if abs(seconds) >= length:
             amount = f"{int(abs(seconds) // length):,} {unit}"
             return f"{amount} ago" if seconds > 0 else f"in {amount}"
-    return "now"
+    return "just now" if seconds > 0 else "now"
 
 
 def when(moment: datetime | float | None) -> str:
@@ -108,17 +108,5 @@ def worker(name: str) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
-    for each in (
-        number,
-        compact,
-        counted,
-        percent,
-        duration,
-        size,
-        exact,
-        since,
-        when,
-        prose,
-        worker,
-    )
+    for each in (number, compact, counted, percent, duration, size, exact, when, prose, worker)
 } | {"masked": masked_text, "arguments": lambda job: Arguments(job, visit.parameters)}
