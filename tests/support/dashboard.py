@@ -4,30 +4,43 @@ import re
 from datetime import UTC, datetime
 
 import flask
+import httpx
 
 from jobpool.web import Dashboard, User
 from support.waiting import until
 
-OURS = {"Origin": "http://localhost"}
-
 
 class Visitor:
-    """Uses a dashboard under /ops as a browser without JavaScript would."""
+    """Uses a dashboard as a browser without JavaScript would."""
 
-    def __init__(self, app, name, **role):
+    def __init__(self, http, root, origin):
+        self.http, self.root, self.origin = http, root, origin
+
+    @classmethod
+    def in_flask(cls, app, name, **role):
         site = flask.Flask("site")
         blueprint = Dashboard(app).flask(lambda request: User(name, **role))
         site.register_blueprint(blueprint, url_prefix="/ops")
-        self.http = site.test_client()
+        return cls(site.test_client(), "/ops", "http://localhost")
+
+    @classmethod
+    def by_link(cls, link):
+        origin = link.partition("/?")[0]
+        http = httpx.Client(base_url=origin, trust_env=False, timeout=30)
+        http.get(link)
+        return cls(http, "", origin)
 
     def get(self, page, status=200):
-        response = self.http.get(f"/ops{page.removeprefix('/ops')}", follow_redirects=True)
-        assert response.status_code == status, words(response.text)
-        return Page(self, response.text)
+        return self._ask(self.http.get, page, status)
 
-    def post(self, page, form, status=200, headers=OURS):
-        address = f"/ops{page.removeprefix('/ops')}"
-        response = self.http.post(address, data=form, headers=headers, follow_redirects=True)
+    def post(self, page, form, status=200, headers=None):
+        headers = {"Origin": self.origin} if headers is None else headers
+        return self._ask(self.http.post, page, status, data=form, headers=headers)
+
+    def _ask(self, method, page, status, **request):
+        response = method(
+            self.root + page.removeprefix(self.root), follow_redirects=True, **request
+        )
         assert response.status_code == status, words(response.text)
         return Page(self, response.text)
 

@@ -12,9 +12,9 @@ def app(server):
 @pytest.fixture
 def ada(app):
     """A user who may change things, at a dashboard that is mounted in Flask."""
-    return Visitor(app, "ada")
+    return Visitor.in_flask(app, "ada")
 
 
 @pytest.fixture
 def guest(app):
-    return Visitor(app, "guest", read_only=True)
+    return Visitor.in_flask(app, "guest", read_only=True)

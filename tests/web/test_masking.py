@@ -36,6 +36,7 @@ def arguments(name="other", args=(), kwargs=None, **more):
         {"description": "shop.login('ada', token=b'hunter2...)"},
         {"description": "('ada',) {'credentials': {'user': 'x', 'key': 'hunter2'}}"},
         {"name": "sign_in", "description": "sign_in('ada', 'hunter2')"},
+        {"name": "sign_in", "description": f"sign_in(['ada{'a' * 70}..., 'hunter2')"},
         {"name": "sign_in", "description": "('ada, (b)', 'hunter2') {}"},
     ],
 )

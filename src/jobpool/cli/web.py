@@ -1,17 +1,19 @@
 """`jobpool web`."""
 
+import contextlib
 import logging
 import os
 import secrets
 import signal
 import socket
+import sys
 from urllib.parse import urlencode
 
 import click
 
 from jobpool.cli.common import selects_pool
 from jobpool.cli.target import Target
-from jobpool.config import values
+from jobpool.config import redact, values
 from jobpool.config.errors import located
 from jobpool.daemon.options import Selection
 from jobpool.pool.control import Refused
@@ -82,7 +84,11 @@ def _in_link(host: str) -> str:
 def _app(target: Target) -> App | None:
     """It is needed only for the names of jobs' parameters, so a broken release does not stop us."""
     try:
-        return target.app
-    except Refused as refusal:
-        click.echo(f"jobpool: {refusal}; secrets passed by position may show", err=True)
+        app = target.app
+        if celery := sys.modules.get("celery"):  # whose tasks only a worker would import
+            with contextlib.redirect_stdout(sys.stderr):
+                celery.current_app.loader.import_default_modules()
+        return app
+    except Exception as error:
+        click.echo(f"jobpool: {redact(str(error))}; secrets passed by position may show", err=True)
         return None

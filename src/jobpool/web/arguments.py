@@ -31,10 +31,18 @@ class Parameters:
             self._known[job] = self._read(job)
         return self._known[job]
 
+    def _find(self, name: str) -> Any:
+        """A payload's name never causes an import."""
+        module, _, attribute = name.rpartition(".")
+        celery = sys.modules.get("celery")
+        return (
+            self._app.jobs.get(name)
+            or (celery and celery.current_app.tasks.get(name))
+            or getattr(sys.modules.get(module), "__dict__", {}).get(attribute)
+        )
+
     def _read(self, name: str) -> list[str]:
-        module, _, attribute = name.rpartition(".")  # a payload's name never causes an import
-        job: Any = self._app.jobs.get(name)
-        job = job or getattr(sys.modules.get(module), "__dict__", {}).get(attribute)
+        job = self._find(name)
         # Ours, Django's and Celery's each keep the function under a name of their own.
         functions = (getattr(job, held, None) for held in ("function", "func", "run"))
         with contextlib.suppress(TypeError, ValueError):

@@ -26,6 +26,7 @@ _SECRET_VALUE = re.compile(
 # `name=`, `'name': `, `name: ` and `('name', `, as in a repr, JSON, a header or a query.
 _LABEL = re.compile(r"""(?<![\w-])([\w-]{2,80})(?:\\?['"]?\s?(?:=>|[:=])|['"],)\s{0,3}""")
 _STRING = r"""(?:'(?:\\.|[^'\\])*+(?:'|\\?\Z)|"(?:\\.|[^"\\])*+(?:"|\\?\Z))"""  # maybe cut short
+_CUT_BY_RQ = re.compile(r".{75}\.\.\.(?=, |\)\Z)")
 _PIECE = re.compile(rf"(?s){_STRING}|.")
 
 
@@ -113,6 +114,8 @@ def _end_of_value(text: str, start: int, separators: str) -> int:
 def by_position(call: str) -> Iterator[tuple[int, int]]:
     """Where each argument starts and ends, in a call or a tuple that is written as text."""
     start = call.find("(") + 1
-    while start and (end := _end_of_value(call, start, ",")) > start:
+    while start:
+        cut_by_rq = _CUT_BY_RQ.match(call, start)  # which leaves its quotes and brackets open
+        end = cut_by_rq.end() if cut_by_rq else _end_of_value(call, start, ",")
         yield start, end
         start = end + 2 if call.startswith(", ", end) else 0
