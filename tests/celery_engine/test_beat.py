@@ -89,7 +89,9 @@ def test_two_pools_send_each_tick_once_and_keep_the_last_runs_through_a_change_o
     assert_no_repeat(project)
     assert not list(project.path.glob("celerybeat*"))
 
-    task_id = beat.ask_to_run(Client(project.server.url, "celery-jobpool"), "hourly")
+    task_id = beat.ask_to_run(
+        Client(project.server.url, "celery-jobpool"), "tasks:celery", "hourly"
+    )
     (message,) = until(lambda: project.redis.lrange("slow\x06\x163", 0, -1))
     assert json.loads(message)["headers"]["id"] == task_id
 

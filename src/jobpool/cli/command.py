@@ -41,6 +41,7 @@ COMMANDS = {
     "limits": "fleet:limits",
     "batches": "fleet:batches",
     "web": "web:web",
+    "hand-back": "hand_back:hand_back",
     "completion": "command:completion",
 }
 

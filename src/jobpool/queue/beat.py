@@ -61,14 +61,18 @@ def schedules(client: Client) -> dict[str, list[BeatEntry]]:
     return {app.decode(): msgspec.json.decode(each, type=list[BeatEntry]) for app, each in stored}
 
 
-def ask_to_run(client: Client, name: str) -> str:
-    """Have the leader send an entry, apart from its ticks. Returns the task's id."""
-    for app, entries in schedules(client).items():
-        if any(entry.name == name for entry in entries):
-            request = Request(name, str(uuid.uuid4()))
-            client.call("RPUSH", client.keys.beat_requests + app, msgspec.json.encode(request))
-            return request.task_id
-    raise LookupError(f"there is no schedule {name!r}")
+def ask_to_run(client: Client, app: str, name: str) -> str:
+    """Have the leader, or the next, send an entry apart from its ticks. Returns the task's id."""
+    request = Request(name, str(uuid.uuid4()))
+    client.call("RPUSH", client.keys.beat_requests + app, msgspec.json.encode(request))
+    return request.task_id
+
+
+def withdraw_schedule(client: Client, app: str) -> None:
+    """Stop showing it. If a pool does run it, that publishes it again."""
+    lease = client.call("HGET", client.keys.beat_leases, app)
+    if lease and lease.split()[1] == RELEASED:
+        client.call("HDEL", client.keys.beat_schedules, app)
 
 
 class Lease:

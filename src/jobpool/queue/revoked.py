@@ -30,7 +30,7 @@ def of_task(task_id: str, headers: Any) -> list[bytes]:
     return [of_id(task_id), *of_stamps(stamps)] if type(stamps) is dict else [of_id(task_id)]
 
 
-def add(client: Client, revocations: Sequence[bytes], most: int) -> None:
+def add(client: Client, revocations: Sequence[bytes], most: int = 1_000_000) -> None:
     """Beyond `most`, the oldest make way."""
     for start in range(0, len(revocations), PAGE):
         client.run(REVOKE, most, *revocations[start : start + PAGE])

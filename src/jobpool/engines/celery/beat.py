@@ -17,10 +17,10 @@ from celery.beat import Scheduler, Service
 
 from jobpool.engines.celery import schedulers
 from jobpool.engines.celery.outbox import Outbox
-from jobpool.pool.engine import Sidecar
+from jobpool.pool.engine import Context, Sidecar
 from jobpool.pool.log import Outage, log
 from jobpool.pool.processes import leave
-from jobpool.queue.beat import LastRun, Lease, LeaseLost, Push, Request
+from jobpool.queue.beat import LastRun, Lease, LeaseLost, Push, Request, withdraw_schedule
 from jobpool.queue.client import Client
 from jobpool.queue.errors import RedisUnavailable
 
@@ -142,6 +142,13 @@ class Beat:
             else:
                 self._outage.ended()
                 return result
+
+
+def withdraw_if_unled(app: Celery, client: Client, context: Context) -> None:
+    """A periodic task for a pool without beat, whose last release may have had a schedule."""
+    context.wait_for(lambda state: state.serving)
+    withdraw_schedule(client, schedulers.name_of(app))
+    time.sleep(PUBLISH_EVERY)
 
 
 def _abandon() -> NoReturn:

@@ -15,7 +15,11 @@ OLDEST, FIRST_UNTRIED = (5, 3), (6, 0)
 INTERNALS = {
     "celery._state": ["_set_task_join_will_block"],
     "celery.app.trace": ["build_tracer", "setup_worker_optimizations"],
-    "celery.worker.state": ["revoked", "revoked_stamps"],
+    "celery.worker.state": ["REVOKES_MAX", "REVOKE_EXPIRES"],
+    "kombu.transport.redis": [
+        f"Channel.{name}"
+        for name in ("_put", "_q_for_pri", "_get_message_priority", "_get_publish_topic")
+    ],
     "celery.worker.strategy": ["hybrid_to_proto2", "proto1_to_proto2"],
     "celery.worker.request": [
         f"Request.{name}"

@@ -7,7 +7,7 @@ from functools import partial
 
 from jobpool.config import Config, GroupSettings, QueueList
 from jobpool.engines.celery import compat, schedulers
-from jobpool.engines.celery.beat import Beat
+from jobpool.engines.celery.beat import Beat, withdraw_if_unled
 from jobpool.engines.celery.broker import Broker
 from jobpool.engines.celery.commands import Commands
 from jobpool.engines.celery.control import Control
@@ -71,6 +71,9 @@ class CeleryEngine(Engine):
         tasks = Scheduler(self.admin, context).tasks()
         tasks.append(PeriodicTask("declaring queues", lambda: self.queues.keep_up(context)))
         tasks.append(LimitUpkeep(self.client, self.rules, context, "celery").task())
+        if not self.scheduler:
+            withdraw = partial(withdraw_if_unled, self.app, self.client, context)
+            tasks.append(PeriodicTask("withdrawing beat's schedule", withdraw))
         return ClaimsHousekeeping(context, recovery, tasks)
 
     def sidecars(self, *, burst: bool) -> Mapping[str, Callable[[Sidecar], None]]:

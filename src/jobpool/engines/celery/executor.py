@@ -108,12 +108,13 @@ class Executor(Loop[Delivery]):
     def _is_revoked(self, request: Request, *, was_lost: bool) -> bool:
         """If it is, Celery has recorded that by now."""
         revocations, task = self._revocations, (request.id, request.request_dict)
-        # A lost task may have been killed for `jobpool jobs cancel`, which sets no bit.
-        is_listed = (was_lost or revocations.may_apply(*task)) and revocations.applies(*task)
+        # Such a task may have been killed for `jobpool jobs cancel`, which sets no bit.
+        had_begun = was_lost or request.delivery_info["redelivered"]
+        is_listed = (had_begun or revocations.may_apply(*task)) and revocations.applies(*task)
         if not is_listed and (was_lost or not request.expires or not request.maybe_expire()):
             return False
         with failures.errors_logged(request.humaninfo()):
-            if was_lost:
+            if is_listed and had_begun:
                 request._announce_revoked("terminated", True, signal.SIGKILL, False)
             else:
                 reason = "revoked" if is_listed else "expired"

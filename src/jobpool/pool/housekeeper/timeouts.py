@@ -46,9 +46,10 @@ def _kill(board: Scoreboard, row: Row, stop_reason: StopReason, started: float) 
             return  # it ended meanwhile
     row.stop_reason_for, row.stop_reason = started, stop_reason
     doing = f"in {row.text('job')}" if row.running else "between jobs"
+    late = "" if stop_reason is StopReason.CANCELLATION else f"{GRACE:g} s "  # that may allow none
     log.warning(
-        "killing worker %d of %s %s: still there %g s after its %s",
-        *(row.pid, row.text("group"), doing, GRACE, stop_reason.name.lower()),
+        "killing worker %d of %s %s: still there %safter its %s",
+        *(row.pid, row.text("group"), doing, late, stop_reason.name.lower()),
     )
     # While it is still their parent. The lock vouches for its id.
     subprocesses = (
