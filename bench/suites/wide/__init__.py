@@ -4,6 +4,7 @@ The subject is "small" or "large", which is ten times as much. Labels give both 
 """
 
 from bench.suites.wide.cli import commands, imports, status
+from bench.suites.wide.dashboard import dashboard
 from bench.suites.wide.features import batches, coroutines, delays, results, retries, unique
 from bench.suites.wide.pools import (
     fork_per_job,
@@ -21,6 +22,7 @@ __all__ = [
     "batches",
     "commands",
     "coroutines",
+    "dashboard",
     "delays",
     "fork_per_job",
     "imports",
