@@ -1,5 +1,6 @@
 """Tiny jobs are claimed several at a time, and that must never show."""
 
+import json
 import os
 import signal
 
@@ -12,7 +13,7 @@ from support import holds_for, until
 COUNT = 2000
 APP = """
     import ctypes, signal
-    from jobpool.engines.claiming.in_flight import DONE, WAITING, marks_of
+    from jobpool.engines.claiming.in_flight import BUFFERED, DONE, WAITING, marks_of
 
     @app.after_fork
     def find_record(worker):
@@ -34,10 +35,21 @@ APP = """
         '''The first to find itself in the middle of a batch springs the trap.'''
         record("tiny", number)
         if not (SITE / "sprung").exists():
-            before, behind = marks().count(DONE), marks().count(WAITING)
+            before, behind = marks().count(DONE) + marks().count(BUFFERED), marks().count(WAITING)
             if before >= 2 and behind >= 3 and is_first():
                 record("sprung", number, behind=behind)
                 TRAPS[trap]()
+
+    @app.job(retries=1, backoff=[3600])
+    def kept(number, trap):
+        tiny(number, trap)
+        if number % 7 == 0:
+            fail("again")
+        return f"é\\n{number}"
+
+    def lose_the_buffer():
+        me.scratch_file.unlink()
+        hold("long")
 
     def hold_the_gil():
         ctypes.PyDLL(None).system(b"until [ -e gate-long ]; do sleep 0.05; done")
@@ -48,6 +60,7 @@ APP = """
     TRAPS = {
         "long": lambda: hold("long"),
         "gil": hold_the_gil,
+        "no buffer": lose_the_buffer,
         "kill": lambda: os.kill(os.getpid(), 9),
         "fail": lambda: fail("no"),
         "urgent": lambda: ask("RPUSH", "resque:queue:high", '{"class": "jobs.note"}'),
@@ -67,11 +80,11 @@ APP = """
 """
 
 
-def spring(site, trap, config='"high,default": 1'):
+def spring(site, trap, config='"high,default": 1', make=lambda *args: job("tiny", *args)):
     """Returns the pool, the job that sprang the trap, and how many of its batch were to come."""
     site.config(f"{config}\nsettings: {{recover_after: 1h}}")  # so that no recovery stands in
     site.app(APP)
-    push_all(site, [job("tiny", number, trap) for number in range(COUNT)])
+    push_all(site, [make(number, trap) for number in range(COUNT)])
     pool = site.start()
     sprung = site.await_event("sprung")
     return pool, sprung["value"], sprung["behind"]
@@ -171,6 +184,56 @@ def test_a_killed_worker_repeats_only_the_job_it_was_running(site):
     await_calm(site)
     assert sorted(site.values("tiny")) == sorted([*range(COUNT), number])
     assert (stat(site, "processed"), site.failures()) == (COUNT, [])
+
+
+def kept(number, trap):
+    meta = {"run": f"r{number}", "keep": 60, "at": 1}
+    return job("kept", number, trap, jobpool=meta).replace('": ', '":').replace(", ", ",")
+
+
+def assert_settled(site, count):
+    """So many `kept` jobs, and no more, have their result or wait for their retry."""
+    retried = [
+        entry.split(b"\0")[1] for entry in site.redis.zrange("resque:jobpool:delayed", 0, -1)
+    ]
+    assert sorted(json.loads(each)["args"][0] for each in retried) == list(range(0, count, 7))
+    assert len(site.redis.keys("resque:jobpool:result:*")) == count - len(retried)
+    for number in (number for number in range(count) if number % 7):
+        [result] = site.redis.lrange(f"resque:jobpool:result:r{number}", 0, -1)
+        record = site.redis.hmget(f"resque:jobpool:record:r{number}", "state", "finished")
+        assert json.loads(result) == {"value": f"é\n{number}"}
+        assert record[0] == b"succeeded" and record[1]
+    assert stat(site, "processed") == count
+
+
+def test_results_and_retries_do_not_wait_behind_a_long_job(site):
+    _, long, _ = spring(site, "gil", make=kept)
+    until(lambda: len(held(site)) == 1)
+    assert_settled(site, long)
+    unstarted = site.redis.hmget(f"resque:jobpool:record:r{long + 1}", "state", "started")
+    assert unstarted == [b"waiting", None]
+    site.open("long")
+    await_calm(site)
+    assert site.values("tiny") == list(range(COUNT))
+    assert_settled(site, COUNT)
+    assert not site.redis.exists("resque:jobpool:running")
+
+
+def test_results_and_retries_outlive_a_killed_worker(site):
+    _, number, _ = spring(site, "kill", make=kept)
+    await_calm(site)
+    assert sorted(site.values("tiny")) == sorted([*range(COUNT), number])
+    assert_settled(site, COUNT)
+
+
+@pytest.mark.full
+def test_finished_jobs_do_not_run_again_if_their_buffer_is_deleted(site):
+    _, long, _ = spring(site, "no buffer", make=kept)
+    until(lambda: waiting_numbers(site) == list(range(long + 1, COUNT)))
+    site.open("long")
+    await_calm(site)
+    assert site.values("tiny") == list(range(COUNT))
+    assert_settled(site, COUNT)
 
 
 def test_a_failure_within_a_batch_touches_no_other_job(site):

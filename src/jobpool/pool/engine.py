@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar
 
 from jobpool.config import Config, Count, GroupSettings, QueueList
+from jobpool.pool.run_dir import RunDir
 from jobpool.pool.running_jobs import (
     ALARM_REPEAT,
     Attempt,
@@ -66,12 +67,15 @@ class JobNotStarted(Exception):
 
 
 class WorkerIdentity:
-    """Who a worker is, and `scratch`: integers for its engine's own use, which outlive it."""
+    """Who a worker is, and integers and a file for its engine's own use, which outlive it."""
 
-    def __init__(self, row: Row, wake: Callable[[Row], None] = lambda row: None) -> None:
+    def __init__(
+        self, row: Row, run_dir: RunDir, wake: Callable[[Row], None] = lambda row: None
+    ) -> None:
         self._row, self._wake, self._woken_at = row, wake, 0.0
         self.host, self.group = row.text("host"), row.text("group")
         self.scratch = memoryview(row.scratch).cast("B").cast("q")  # but for 4 to 7, the pool's
+        self.scratch_file = run_dir.scratch(row.index)  # an earlier worker's, until it is written
 
     @property
     def pid(self) -> int:

@@ -43,6 +43,9 @@ class RunDir:
     def job_id(self, row: int) -> Path:
         return self.path / f"job-id-{row}"
 
+    def scratch(self, row: int) -> Path:
+        return self.path / f"scratch-{row}"
+
     def overlapping(self, row: int) -> Path:
         return self.path / f"overlapping-{row}"
 

@@ -54,7 +54,7 @@ class SidecarProcess:
 
     def workers(self, engine: str) -> list[WorkerIdentity]:
         rows = (row for row in living(self._board) if row.text("engine") == engine)
-        return [WorkerIdentity(row, self._board.wake) for row in rows]
+        return [WorkerIdentity(row, self._board.run_dir, self._board.wake) for row in rows]
 
     def attempts(self) -> dict[str, int]:
         figures = job_figures.of_generation(self._board.run_dir, self.generation)

@@ -3,6 +3,7 @@
 Nothing here knows a queue's key or looks into a job. That is the `Format`'s part.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -13,6 +14,7 @@ from jobpool.queue.connection import Argument, Connection
 from jobpool.queue.format import Format
 
 PAGE_BYTES = 1024 * 1024  # of outcomes in one script
+LARGE = 16 * 1024  # a larger job or result is settled on its own, and counts towards a page
 WORKERS_PER_HEARTBEAT = 16  # in one script, which lists up to a thousand tickets for each
 
 WorkerFound = Literal["alive", "dead", "silent"]
@@ -34,10 +36,10 @@ class Claim(msgspec.Struct, gc=False):
 
 
 class Outcome(NamedTuple):
-    """Where a claimed job goes. `settle` in claims.lua carries it out."""
+    """Where a claimed job goes. `settle` in outcomes.lua carries it out."""
 
     ticket: int
-    to: Literal["done", "back", "later", "failed", "members"]
+    to: Literal["done", "back", "later", "failed", "successes"]
     counter: Literal["", "processed", "failed"] = ""  # which of the totals go up
     data: bytes = b""  # the job as it goes on, if changed, or its failure record
     delay: int = 0  # microseconds
@@ -55,7 +57,9 @@ class Outcome(NamedTuple):
     @property
     def size(self) -> int:
         """The bytes that Redis handles to carry it out."""
-        return self.held_bytes + sum(map(len, (self.data, self.result, self.error, self.notice)))
+        return (
+            self.held_bytes + len(self.data) + len(self.result) + len(self.error) + len(self.notice)
+        )
 
     @property
     def follows_from_success(self) -> bool:
@@ -63,20 +67,10 @@ class Outcome(NamedTuple):
         return self.to == "done" and not self.result
 
     @property
-    def is_of_plain_member(self) -> bool:
-        """Whether it is a success that has only to be counted for a batch."""
-        return bool(self.batch) and self.to == "done" and not self.error
-
-    @property
     def in_words(self) -> str:
         if self.to == "later":
             return f"it will be tried again in {self.delay / 1e6:.1f} s"
         return "see `jobpool failed list`" if self.to == "failed" else "it goes back to its queue"
-
-
-def members_succeeded(batch: str, tickets: list[int]) -> Outcome:
-    """One outcome for many members of a batch that have nothing to store."""
-    return Outcome(0, "members", data=msgspec.json.encode(list(map(str, tickets))), batch=batch)
 
 
 def pages(outcomes: list[Outcome]) -> list[list[Outcome]]:
@@ -87,17 +81,31 @@ def pages(outcomes: list[Outcome]) -> list[list[Outcome]]:
     found: list[list[Outcome]] = []
     room = 0
     for outcome in sorted(outcomes, key=lambda o: -o.ticket if o.to == "back" else o.ticket):
-        if outcome.size > room or not found:
+        if (size := outcome.size) > room or not found:
             found.append([])
             room = PAGE_BYTES
         found[-1].append(outcome)
-        room -= outcome.size
+        room -= size
     return found
 
 
 def flatten(page: list[Outcome]) -> list[Any]:
-    """A page as a script's arguments."""
-    return [field for outcome in page for field in outcome[:-1]]
+    """A page as a script's arguments. Small successes that are alike go as one outcome."""
+    sent: list[Outcome] = []
+    alike = defaultdict[tuple[int, str], list[Outcome]](list)
+    for outcome in page:
+        is_small_success = outcome.to == "done" and len(outcome.result) <= LARGE
+        (alike[outcome.keep, outcome.batch] if is_small_success else sent).append(outcome)
+    sent += map(_as_one, alike.values())
+    return [field for outcome in sent for field in outcome[:-1]]
+
+
+def _as_one(successes: list[Outcome]) -> Outcome:
+    if len(successes) == 1:
+        return successes[0]
+    rows = [(str(each.ticket), each.id, each.run, each.result.decode()) for each in successes]
+    columns = msgspec.json.encode(list(zip(*rows, strict=True)))
+    return Outcome(0, "successes", data=columns, keep=successes[0].keep, batch=successes[0].batch)
 
 
 class Claims:

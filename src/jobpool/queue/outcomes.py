@@ -42,17 +42,24 @@ def snoozed(claim: Claim, meta: Meta, delay: float, hold_limit: bool = False) ->
 
 
 def succeeded(claim: Claim, meta: Meta, value: Any = None) -> Outcome:
-    result = b""
+    result, keep = b"", 0
     if meta.keep:
         payloads.check(value, "the job's result")
         typed = {"typed": True} if isinstance(value, payloads.Encoded) else {}
         result = payloads.encode({"value": value, **typed}, "the job's result")
-    return _ending(_outcome(claim, "done", "processed"), meta, result, NO_ERROR)
-
-
-def member_succeeded(claim: Claim, batch: str) -> Outcome:
-    """For one with no id, record or checkpoint. It can be settled together with others."""
-    return Outcome(claim.ticket, "done", "processed", batch=batch, held_bytes=len(claim.raw))
+        keep = payloads.milliseconds(meta.keep)
+    return Outcome(
+        claim.ticket,
+        "done",
+        "processed",
+        id=meta.id,
+        run=meta.run,
+        result=result,
+        keep=keep,
+        error=NO_ERROR,
+        batch=meta.batch,
+        held_bytes=len(claim.raw),
+    )
 
 
 def raised(claim: Claim, meta: Meta, failure: Failure, delay: float | None) -> Outcome:
@@ -113,8 +120,9 @@ def _charged(meta: Meta) -> int:
 def failed(claim: Claim, meta: Meta, failure: Failure) -> Outcome:
     record = _record(claim, claim.format.recorded(claim.raw), failure)
     result = msgspec.json.encode({"failure": failure.in_short()}) if meta.keep else b""
-    outcome = _outcome(claim, "failed", "failed", record)
-    return _ending(outcome, meta, result, msgspec.json.encode(failure))
+    outcome = _outcome(claim, "failed", "failed", record, 0, meta.id, meta.run, result)
+    keep, error = payloads.milliseconds(meta.keep), msgspec.json.encode(failure)
+    return outcome._replace(keep=keep, error=error, batch=meta.batch)
 
 
 def unreadable(claim: Claim, error: BadPayload) -> Outcome:
@@ -125,7 +133,7 @@ def unreadable(claim: Claim, error: BadPayload) -> Outcome:
 
 
 def _outcome(claim: Claim, *fields: Any) -> Outcome:
-    return Outcome(claim.ticket, *fields)._replace(held_bytes=len(claim.raw))
+    return Outcome(claim.ticket, *fields, held_bytes=len(claim.raw))  # type: ignore[misc]
 
 
 def later(claim: Claim, meta: Meta, delay: float) -> Outcome:
@@ -133,13 +141,6 @@ def later(claim: Claim, meta: Meta, delay: float) -> Outcome:
     data = claim.format.rewrite_open(claim.raw, meta)
     outcome = _outcome(claim, "later", "", data, round(delay * 1e6), meta.id, meta.run)
     return outcome._replace(keep=payloads.milliseconds(meta.keep), batch=meta.batch)
-
-
-def _ending(outcome: Outcome, meta: Meta, result: bytes, error: bytes) -> Outcome:
-    keep = payloads.milliseconds(meta.keep)
-    return outcome._replace(
-        id=meta.id, run=meta.run, result=result, keep=keep, error=error, batch=meta.batch
-    )
 
 
 def _record(claim: Claim, job: dict[str, object], failure: Failure) -> bytes:

@@ -166,6 +166,8 @@ def check(value: object, what: str, remedy: str = REMEDY) -> None:
 
     Tuples become lists, and subclasses of JSON's types become those types.
     """
+    if type(value) in _SCALARS:
+        return
 
     def refuse(item: object, problem: str) -> NoReturn:
         place = path_to(value, item)

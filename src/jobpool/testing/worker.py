@@ -140,8 +140,8 @@ class _NoPool:
         for field, text in {"host": socket.gethostname(), "token": "test", "group": "*"}.items():
             row.set_text(field, text)
         row.pid, row.index = os.getpid(), 0
-        self.record, self.queue_list = WorkerIdentity(row), QueueList.parse("*")
         nowhere = RunDir(Path(os.devnull))  # no file can be made there, which jobs can do without
+        self.record, self.queue_list = WorkerIdentity(row, nowhere), QueueList.parse("*")
         self.jobs = _UntimedJobs(row, nowhere, None, show=lambda title: None, wake=lambda: None)
         self.settings, self.recover_after = GroupSettings(), Settings().recover_after
 

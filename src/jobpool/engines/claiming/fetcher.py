@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from jobpool.engines.claiming.in_flight import DONE, WAITING, InFlight, worker_name
+from jobpool.engines.claiming.outcome_buffer import OutcomeBuffer
 from jobpool.pool.engine import Dismissed, Worker
 from jobpool.pool.log import Outage
 from jobpool.queue import outcomes
-from jobpool.queue.claims import PAGE_BYTES, Claim, Outcome, flatten, members_succeeded, pages
+from jobpool.queue.claims import LARGE, PAGE_BYTES, Claim, Outcome, flatten, pages
 from jobpool.queue.client import Client
 from jobpool.queue.compat import check_server
 from jobpool.queue.connection import Argument, Command
@@ -25,7 +26,6 @@ GLOB_REFRESH, GLOB_REREAD = 0.1, 2.0
 PAUSED_POLL = 0.25
 RETRY, PROBE_EVERY = 0.1, 10
 WAKE_EVERY = 0.5  # the housekeeper watches closely for a second after each prefetch
-LARGE = 16 * 1024  # even dropping jobs takes Redis time, so larger ones count towards a page
 
 
 class Fetcher:
@@ -51,34 +51,36 @@ class Fetcher:
         self._take_queues(worker.queue_list.expand(()))
         self._expanded_at = self._read_at = self._woke_at = 0.0
         self._done: list[int] = []
-        self._members: dict[str, list[int]] = {}  # as `_done`, by batch
         self._outcomes: list[Outcome] = []
+        self._buffer = OutcomeBuffer(worker.record)
 
     def register(self) -> None:
         check_server(self.connection)
         self._ack_and_claim(0)
 
-    def note(self, claim: Claim, outcome: Outcome | None) -> bool:
+    def note(self, claim: Claim, outcome: Outcome | None, others_follow: bool = False) -> None:
         """Keep an outcome for the next claim; None is a success with nothing to store.
 
-        Returns whether it can wait, which it can if its mark alone tells all of it.
+        If other jobs are to run first, it is left where the housekeeper can find it, or else
+        reported at once. So is a final failure, which Resque's list might refuse.
         """
         if outcome is None and len(claim.raw) <= LARGE:
             self._done.append(claim.ticket)
-        elif outcome and outcome.is_of_plain_member and len(claim.raw) <= LARGE:
-            self._members.setdefault(outcome.batch, []).append(claim.ticket)
-        else:
-            outcome = outcome or outcomes.succeeded(claim, Meta())
-            self._outcomes.append(outcome)
-            if not outcome.follows_from_success:
-                return False
-        self.in_flight.mark(claim.ticket, DONE)
-        return True
+            self.in_flight.mark(claim.ticket, DONE)
+            return
+        outcome = outcome or outcomes.succeeded(claim, Meta())
+        self._outcomes.append(outcome)
+        if outcome.follows_from_success:
+            self.in_flight.mark(claim.ticket, DONE)
+        elif others_follow and outcome.to != "failed" and self._buffer.add(outcome):
+            self.in_flight.mark_buffered(claim.ticket)
+        elif others_follow:
+            self.flush()
 
     @property
     def has_news(self) -> bool:
         """Whether the next claim has anything to report."""
-        return bool(self._done or self._members or self._outcomes)
+        return bool(self._done or self._outcomes)
 
     def open_prefetch(self, to_come: int = 0, grace: float = 0) -> None:
         """Have the housekeeper take back the jobs that do not start soon, and so many to come."""
@@ -187,14 +189,10 @@ class Fetcher:
         if self.in_flight.is_recalled(self.in_flight.next_ticket):
             want = 0  # what it brought could not start
         head = self._arguments(want, 0, self.queues() if want else [], len(done))
-        members = [members_succeeded(*each) for each in self._members.items()]
-        reply = self.connection.run(
-            self.format.ack_and_claim, *head, *done, *flatten(settled + members)
-        )
+        reply = self.connection.run(self.format.ack_and_claim, *head, *done, *flatten(settled))
         self.in_flight.remove(done + [outcome.ticket for outcome in settled])
         self._done, self._outcomes = [], []
-        while self._members:
-            self.in_flight.remove(self._members.popitem()[1])
+        self._buffer.clear()
         self._hear_of_pauses(reply[0])
         self._is_dropping = reply[0] == b"again"
         return self._accept(reply)

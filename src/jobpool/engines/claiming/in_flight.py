@@ -11,6 +11,9 @@ from jobpool.pool.engine import WorkerIdentity
 
 # A ticket's mark. A lane holds `ticket * 4 + mark`, or 0.
 WAITING, RUNNING, INTERRUPTED, DONE = range(4)
+# It has ended, and its outcome is in the buffer. The lane holds `ticket * -4`, so that 0.1.0 finds
+# no mark and runs the job again, where DONE would have it store None as the result.
+BUFFERED = 4
 UNDER_WAY = (RUNNING, INTERRUPTED)  # until Redis has its outcome, if that is no plain success
 
 NEXT_TICKET = 0  # 0 until the worker has reached Redis
@@ -39,7 +42,8 @@ def host_of(worker: str) -> str:
 
 def marks_of(worker: WorkerIdentity) -> dict[int, int]:
     """By ticket."""
-    return {lane >> 2: lane & 3 for lane in worker.scratch[FIRST_LANE:].tolist() if lane}
+    lanes = filter(None, worker.scratch[FIRST_LANE:].tolist())
+    return {abs(lane) >> 2: lane & 3 if lane > 0 else BUFFERED for lane in lanes}
 
 
 class InFlight:
@@ -77,6 +81,9 @@ class InFlight:
 
     def mark(self, ticket: int, mark: int) -> None:
         self.words[self._lanes[ticket]] = ticket << 2 | mark
+
+    def mark_buffered(self, ticket: int) -> None:
+        self.words[self._lanes[ticket]] = -ticket << 2
 
     def remove(self, tickets: list[int]) -> None:
         """Redis has confirmed that these are settled."""

@@ -95,8 +95,7 @@ class Loop(Generic[Job]):
                     outcome = self._run_suspect(claimed)
                 else:
                     outcome = self.run_alone(claimed)
-                if not fetcher.note(claim, outcome) and ran < last:
-                    fetcher.flush()
+                fetcher.note(claim, outcome, others_follow=ran < last)
                 ran += 1
         except JobNotStarted as cause:
             fetcher.give_back(claims[ran:])

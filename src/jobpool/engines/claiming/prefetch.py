@@ -5,8 +5,14 @@ import time
 from collections.abc import Sequence
 
 from jobpool.engines.claiming import in_flight
-from jobpool.engines.claiming.in_flight import PREFETCH_AT, PREFETCH_END, RECALLED, UNDER_WAY
-from jobpool.engines.claiming.recovery import unstarted_or_done
+from jobpool.engines.claiming.in_flight import (
+    BUFFERED,
+    PREFETCH_AT,
+    PREFETCH_END,
+    RECALLED,
+    UNDER_WAY,
+)
+from jobpool.engines.claiming.recovery import buffered_outcomes, unstarted_or_done
 from jobpool.pool.engine import WorkerIdentity
 from jobpool.pool.log import log
 from jobpool.queue.claims import Claim, Claims, Outcome
@@ -70,13 +76,17 @@ class Recall:
         # The marks first: a ticket that has lost its mark by now has left Redis before.
         marks = {in_flight.worker_name(worker): in_flight.marks_of(worker) for worker in ends}
         held = self._claims.tickets(marks)
-        idle = {
-            name: [t for t in held[name] if t < end and marks[name].get(t) not in UNDER_WAY]
-            for name, end in zip(marks, ends.values(), strict=True)
-        }
+        idle, buffered = {}, {}
+        for (name, its_marks), (worker, end) in zip(marks.items(), ends.items(), strict=True):
+            buffered[name] = buffered_outcomes(worker, its_marks)
+            # If the buffer has been deleted, only the worker still has its outcomes.
+            stay = {t for t, mark in its_marks.items() if mark in (*UNDER_WAY, BUFFERED)}
+            stay -= buffered[name].keys()
+            idle[name] = [ticket for ticket in held[name] if ticket < end and ticket not in stay]
 
         def decide(claim: Claim) -> Outcome:
-            return unstarted_or_done(claim, marks[claim.worker].get(claim.ticket))
+            outcome = buffered[claim.worker].get(claim.ticket)
+            return outcome or unstarted_or_done(claim, marks[claim.worker].get(claim.ticket))
 
         self._claims.settle("alive", idle, decide)
         self._recalled |= ends

@@ -6,7 +6,8 @@ from functools import partial
 
 from jobpool.engines import faults
 from jobpool.engines.claiming import in_flight
-from jobpool.engines.claiming.in_flight import DONE, INTERRUPTED, NEXT_TICKET, UNDER_WAY
+from jobpool.engines.claiming.in_flight import BUFFERED, DONE, INTERRUPTED, NEXT_TICKET, UNDER_WAY
+from jobpool.engines.claiming.outcome_buffer import read_buffered
 from jobpool.pool.engine import Death, Ending, WorkerIdentity
 from jobpool.pool.log import log
 from jobpool.queue import outcomes
@@ -49,13 +50,14 @@ class Recovery:
         overdue = [t for t in running if marks[t] == INTERRUPTED or len(running) == 1]
         killed = bool(death.killed_for and overdue)
         blamed = [] if death.blameless else overdue if killed else running
+        buffered = buffered_outcomes(worker, marks)
 
         def decide(claim: Claim) -> Outcome:
             if claim.ticket in blamed:
                 return self.blamed(claim, death, killed=killed, alone=len(running) == 1)
             if claim.ticket in running:
                 return self.interrupted(claim, death)
-            return unstarted_or_done(claim, marks.get(claim.ticket))
+            return buffered.get(claim.ticket) or unstarted_or_done(claim, marks.get(claim.ticket))
 
         try:  # a standing claim may take a job until Redis sees its socket close
             while not all(self.claims.settle("dead", self.claims.tickets([name]), decide)):
@@ -88,8 +90,14 @@ class Recovery:
         return [ending for ending, _ in ended]
 
 
+def buffered_outcomes(worker: WorkerIdentity, marks: dict[int, int]) -> dict[int, Outcome]:
+    """By ticket, the outcomes that a worker with these marks has made and not yet reported."""
+    found = read_buffered(worker) if BUFFERED in marks.values() else {}
+    return {ticket: found[ticket] for ticket in found if marks.get(ticket) == BUFFERED}
+
+
 def unstarted_or_done(claim: Claim, mark: int | None) -> Outcome:
-    """The outcome of a job that its worker is not running."""
+    """The outcome of a job that its worker is not running, going by its mark alone."""
     if mark == DONE:
         return if_readable(lambda claim, payload: outcomes.succeeded(claim, payload.meta), claim)
     return outcomes.given_back(claim)

@@ -219,9 +219,10 @@ class Executor:
         try:
             if meta.keep:
                 value = claimed.job.signature.encode_result(value)
-            if meta.keep or meta.id or (claimed._checkpoints and claimed._checkpoints.latest):
+            checkpointed = claimed._checkpoints and claimed._checkpoints.latest
+            if meta.keep or meta.id or meta.batch or checkpointed:
                 return outcomes.succeeded(claimed.claim, meta, value)
-            return outcomes.member_succeeded(claimed.claim, meta.batch) if meta.batch else None
+            return None
         except BadPayload as error:
             claimed.keep_checkpoint()
             return self._failed(claimed, error)

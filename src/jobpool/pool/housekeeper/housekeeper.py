@@ -124,7 +124,7 @@ class Housekeeper:
                     continue
                 if (name := row.text("engine")) not in self.engines:  # an earlier release's
                     self.engines[name] = EngineThread(name, Housekeeping(), self.board)
-                record = WorkerIdentity(row, self.board.wake)
+                record = WorkerIdentity(row, self.board.run_dir, self.board.wake)
                 self.engines[name].living[row.index] = Adopted(row, record)
 
     def _make_round(self) -> float:

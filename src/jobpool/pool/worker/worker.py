@@ -49,7 +49,8 @@ class WorkerProcess:
 
     def __init__(self, generation: Generation, row: Row, config: Config) -> None:
         self.generation, self.row = generation, row
-        self.pid, self.group, self.record = os.getpid(), row.text("group"), WorkerIdentity(row)
+        self.pid, self.group = os.getpid(), row.text("group")
+        self.record = WorkerIdentity(row, generation.board.run_dir)
         self.queue_list = QueueList.parse(self.group)
         self.queues = list(self.queue_list.patterns)
         self.settings, self.recover_after = config.group(self.group), config.settings.recover_after

@@ -78,7 +78,7 @@ local function settle_one(worker, ticket, to, counter, data, delay, id, run, res
 
   if id ~= '' or keep > 0 then
     call('HDEL', KEY.running, run)
-    if keep > 0 then end_attempt(run, error) end
+    if keep > 0 and error ~= 'null' then end_attempt(run, error) end
     if not goes_on then
       end_run(run, id, keep, to == 'done' and 'succeeded' or to, result)
     elseif keep > 0 then
@@ -91,28 +91,35 @@ local function settle_one(worker, ticket, to, counter, data, delay, id, run, res
   count(worker, 'failed', counter == 'failed' and 1 or 0)
 end
 
--- Members of one batch have succeeded with nothing to store. The data lists their tickets.
-local function settle_members(worker, _, _, _, data, _, _, _, _, _, _, batch)
-  local tickets = cjson.decode(data)
-  if any_marks or is_batch_cancelled(batch) then
-    for _, ticket in ipairs(tickets) do
-      if ends_cancelled(worker, ticket, '', true) then
-        count_members(batch, 'cancelled', call('HDEL', KEY.held .. worker, ticket))
-      end
-      call('HDEL', KEY.stopping, worker .. '\0' .. ticket)
+-- Jobs of one batch, or of none, have succeeded. This is `settle_one` for each, with fewer commands.
+local function settle_successes(worker, _, _, _, data, _, _, _, _, keep, _, batch)
+  local tickets, ids, runs, results = unpack(cjson.decode(data))
+  if any_marks or any_slots or is_batch_cancelled(batch) then
+    for i, ticket in ipairs(tickets) do
+      settle_one(worker, ticket, 'done', 'processed', '', 0, ids[i], runs[i], results[i], keep,
+        'null', batch, '', '', 0)
+    end
+    return
+  end
+  local held, ended, ms = KEY.held .. worker, {}, tonumber(keep)
+  for i, ticket in ipairs(tickets) do
+    if call('HDEL', held, ticket) == 1 then
+      ended[#ended + 1] = runs[i]
+      end_run(runs[i], ids[i], ms, 'succeeded', results[i])
     end
   end
-  for i = 1, any_slots and #tickets or 0 do free_slot(worker, tickets[i], 0) end
-  local settled = call('HDEL', KEY.held .. worker, unpack(tickets))
-  count_members(batch, 'succeeded', settled)
-  count(worker, 'processed', settled)
+  if not ended[1] then return end
+  call('HDEL', KEY.running, unpack(ended))
+  call('HDEL', KEY.checkpoints .. worker, unpack(tickets))
+  count_members(batch, 'succeeded', #ended)
+  count(worker, 'processed', #ended)
 end
 
 -- Carry out the outcomes in ARGV from `first` on; claims.py describes their fields.
 -- A ticket that is no longer held changes nothing, so repeats and late answers are harmless.
 local function settle(worker, first)
   for i = first, #ARGV, 14 do
-    local carry_out = ARGV[i + 1] == 'members' and settle_members or settle_one
+    local carry_out = ARGV[i + 1] == 'successes' and settle_successes or settle_one
     carry_out(worker, unpack(ARGV, i, i + 13))
   end
 end

@@ -1,6 +1,11 @@
 -- The records of jobs that keep their result, from the enqueue to the end.
 local ATTEMPTS_KEPT = 100
+local now_text = whole(now)
 local CANCELLED = '{"failure":{"exception":"JobCancelled","error":"the job was cancelled"}}'
+
+local function milliseconds(seconds)
+  return math.ceil(math.min(math.max(tonumber(seconds) or 0, 0), 1e10) * 1000)
+end
 
 -- The run, unique id, milliseconds to keep the result, and batch of the job at the end of `text`.
 -- What it lacks is empty or 0. Its arguments are not decoded.
@@ -9,8 +14,10 @@ local function meta_of(text)
   if plain or string.sub(text, -2) ~= '}}' then return plain or '', '', 0, '' end
   local at = string.find(text, '"jobpool":{"run":"', -112, true)
   if at then
-    local run, batch = string.match(text, '^(%w+)","batch":"(%w+)","at":%d+}}$', at + 18)
-    if run then return run, '', 0, batch end
+    local run, seconds = string.match(text, '^(%w+)","keep":([%d.]+),"at":%d+}}$', at + 18)
+    if run then return run, '', milliseconds(seconds), '' end
+    local member, batch = string.match(text, '^(%w+)","batch":"(%w+)","at":%d+}}$', at + 18)
+    if member then return member, '', 0, batch end
   end
 
   local field, starts = ',"jobpool":{', {}
@@ -22,8 +29,7 @@ local function meta_of(text)
     local readable, rest = pcall(cjson.decode, '{' .. string.sub(text, starts[i] + 1))
     local meta = readable and rest.jobpool
     if type(meta) == 'table' and type(meta.run) == 'string' then
-      local keep = math.ceil(math.min(math.max(tonumber(meta.keep) or 0, 0), 1e10) * 1000)
-      return meta.run, type(meta.id) == 'string' and meta.id or '', keep,
+      return meta.run, type(meta.id) == 'string' and meta.id or '', milliseconds(meta.keep),
         type(meta.batch) == 'string' and meta.batch or ''
     end
   end
@@ -40,7 +46,7 @@ end
 
 local function create_record(run, id, keep, queue, job, due)
   call('HSET', KEY.record .. run, 'job', job, 'id', id, 'keep', whole(keep), 'queue', queue,
-    'state', 'waiting', 'enqueued', whole(now), 'due', whole(due))
+    'state', 'waiting', 'enqueued', now_text, 'due', whole(due))
 end
 
 -- The job is in its queue or among the delayed ones.
@@ -68,16 +74,19 @@ end
 
 local function begin_attempt(run, id, keep, queue, job, worker)
   local key = KEY.record .. run
-  local state, finished = unpack(call('HMGET', key, 'state', 'finished'))
+  local state, finished, before = unpack(call('HMGET', key, 'state', 'finished', 'attempts'))
   if finished or not state then reopen_record(run, id, keep, queue, job) end
-  local number = call('HINCRBY', key, 'attempts', 1)
-  call('HSET', key, 'state', 'running', 'attempt:' .. number, whole(now) .. '\0' .. worker)
-  if number == 1 then call('HSET', key, 'started', whole(now)) end
+  local start, number = now_text .. '\0' .. worker, (before or 0) + 1
+  if number == 1 then
+    call('HSET', key, 'state', 'running', 'attempts', '1', 'attempt:1', start, 'started', now_text)
+  else
+    call('HSET', key, 'state', 'running', 'attempts', number, 'attempt:' .. number, start)
+  end
   local dropped = number - ATTEMPTS_KEPT
   if dropped > 0 then call('HDEL', key, 'attempt:' .. dropped, 'error:' .. dropped) end
 end
 
--- `error` is JSON, and "null" if there was none. Empty, it says that the claimed job never began.
+-- `error` is JSON. Empty, it says that the claimed job never began.
 local function end_attempt(run, error)
   local key = KEY.record .. run
   local state, number = unpack(call('HMGET', key, 'state', 'attempts'))
@@ -85,7 +94,7 @@ local function end_attempt(run, error)
   if error == '' then
     call('HDEL', key, 'attempt:' .. number)
     if call('HINCRBY', key, 'attempts', -1) == 0 then call('HDEL', key, 'started') end
-  elseif error ~= 'null' then
+  else
     call('HSET', key, 'error:' .. number, error)
   end
 end
@@ -99,7 +108,7 @@ local function finish_record(run, id, keep, state, result)
     call('PEXPIRE', KEY.result .. run, keep)
   end
   if call('PEXPIRE', key, keep) == 1 then
-    call('HSET', key, 'state', state, 'finished', whole(now))
+    call('HSET', key, 'state', state, 'finished', now_text)
   end
   call('HDEL', KEY.unfinished, run)
   if id ~= '' then call('SET', KEY.latest .. id, run, 'PX', keep) end
