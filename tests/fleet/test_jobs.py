@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+import jobpool
 from jobpool.fleet import Changed, Filter, listing
 
 
@@ -132,3 +133,10 @@ def test_text_that_is_no_ref_is_refused(fleet, text):
     for use in (fleet.cancel, fleet.retry, fleet.count, lambda refs: fleet.clear_queue(*refs)):
         with pytest.raises(ValueError, match="is no ref"):
             use([text])
+
+
+def test_an_acl_that_lacks_a_new_command_has_it_named(server, note):
+    server.client.execute_command("ACL", "SETUSER", "old", "on", ">a", "~*", "+@all", "-zcount")
+    note.options(delay=600).enqueue()
+    with pytest.raises(jobpool.RedisUnavailable, match=r"(?i)zcount"):
+        jobpool.Fleet(server.url.replace("//", "//old:a@"), "resque").jobs("scheduled")

@@ -47,6 +47,7 @@ def test_the_documented_acl_is_enough(new_server, new_site):
 def test_the_documented_acl_has_every_command_in_the_source_and_no_other(server):
     files = [*SOURCE.glob("queue/**/*.*"), *SOURCE.glob("engines/native/*.py")]
     files += SOURCE.glob("engines/claiming/*.py")
+    files += SOURCE.glob("fleet/lists/**/*.*")
     text = "".join(file.read_text() for file in files if file.suffix in (".py", ".lua"))
     words = {word.lower() for word in re.findall(r"""[( ]["']([A-Z]{3,})["'][,)]""", text)}
     commands = words & server.client.command().keys() - {"sentinel"}

@@ -18,7 +18,7 @@ from jobpool.config import redact
 from jobpool.daemon.options import Selection
 from jobpool.fleet import Filter, Fleet, JobDetail, JobRow
 from jobpool.fleet.filters import fits
-from jobpool.fleet.listing import STATES, UNENDED
+from jobpool.fleet.listing import SEARCHED, STATES, UNENDED
 from jobpool.pool.control import Refused
 from jobpool.pool.processes import printable
 from jobpool.queue.status import State
@@ -50,7 +50,8 @@ class Choice:
         return chain.from_iterable(self.fleet.all_jobs(state, self.where) for state in states)
 
     def detail(self, id: str) -> JobDetail:
-        found = (self.fleet.job(ref=row.ref) for row in self.fleet.all_jobs(None, Filter(id=id)))
+        rows = (row for state in SEARCHED for row in self.fleet.all_jobs(state, Filter(id=id)))
+        found = (self.fleet.job(ref=row.ref) for row in rows)
         if detail := self.fleet.job(id) or next(filter(None, found), None):
             return detail
         raise Refused(printable(f"no job has the id {id}; one that has ended needs keep_result"))

@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Iterator
+from datetime import datetime
 from fnmatch import fnmatchcase
 
+from jobpool.fleet.stores import Entry, Failures, Gist
 from jobpool.fleet.types import Filter, JobRow
 
 
@@ -11,7 +13,27 @@ def fits(row: JobRow, where: Filter) -> bool:
     return all(_tests(row, where))
 
 
-def is_named(name: str, pattern: str | None) -> bool:
+def failure_fits(source: Failures, entry: Entry, gist: Gist, where: Filter) -> bool:
+    """As `fits`. The failure's row is made only if the filter needs it."""
+    return (
+        where.exception in (None, gist.exception)
+        and where.queue in (None, gist.queue)
+        and _is_named(gist.job, where.job)
+        and _is_since(gist.at, where.since)
+        and (not needs_rows(where) or fits(source.describe(entry), where))
+    )
+
+
+def needs_rows(where: Filter) -> bool:
+    return bool(where.grep or where.text or where.id is not None)
+
+
+def _is_since(at: datetime | None, since: datetime | None) -> bool:
+    """A failure's time is in whole seconds."""
+    return not since or bool(at and at >= since.replace(microsecond=0))
+
+
+def _is_named(name: str, pattern: str | None) -> bool:
     """A name may itself have brackets, so it fits as it stands too."""
     return pattern is None or name == pattern or fnmatchcase(name, pattern)
 
@@ -20,9 +42,7 @@ def _tests(row: JobRow, where: Filter) -> Iterator[bool]:
     """The cheapest first."""
     yield where.queue in (None, row.queue) and where.exception in (None, row.exception)
     yield where.id is None or where.id in (row.id, row.run, row.failure_id)
-    yield is_named(row.name, where.job)
-    if where.since:
-        yield bool(row.at and row.at >= where.since.replace(microsecond=0))
+    yield _is_named(row.name, where.job) and _is_since(row.at, where.since)
     if where.grep:
         yield _holds(_arguments(row), where.grep)
     if where.text:

@@ -17,7 +17,7 @@ from jobpool.fleet.lists.rows import moment
 from jobpool.fleet.lists.store import ListStore
 from jobpool.fleet.queues import Conditions
 from jobpool.fleet.refs import Cursor, GroupRef, JobRef, QueueRef, parse
-from jobpool.fleet.schedules import Runnable, of_cron
+from jobpool.fleet.schedules import Runnable, of_beat, of_cron
 from jobpool.fleet.stores import DONE, GONE, PAGE, Failures, Source, Store, Tally
 from jobpool.fleet.types import (
     Changed,
@@ -142,11 +142,10 @@ class Fleet:
         limit: int = 50,
     ) -> Page[JobRow]:
         """One bounded step through the jobs of a state, or of all states in turn."""
-        until = time.monotonic() + listing.STEP
         if state not in (None, *listing.STATES):
             raise ValueError(f"no state is named {state!r}; there are {', '.join(listing.STATES)}")
         sources = self._sources([state] if state else listing.STATES, where)
-        page = listing.step(sources, where, _cursor(cursor), _checked(limit), until)
+        page = listing.step(sources, where, _cursor(cursor), _checked(limit))
         return replace(page, items=self._with_reasons(page.items))
 
     def all_jobs(self, state: State | None = None, where: Filter = ANY) -> Iterator[JobRow]:
@@ -164,10 +163,7 @@ class Fleet:
             looks = (store.look_up(id) for store in self._stores.reachable())
             detail = next(filter(None, looks), None)
             if not detail or not detail.job.ref:
-                state = detail.job.state if detail else None
-                where = Filter(id=detail.job.run if detail else id)
-                rows = self.jobs(state, where, limit=1).items
-                detail = (rows and self._at(rows[0].ref)) or detail
+                detail = self._search(detail.job.run if detail else id) or detail
         return detail and replace(detail, job=self._with_reasons([detail.job])[0])
 
     def progress(self, id: str) -> float | None:
@@ -261,16 +257,18 @@ class Fleet:
         return done
 
     def _schedules(self) -> list[Runnable]:
-        return list(of_cron(self.client))
+        brokers = (each.client for each in self._stores.reachable() if each.engine == "celery")
+        return [*of_cron(self.client), *(each for broker in brokers for each in of_beat(broker))]
 
     def _sources(self, states: Sequence[State], where: Filter) -> list[Source]:
         stores = [each for each in self._stores.reachable() if where.engine in (None, each.engine)]
-        pools = self.pools() if "waiting" in states and where.queue is None else []
+        pools = self.pools() if "waiting" in states else []
 
         def unlisted(store: Store) -> Collection[str]:
             """A bare RPUSH makes a queue without listing it."""
             named = Conditions(store.engine, pools, (), None).named
-            return named if where.queue is None else [where.queue]
+            may_be_any_key = store.engine == "celery"  # whose queues' keys have no prefix
+            return named if where.queue is None or may_be_any_key else [where.queue]
 
         return [
             source
@@ -278,6 +276,14 @@ class Fleet:
             for state in states
             for source in store.sources(state, unlisted(store), where.queue)
         ]
+
+    def _search(self, id: str) -> JobDetail | None:
+        """One step in all, of which each state gets its share."""
+        for state in listing.SEARCHED:
+            sources, share = self._sources([state], ANY), 1 / len(listing.SEARCHED)
+            for row in listing.step(sources, Filter(id=id), None, 1, share).items:
+                return self._at(row.ref)
+        return None
 
     def _at(self, text: str) -> JobDetail | None:
         ref: JobRef = parse(text, JobRef)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from typing import get_args
 
 from jobpool.fleet.filters import fits
 from jobpool.fleet.refs import Cursor, JobRef, Place, Position
@@ -10,16 +9,17 @@ from jobpool.fleet.stores import PAGE, Chunk, Entry, Failures, Source
 from jobpool.fleet.types import Filter, JobRow, Page
 from jobpool.queue.status import State
 
-STATES: tuple[State, ...] = get_args(State)  # in the order in which a job passes through them
-UNENDED = STATES[:3]
-STEP = 0.07  # seconds
+UNENDED: tuple[State, ...] = "scheduled", "waiting", "running"  # the way that a job takes
+STATES: tuple[State, ...] = *UNENDED, "failed", "succeeded", "cancelled"
+SEARCHED: tuple[State, ...] = "running", "failed", "scheduled", "waiting"  # an id finds the others
+STEP = 0.06  # seconds
 
 
 def step(
-    sources: Sequence[Source], where: Filter, cursor: Cursor | None, limit: int, until: float
+    sources: Sequence[Source], where: Filter, cursor: Cursor | None, limit: int, share: float = 1
 ) -> Page[JobRow]:
     """Read on until `limit` jobs are found or the time is up, and at least once."""
-    found: list[JobRow] = []
+    found, until = list[JobRow](), time.monotonic() + STEP * share
     looked = cursor.looked if cursor else 0
     most = min(limit + 1, PAGE)  # which is all that a plain listing needs
 
@@ -50,7 +50,7 @@ def is_past(source: Source, chunk: Chunk, where: Filter) -> bool:
     """Whether all further failures are too old. One alone may have been dated by a slow clock."""
     if not (where.since and chunk.entries and isinstance(source, Failures)):
         return False
-    times = (source.describe(chunk.entries[end]).at for end in (0, -1))
+    times = (source.gist(chunk.entries[end]).at for end in (0, -1))
     return source.in_time_order and all(at and at < where.since for at in times)
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from jobpool.fleet.lists.rows import moment
 from jobpool.fleet.types import Schedule
-from jobpool.queue import schedules
+from jobpool.queue import beat, schedules
 from jobpool.queue.client import Client
 from jobpool.queue.cron import Calendar
 
@@ -19,6 +19,15 @@ def of_cron(client: Client) -> Iterator[Runnable]:
         names = each.id.removeprefix("cron:"), each.job, "native", each.queue
         schedule = Schedule(*names, each.cron, each.zone, moment(last) if last else None, following)
         yield schedule, partial(_run, client, each)
+
+
+def of_beat(client: Client) -> Iterator[Runnable]:
+    for app, entries in beat.schedules(client).items():
+        for each in entries:
+            last, following = (moment(at * 1e6) if at else None for at in (each.last, each.next))
+            names = each.name, each.task, "celery", each.queue
+            schedule = Schedule(*names, each.words, each.zone, last, following)
+            yield schedule, partial(beat.ask_to_run, client, app, each.name)
 
 
 def _run(client: Client, definition: schedules.Definition) -> str | None:

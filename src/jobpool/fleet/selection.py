@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from jobpool.fleet.failure_groups import seconds
-from jobpool.fleet.filters import fits
+from jobpool.fleet.filters import failure_fits
 from jobpool.fleet.refs import GroupRef, JobRef, Position, Span
-from jobpool.fleet.stores import PAGE, Entry, Failures
+from jobpool.fleet.stores import PAGE, Entry, Failures, Gist
 from jobpool.fleet.types import Filter
 
 
@@ -30,6 +29,7 @@ class Seen(NamedTuple):
 
     entry: Entry
     key: str
+    gist: Gist
 
 
 def wanted_by(ref: JobRef | GroupRef) -> list[Wanted]:
@@ -73,12 +73,12 @@ def _read(
         for entry in entries:
             if (key := source.key(entry)) in oldest:
                 by_key[key].append(entry)
-            if by_kind and (kind := source.kind(entry)) in by_kind:
-                by_kind[kind].append(Seen(entry, key))
+            if by_kind and (gist := source.gist(entry))[:2] in by_kind:
+                by_kind[gist[:2]].append(Seen(entry, key, gist))
         if start and entries:
             while pending and pending[-1].top > start.at:
                 begun.append(pending.pop())
-            time = seconds(source.describe(entries[-1])) if source.in_time_order else None
+            time = source.gist(entries[-1]).second if source.in_time_order else None
             begun = [
                 span
                 for span in begun
@@ -99,15 +99,15 @@ def _members(source: Failures, seen: list[Seen], span: Span, group: GroupRef) ->
         if end and each.entry.position.at < span.bottom:
             break
         if not has_begun:
-            time = None if has_newest else seconds(source.describe(each.entry))
+            time = None if has_newest else each.gist.second
             has_begun = each.key == span.newest or _before(time, span.last)
-        if has_begun and (not group.where or fits(source.describe(each.entry), where)):
+        if has_begun and (not group.where or failure_fits(source, each.entry, each.gist, where)):
             members.append(each)
             end = len(members) if each.key == span.oldest else end
     if end:
         del members[end:]
     else:
-        members = [m for m in members if _before(span.first, seconds(source.describe(m.entry)))]
+        members = [m for m in members if _before(span.first, m.gist.second)]
     if len(members) > span.size:  # a removal while it was read shows some twice
         distinct = list({each.key: each for each in members}.values())
         members = distinct if len(distinct) >= span.size else members

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import datetime
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
@@ -26,6 +27,10 @@ RETRIED = "already retried from a dashboard"
 PAGE = 500  # jobs or queues in one request
 
 T = TypeVar("T")
+
+
+def paged(names: list[str]) -> list[list[str]]:
+    return [names[start : start + PAGE] for start in range(0, len(names), PAGE)]
 
 
 def in_pages(
@@ -99,13 +104,25 @@ class Source:
         return ["only a scheduled job can be run now"] * len(refs)
 
 
+class Gist(NamedTuple):
+    """What failures are grouped and mostly filtered by. It is quicker to read than a row."""
+
+    job: str
+    exception: str
+    queue: str
+    at: datetime | None
+
+    @property
+    def second(self) -> int | None:
+        return int(self.at.timestamp()) if self.at else None
+
+
 class Failures(Source):
     """Failures, newest first. `Position.at` counts from the oldest, so it can only go down."""
 
     in_time_order = True
 
-    def kind(self, entry: Entry) -> tuple[str, str]:
-        """Its job and its exception, quickly."""
+    def gist(self, entry: Entry) -> Gist:
         raise NotImplementedError
 
     def near(self, position: Position) -> Position:

@@ -68,6 +68,10 @@ class Filter(Struct, frozen=True, kw_only=True):
     since: datetime | None = None  # when it failed, or else became due
     test: "Callable[[JobRow], bool] | None" = None  # your own; `failure_groups` takes none
 
+    def __post_init__(self) -> None:
+        if self.since and not self.since.tzinfo:
+            raise ValueError("since needs a time zone, as datetime.now(UTC) has")
+
 
 class JobRow(Struct, frozen=True, kw_only=True):
     """A job in a listing."""

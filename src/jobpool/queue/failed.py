@@ -18,6 +18,7 @@ from jobpool.queue.format import RESQUE, Format, format_of
 from jobpool.queue.keys import SUFFIX
 
 PAGE = 500
+LONGEST_SWEPT = 100_000
 
 # What remove_failures.lua is to enqueue: queue, job, whether its due time is left open, id, run.
 Requeue = tuple[Argument, Argument, int, str, str]
@@ -60,7 +61,8 @@ class FailedList:
 
     def clear(self, records: Sequence[FailureRecord]) -> int:
         removed = self._remove(records, lambda _: NO_REQUEUE)[Removal.REMOVED]
-        self.client.call("LREM", self.key, 0, "")  # blanks that a dashboard's removal left behind
+        if len(self) <= LONGEST_SWEPT:  # of blanks that a dashboard's removal left behind
+            self.client.call("LREM", self.key, 0, "")
         return removed
 
     def expire(self, age: float) -> bool:

@@ -7,7 +7,7 @@ import re
 import sysconfig
 import traceback
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cache
 from hashlib import sha256
 from itertools import islice
@@ -114,13 +114,6 @@ class Fields:
         return Fields(self._fields.get("payload", _NULL)).text("class")
 
     @property
-    def job_ids(self) -> tuple[str, str]:
-        """The `id` and `run` of its handle, which are empty for another producer's job."""
-        job = Fields(self._fields.get("payload", _NULL))
-        meta = Fields(job._fields.get("jobpool", _NULL))
-        return meta.text("id") or meta.text("run"), meta.text("run")
-
-    @property
     def job(self) -> bytes | None:
         """As it lay in its queue."""
         if "raw_base64" in self._fields:
@@ -131,18 +124,22 @@ class Fields:
 
     @property
     def failed_by(self) -> float | None:
-        """The latest moment that `failed_at` can mean: Ruby's zone names are ambiguous."""
-        text = self.text("failed_at").partition(" (")[0]
+        return failed_by(self.text("failed_at"))
+
+
+def failed_by(failed_at: str) -> float | None:
+    """The latest moment that the text can mean: Ruby's zone names are ambiguous."""
+    if not failed_at.endswith(" UTC"):
+        text = failed_at.partition(" (")[0]
         text = re.sub(r" ([-+]\d\d)$", r" \g<1>00", text)  # %z wants the minutes
-        with contextlib.suppress(ValueError):
-            return datetime.strptime(text, UTC_TIME).replace(tzinfo=UTC).timestamp() + 1
         for pattern in OTHER_TIMES:
             with contextlib.suppress(ValueError):
                 return datetime.strptime(text, pattern).timestamp() + 1
-        with contextlib.suppress(ValueError):
-            local = datetime.fromisoformat(text[:19].replace("/", "-"))
-            return local.replace(tzinfo=UTC).timestamp() + 1 + WESTMOST_ZONE
+    try:
+        local = datetime.fromisoformat(failed_at[:19].replace("/", "-") + "Z")
+    except ValueError:
         return None
+    return local.timestamp() + 1 + (0 if failed_at.endswith(" UTC") else WESTMOST_ZONE)
 
 
 def import_path(kind: type) -> str:

@@ -25,9 +25,7 @@ class Dialect(NamedTuple):
 
 
 def dialect_of(client: Client) -> Dialect:
-    if format_of(client.keys) is CELERY:
-        return Dialect(CELERY, "right", False, _fields_of_task, _terminate)
-    return Dialect(RESQUE, "left", True, _fields_of_job, _cancel)
+    return _CELERYS if format_of(client.keys) is CELERY else _NATIVE
 
 
 def _fields_of_job(raw: bytes) -> dict[str, Any]:
@@ -64,3 +62,7 @@ def _terminate(client: Client, ref: JobRef) -> str:
         return GONE
     client.call("HSET", client.keys.stopping, f"{worker}\0{ticket}", ref.run)
     return DONE
+
+
+_NATIVE = Dialect(RESQUE, "left", True, _fields_of_job, _cancel)
+_CELERYS = Dialect(CELERY, "right", False, _fields_of_task, _terminate)

@@ -1,9 +1,7 @@
 """Stored jobs, failures and records as rows. Any field of another producer's may be odd."""
 
-import contextlib
 from datetime import UTC, datetime
 from hashlib import sha1
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,10 +9,9 @@ from jobpool.fleet.types import JobDetail, JobRow
 from jobpool.queue import payload
 from jobpool.queue.client import Client
 from jobpool.queue.errors import BadPayload
-from jobpool.queue.failure import FailureRecord
 from jobpool.queue.status import JobStatus, State, read_status
 
-UNREADABLE, UNREADABLE_RECORD = "(unreadable)", "(unreadable record)"
+UNREADABLE = "(unreadable)"
 _SAME_IN_A_STATUS = "id", "run", "name", "queue", "args", "kwargs"
 
 
@@ -24,23 +21,7 @@ def digest(raw: bytes) -> str:
 
 
 def moment(microseconds: float) -> datetime | None:
-    with contextlib.suppress(ValueError, OverflowError, OSError):
-        return datetime.fromtimestamp(microseconds / 1e6, UTC) if microseconds >= 0 else None
-    return None
-
-
-def failure_fields(record: FailureRecord) -> dict[str, Any]:
-    """Those that a record in the failed list adds to its job's."""
-    fields = record.read()
-    failed_by = fields.failed_by
-    texts = {name: fields.text(name) for name in ("queue", "exception", "error", "failed_at")}
-    return texts | {
-        "name": fields.name if fields else UNREADABLE_RECORD,
-        "at": failed_by and moment((failed_by - 1) * 1e6),
-        "worker": fields.text("worker"),
-        "failure_id": record.id,
-        "retried_at": fields.text("retried_at") or None,
-    }
+    return datetime.fromtimestamp(microseconds / 1e6, UTC) if 0 <= microseconds < 2e17 else None
 
 
 def detail_of(client: Client, row: JobRow, raw: bytes) -> JobDetail:

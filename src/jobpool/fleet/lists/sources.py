@@ -167,7 +167,8 @@ class Scheduled(Jobs):
         return self._take("take_delayed", ["cancel"], refs, _due_skip_and_key)
 
     def run_now(self, refs: Sequence[JobRef]) -> list[str]:
-        return self._take("take_delayed", ["run"], refs, _due_skip_and_key)
+        action = "run without eta" if self.engine == "celery" else "run"  # or it would come back
+        return self._take("take_delayed", [action], refs, _due_skip_and_key)
 
 
 def _due_skip_and_key(ref: JobRef) -> tuple[int, int, str]:

@@ -12,10 +12,11 @@ from jobpool.fleet.lists.dialects import dialect_of
 from jobpool.fleet.lists.failures import Failed
 from jobpool.fleet.lists.sources import PARKED, Finished, Parked, Running, Scheduled, Waiting
 from jobpool.fleet.refs import JobRef, Place, Position, QueueRef
-from jobpool.fleet.stores import DONE, GONE, PAGE, Backlog, Source, Store
+from jobpool.fleet.stores import DONE, GONE, PAGE, Backlog, Source, Store, paged
 from jobpool.fleet.types import JobDetail
 from jobpool.queue.cancel import cancel
 from jobpool.queue.client import Client
+from jobpool.queue.connection import Connection
 from jobpool.queue.format import format_of
 from jobpool.queue.keys import queue_of
 from jobpool.queue.limits import Limits
@@ -52,7 +53,7 @@ class ListStore(Store):
     def sources(self, state: State, also: Collection[str], only: str | None) -> list[Source]:
         place, call, keys = Place(self.name, state), self.client.call, self.client.keys
         if state == "waiting":
-            return list(self._waiting(place, also, only))
+            return list(self._waiting(also, only))
         source = self.source(place)
         if isinstance(source, Running):
             source.length = len(source.claims)
@@ -94,7 +95,10 @@ class ListStore(Store):
 
     def clear(self, ref: QueueRef) -> int:
         script, left, ended = scripts.removing("clear", self.format.lua), ref.count, 0
-        for where in chain(((name, "", end.at) for name, end in ref.ends), self._lanes(ref.queue)):
+        # Any list on Celery's broker could pass for a queue, so there it must be a known one.
+        known = None if self._has_records else set(self._names(()))
+        lists = [(name, "", end.at) for name, end in ref.ends if known is None or name in known]
+        for where in chain(lists, self._lanes(ref.queue)):
             while left and (letters := self.client.run(script, *where, ref.time, left)):
                 left, ended = left - len(letters), ended + letters.count(b"d")
         return ended
@@ -104,18 +108,25 @@ class ListStore(Store):
         for name in {each.queue for each in limits.backlogs() if queue_of(each.queue) == queue}:
             yield from ((name, lane.decode(), 0) for lane in chain(*limits.lanes_of(name)))
 
-    def _waiting(self, place: Place, also: Collection[str], only: str | None) -> Iterator[Source]:
-        for each in self._lists(also, only):
-            if each.length:
-                yield Waiting(self, place._replace(part=each.name), each.length)
+    def _waiting(self, also: Collection[str], only: str | None) -> Iterator[Source]:
+        names = [name for name in self._names(also) if only in (None, queue_of(name))]
+        keys = [self.format.queue_key(self.client.keys, name) for name in names]
+        lengths = self.client.borrow(Connection.run_each, scripts.LENGTHS, paged(keys))
+        for name, length in zip(names, chain(*lengths), strict=True):
+            if length:
+                yield Waiting(self, Place(self.name, "waiting", name), length)
         for lanes in Limits(self.client).backlogs():
             if only in (None, queue_of(lanes.queue)):
-                yield Parked(self, place._replace(part=PARKED + lanes.name.decode()), lanes.jobs)
+                yield Parked(
+                    self, Place(self.name, "waiting", PARKED + lanes.name.decode()), lanes.jobs
+                )
 
-    def _lists(self, also: Collection[str], only: str | None = None) -> Iterator[ListState]:
+    def _names(self, also: Collection[str]) -> list[str]:
         listed = self.client.call("SMEMBERS", self.client.keys.queues)
-        known = {*also, *(name.decode(errors="backslashreplace") for name in listed)}
-        names = [name for name in known if only is None or queue_of(name) == only]
+        return list({*also, *(name.decode(errors="backslashreplace") for name in listed)})
+
+    def _lists(self, also: Collection[str]) -> Iterator[ListState]:
+        names = self._names(also)
         while names:
             time, replies = self.client.run(self.format.queue_stats, *names[:PAGE])
             for name, reply in zip(names, replies, strict=False):

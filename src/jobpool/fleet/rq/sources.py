@@ -4,8 +4,19 @@ import json
 from collections.abc import Sequence
 
 from jobpool.fleet.refs import JobRef, Place, Position
-from jobpool.fleet.rq.jobs import LUA, RqJob, read_jobs
-from jobpool.fleet.stores import DONE, GONE, Chunk, Entry, Failures, Source, Store, Tally, in_pages
+from jobpool.fleet.rq.jobs import LUA, RqJob, moment, read_jobs
+from jobpool.fleet.stores import (
+    DONE,
+    GONE,
+    Chunk,
+    Entry,
+    Failures,
+    Gist,
+    Source,
+    Store,
+    Tally,
+    in_pages,
+)
 from jobpool.fleet.types import JobDetail, JobRow
 from jobpool.queue.scripts import script
 
@@ -152,8 +163,9 @@ class Failed(RqJobs, Failures):
 
     in_time_order = False
 
-    def kind(self, entry: Entry) -> tuple[str, str]:
-        return entry.data.name, entry.data.failure()[0]
+    def gist(self, entry: Entry) -> Gist:
+        job: RqJob = entry.data
+        return Gist(job.name, job.failure()[0], self.queue, moment(job.ended_at))
 
     def retry(self, entries: Sequence[Entry], to: str | None) -> Tally:
         oldest_first = sorted(entry.position for entry in entries)

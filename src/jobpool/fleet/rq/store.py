@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from jobpool.fleet.refs import Place, Position, QueueRef
 from jobpool.fleet.rq.jobs import LUA, moment, read_jobs
 from jobpool.fleet.rq.sources import Failed, RqJobs, Running, Scheduled, Waiting
-from jobpool.fleet.stores import PAGE, Backlog, Source, Store
+from jobpool.fleet.stores import Backlog, Source, Store, paged
 from jobpool.fleet.types import JobDetail
 from jobpool.queue.connection import Connection
 from jobpool.queue.scripts import script
@@ -23,8 +23,7 @@ class RqStore(Store):
 
     def backlogs(self, also: Collection[str]) -> list[Backlog]:
         names, now, found = self._queues(also), datetime.now(UTC), []
-        pages = [names[start : start + PAGE] for start in range(0, len(names), PAGE)]
-        replies = self.client.borrow(Connection.run_each, BACKLOGS, pages)
+        replies = self.client.borrow(Connection.run_each, BACKLOGS, paged(names))
         states = (state for reply in replies for state in reply)
         for name, (length, enqueued_at, last) in zip(names, states, strict=True):
             ends = [(name, Position(length, id=last.decode(errors="replace")))] if length else []

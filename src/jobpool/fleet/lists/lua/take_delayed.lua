@@ -1,5 +1,5 @@
--- Cancel delayed jobs, or move them to their queues now. prefix, "cancel" or "run", then the due
--- time, the skip and the key of each job, the last first.
+-- Cancel delayed jobs, or move them to their queues now. prefix, "cancel", "run" or for Celery
+-- "run without eta", then the due time, the skip and the key of each job, the last first.
 -- Returns a letter for as many as the budget allows: "d" done, "g" not there, "b" broken queue.
 local letters = {}
 items_left = 50 -- a change to that set may make Redis rehash another job, of any size
@@ -7,6 +7,7 @@ items_left = 50 -- a change to that set may make Redis rehash another job, of an
 local function run_now(queue, job)
   local run, id = meta_of(job)
   if phase_of(run) == FINAL then return 'g' end
+  if ARGV[2] == 'run without eta' then job = string.gsub(job, '"eta":"[^"]*"', '"eta":null', 1) end
   local _, open = string.find(job, '"at":%f[%d]', -32)
   if not append(queue, open and stamp(string.sub(job, 1, open), now) or job) then return 'b' end
   if id ~= '' and holder_of(id) == run then hold_id(id, run, queue, now) end
@@ -23,7 +24,7 @@ for i = 3, #ARGV, 3 do
   local queue, start = string.match(entry, '^(%Z*)%z()')
   local job = string.sub(entry, start or 1)
   if key_of(job) == ARGV[i + 2] then
-    letter = ARGV[2] == 'run' and run_now(queue, job) or 'd'
+    letter = ARGV[2] ~= 'cancel' and run_now(queue, job) or 'd'
     if letter == 'd' then
       call('ZREM', KEY.delayed, entry)
       call('INCRBY', KEY.removed, 1)
