@@ -49,7 +49,25 @@ def test_cancelled_members_end_their_batch(fleet, app, note):
     assert [each.id for each in first.items + second.items] == [batch.id, empty.id]
     assert (first.total, second.cursor) == (2, None)
 
-    fleet.cancel([row.ref for row in fleet.all_jobs() if row.args[0] > 1])
+    *members, tidy = fleet.all_jobs()
+    assert (tidy.args, tidy.why) == (["tidy"], f"it waits for batch {batch.id}")
+    fleet.cancel([row.ref for row in members if row.args[0] > 1])
     fleet.clear_queue(fleet.queues()[0].ref)
     assert (fleet.batch(batch.id).cancelled, fleet.batch(batch.id).pending) == (4, 0)
     assert [row.args for row in fleet.all_jobs("waiting")] == [["tidy"]]
+
+
+def test_closing_jobs_and_replacements_are_listed_and_cancelled(fleet, app, note, site):
+    with app.batch() as batch:
+        note.options(batch=batch, delay=600).enqueue()
+        note.options(after=batch.succeeded).enqueue_many((n,) for n in range(700))
+    running = note.options(id="a", delay=600).enqueue()
+    site.redis.hset("resque:jobpool:running", running.run, "worker\x001")  # as a claim would
+    note.options(id="a", replace=True, queue="mail").enqueue(700)
+
+    rows = list(fleet.all_jobs("waiting"))
+    assert sorted(row.args[0] for row in rows) == list(range(701))
+    assert (rows[-1].queue, fleet.job(ref=rows[-1].ref).job.why) == ("mail", rows[-1].why)
+    assert "that it replaces" in rows[-1].why
+    assert fleet.cancel(row.ref for row in rows[-3:]) == Changed(done=3)
+    assert len(list(fleet.all_jobs("waiting"))) == 698

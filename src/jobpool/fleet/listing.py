@@ -73,5 +73,6 @@ def _ahead(
             yield source, start if source.place == place else None
 
 
-def _rank(place: Place) -> tuple[int, str, str]:
-    return STATES.index(place.state), place.store, place.part
+def _rank(place: Place) -> tuple[int, str, bool, str]:
+    """Queues come before the parts that are none, whose names no queue can have."""
+    return STATES.index(place.state), place.store, place.part[:1] == "\0", place.part

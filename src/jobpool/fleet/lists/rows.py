@@ -48,6 +48,7 @@ def of_status(status: JobStatus, engine: str) -> JobDetail:
         engine=engine,
         at=status.finished_at or times.get(state, status.due_at),
         tries=len(status.errors),
+        why=status.waits_for and f"it waits for {status.waits_for}",
         worker=last.worker if last and state == "running" else None,
         exception=error.exception if error else None,
         error=error.error if error else None,

@@ -8,6 +8,7 @@ from jobpool.queue.scripts import CANCELLING, Script, script
 LUA = Path(__file__).with_name("lua")
 
 READ_LIST = script("budget", LUA / "positions", LUA / "read_list")
+SCAN_HASH = script("budget", LUA / "scan_hash")
 LENGTHS = script(LUA / "lengths")
 READ_DELAYED = script("budget", LUA / "positions", LUA / "read_delayed")
 READ_FINISHED = script("budget", LUA / "read_finished")

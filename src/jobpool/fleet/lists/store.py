@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from jobpool.fleet.lists import rows, scripts
 from jobpool.fleet.lists.dialects import dialect_of
 from jobpool.fleet.lists.failures import Failed
+from jobpool.fleet.lists.held_back import CLOSING, REPLACING, HeldBack
 from jobpool.fleet.lists.sources import PARKED, Finished, Parked, Running, Scheduled, Waiting
 from jobpool.fleet.refs import JobRef, Place, Position, QueueRef
 from jobpool.fleet.stores import DONE, GONE, PAGE, Backlog, Source, Store, paged
@@ -66,6 +67,8 @@ class ListStore(Store):
         return [] if source.length == 0 else [source]
 
     def source(self, place: Place) -> Source:
+        if place.state == "waiting" and place.part in (CLOSING, REPLACING):
+            return HeldBack(self, place)
         if place.state == "waiting" and place.part.startswith(PARKED):
             return Parked(self, place)
         return SOURCES.get(place.state, Finished)(self, place)
@@ -120,6 +123,10 @@ class ListStore(Store):
                 yield Parked(
                     self, Place(self.name, "waiting", PARKED + lanes.name.decode()), lanes.jobs
                 )
+        for part in (CLOSING, REPLACING):
+            source = HeldBack(self, Place(self.name, "waiting", part), 0)  # no queue counts them
+            if self.client.call("EXISTS", source.redis_key):
+                yield source
 
     def _names(self, also: Collection[str]) -> list[str]:
         listed = self.client.call("SMEMBERS", self.client.keys.queues)
