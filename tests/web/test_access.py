@@ -28,7 +28,8 @@ def test_the_command_is_closed_but_to_its_tokens(site):
         assert "HttpOnly" in cookie and "Secure" not in cookie and token not in cookie
         assert http.get("/queues").status_code == 200
         assert http.get("/", headers={"Host": "jobs.test"}).status_code == 200
-        assert http.get("/", headers={"Host": "other.test"}).status_code == 400
+        for page in ("/", link):
+            assert http.get(page, headers={"Host": "other.test"}).status_code == 400
         assert http.post("/pause", data={"queue": "a"}, headers={"Origin": base}).status_code == 303
         assert "paused the queue 'a', for 'token holder at 127.0.0.1'" in site.log()
 

@@ -78,10 +78,10 @@ def test_updates_keep_scroll_and_selected_text_and_outlast_redis(site, new_page)
     expect(page.locator("tbody tr")).to_have_count(40)
 
     site.server.stop()
-    expect(page.get_by_role("alert")).to_contain_text("Redis does not answer")
+    expect(page.get_by_role("alert")).to_contain_text("Redis is unavailable")
     expect(page.locator("tbody tr")).to_have_count(40)
     page.reload()
-    expect(page.get_by_role("heading", name="Redis does not answer")).to_be_visible()
+    expect(page.get_by_role("heading", name="Redis is unavailable")).to_be_visible()
     site.server.start()
     expect(page.get_by_text("No waiting jobs")).to_be_visible()
 

@@ -19,7 +19,7 @@ def test_every_page_is_plain_when_empty_and_when_redis_is_down(ada, server):
         assert 'class="empty"' in ada.get(page).source
     server.stop()
     for page in PAGES:
-        assert "Redis does not answer" in ada.get(page, 503).text
+        assert "Redis is unavailable" in ada.get(page, 503).text
     assert "may have been made in part" in ada.post("/pause", {"queue": "a"}, 503).text
 
 

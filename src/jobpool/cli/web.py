@@ -49,7 +49,7 @@ def web(selection: Selection, bind: str, hosts: tuple[str, ...]) -> None:
 
     host, port = _address(bind)
     target = Target(selection)
-    dashboard = Dashboard(_app(target), fleet=target.fleet, hosts=[host, *hosts])
+    dashboard = Dashboard(_app(target), fleet=target.fleet)
     listener = _listen(host, port)
     port = listener.getsockname()[1]
     logging.basicConfig(format="%(asctime)s %(message)s")
@@ -57,7 +57,7 @@ def web(selection: Selection, bind: str, hosts: tuple[str, ...]) -> None:
     for each, user in users.items():
         label = "Read-only" if user.read_only else "Dashboard"
         click.echo(f"{label}: http://{_in_link(host)}:{port}/?{urlencode({'token': each})}")
-    standalone.serve(standalone.TokenGate(dashboard, users, port), listener)
+    standalone.serve(standalone.TokenGate(dashboard, users, [host, *hosts], port), listener)
 
 
 def _address(bind: str) -> tuple[str, int]:

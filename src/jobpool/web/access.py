@@ -30,12 +30,16 @@ class User:
     read_only: bool = False
 
 
+def has_our_host(request: Request, hosts: Collection[str]) -> bool:
+    """A stranger's DNS can point another name here, but not an address."""
+    name = _host_name(request)
+    return name == "localhost" or _is_address(name) or _is_among(name, hosts)
+
+
 def check_host(request: Request, hosts: Collection[str]) -> None:
-    """Refuse a name that a stranger's DNS may have pointed here. An address cannot be so used."""
-    name = _host_name(f"//{request.headers.get('Host', '')}")
-    if not (name == "localhost" or _is_address(name) or _is_among(name, hosts)):
+    if not has_our_host(request, hosts):
         raise BadRequest(
-            f"The dashboard does not answer to the name {name!r}. "
+            f"The dashboard does not answer to the name {_host_name(request)!r}. "
             "Allow it with `jobpool web --host`, or with `Dashboard(hosts=…)`."
         )
 
@@ -56,9 +60,9 @@ def check_origin(request: Request) -> None:
         )
 
 
-def _host_name(url: str) -> str:
+def _host_name(request: Request) -> str:
     try:
-        return urlsplit(url).hostname or ""
+        return urlsplit(f"//{request.headers.get('Host', '')}").hostname or ""
     except ValueError:
         return ""
 

@@ -77,7 +77,9 @@ class Arguments:
 
     def hide_in(self, text: str | None, longest: int = ON_A_PAGE) -> str:
         """An error or a traceback without secrets, which it may quote from the arguments."""
-        text = (text or "")[: longest + IN_A_ROW]  # so that none is cut in two before it is found
+        if not text:
+            return ""
+        text = text[: longest + IN_A_ROW]  # so that none is cut in two before it is found
         for secret in self._secrets:
             text = text.replace(secret, MASK)
         return shortened(masking.masked_text(text), longest)

@@ -150,5 +150,5 @@ def _refusal(error: HTTPException) -> tuple[str, int]:
 
 
 def _outage(error: StoreUnavailable) -> tuple[str, int]:
-    title, text = "Redis does not answer", redact(str(error))
+    title, text = "Redis is unavailable", redact(str(error))
     return flask.render_template("error.html", title=title, text=text, status=503), 503

@@ -2,7 +2,7 @@
 
 import hmac
 import socket
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from urllib.parse import quote, urlencode
 
 import waitress
@@ -20,8 +20,10 @@ SESSION_SECONDS = 30 * 86400
 class TokenGate:
     """Lets in whoever has a token, which it trades for a cookie to get it out of the address."""
 
-    def __init__(self, dashboard: Dashboard, users: Mapping[str, User], port: int) -> None:
-        self._dashboard = dashboard
+    def __init__(
+        self, dashboard: Dashboard, users: Mapping[str, User], hosts: Collection[str], port: int
+    ) -> None:
+        self._dashboard, self._hosts = dashboard, hosts
         self._users = {_session(token): user for token, user in users.items()}
         self._cookie = f"jobpool_session_{port}"  # browsers share cookies among a host's ports
 
@@ -31,7 +33,7 @@ class TokenGate:
         else:
             session = request.cookies.get(self._cookie, "")
         user = self._user(session)
-        if user and "token" in request.args:
+        if user and "token" in request.args and access.has_our_host(request, self._hosts):
             return self._sign_in(request, session)
         return self._dashboard.respond(
             Forwarded(
@@ -41,6 +43,7 @@ class TokenGate:
                 body=request.get_data(),
                 address=request.remote_addr,
                 user=user,
+                hosts=self._hosts,
                 takes_token=True,
             )
         )
