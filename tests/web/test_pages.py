@@ -24,7 +24,7 @@ def test_every_page_is_plain_when_empty_and_when_redis_is_down(ada, server):
 
 
 def test_bad_addresses_are_refused_with_the_cause(ada):
-    assert "`span` is one of hour, day, week" in ada.get("/?span=year", 400).text
+    assert "The span is one of hour, day, week" in ada.get("/?span=year", 400).text
     for page in ("/jobs?state=odd", "/jobs?cursor=x", "/failures?since=x", "/job?ref=x"):
         ada.get(page, 400)
     ada.post("/jobs/retry", {"ref": "x"}, 400)

@@ -20,7 +20,7 @@ PAGES = {
 
 
 def fill(server: redis.Redis, count: int) -> None:
-    """`count` waiting jobs, half of them in one queue, and as many failures."""
+    """So many waiting jobs, half in one queue and the rest by hundreds, and as many failures."""
     queues = [f"tenant-{number}" for number in range(count // JOBS_FOR_EACH_QUEUE - 1)]
     server.sadd("resque:queues", "default", *queues)
     for block, start in enumerate(range(0, count, 100)):

@@ -18,7 +18,7 @@ from bench.suites.wide.sizes import sized
 
 
 def dashboard(size: str) -> Stats:
-    count, label = sized(size, 100_000, "{} waiting, as many failed, a queue for each 200")
+    count, label = sized(size, 100_000, "Dashboard, {} jobs and failures")
     backlog.fill(redis.Redis.from_url(work.REDIS_URL), count)
     Path("pool.yml").write_text("default: 1")
     command = Jobpool().command("web", "--bind", "127.0.0.1:0")
@@ -28,7 +28,7 @@ def dashboard(size: str) -> Stats:
             seconds = _time_pages(server.stdout.readline().split()[-1])
         finally:
             server.terminate()
-    return {(f"{label}: dashboard, {page}", "ms"): took * 1000 for page, took in seconds.items()}
+    return {(f"{label}: {page}", "ms"): took * 1000 for page, took in seconds.items()}
 
 
 def _time_pages(link: str) -> dict[str, float]:

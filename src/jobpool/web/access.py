@@ -40,7 +40,7 @@ def check_host(request: Request, hosts: Collection[str]) -> None:
     if not has_our_host(request, hosts):
         raise BadRequest(
             f"The dashboard does not answer to the name {_host_name(request)!r}. "
-            "Allow it with `jobpool web --host`, or with `Dashboard(hosts=…)`."
+            "Allow it with `jobpool web --host`, or with Dashboard(hosts=…)."
         )
 
 

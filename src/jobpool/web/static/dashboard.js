@@ -69,7 +69,9 @@ const isStopped = () => sessionStorage.getItem("jobpool-live") === "off";
 const mustWait = () =>
   document.hidden || isStopped() || $("dialog[open]") || !getSelection().isCollapsed;
 
-function show(state) {
+function show() {
+  const hasTrouble = $("main[data-error], #stale:not([hidden])");
+  const state = isStopped() ? "off" : hasTrouble ? "lost" : "on";
   live.dataset.state = state;
   live.textContent = { on: "Live", off: "Paused", lost: "Offline" }[state];
 }
@@ -93,7 +95,7 @@ async function refresh() {
   }
   $("#stale").hidden = !trouble;
   if ($("#stale b").textContent !== trouble) $("#stale b").textContent = trouble;
-  show(trouble ? "lost" : "on");
+  show();
 }
 
 async function keepFresh(delay) {
@@ -111,10 +113,10 @@ document.cookie = `${zone}; path=${document.body.dataset.root}; max-age=31536000
 
 if (live && $("main[data-live]")) {
   live.hidden = false;
-  show(isStopped() ? "off" : "on");
+  show();
   live.addEventListener("click", () => {
     sessionStorage.setItem("jobpool-live", isStopped() ? "on" : "off");
-    show(isStopped() ? "off" : "on");
+    show();
     refresh();
   });
   keepFresh(zoneIsNew ? 0 : interval());

@@ -44,7 +44,7 @@ def given(name: str) -> str | None:
 
 def choice(name: str, choices: Collection[str], default: str) -> str:
     if (value := given(name) or default) not in choices:
-        raise BadRequest(f"`{name}` is one of {', '.join(choices)}, and not {value!r}.")
+        raise BadRequest(f"The {name} is one of {', '.join(choices)}, and not {value!r}.")
     return value
 
 
