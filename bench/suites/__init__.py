@@ -31,7 +31,7 @@ PRELOADING = [name for name, entry in CONTENDERS.items() if entry.preloads]
 FEATURES = [
     *("jobs_1ms", "jobs_50ms", "long_in_prefetch", "payloads", "records", "network", "queues"),
     *("workers", "retries", "delays", "unique", "results", "coroutines", "fork_per_job"),
-    *("batches", "status", "dashboard", "commands", "imports"),
+    *("limits", "limit_keys", "batches", "status", "dashboard", "commands", "imports"),
 ]
 BESIDE = {
     **dict.fromkeys(["throughput", "pickup", "heavy", "at_rest"], RELEASED),

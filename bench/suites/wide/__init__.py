@@ -5,7 +5,16 @@ The subject is "small" or "large", which is ten times as much. Labels give both 
 
 from bench.suites.wide.cli import commands, imports, status
 from bench.suites.wide.dashboard import dashboard
-from bench.suites.wide.features import batches, coroutines, delays, results, retries, unique
+from bench.suites.wide.features import (
+    batches,
+    coroutines,
+    delays,
+    limit_keys,
+    limits,
+    results,
+    retries,
+    unique,
+)
 from bench.suites.wide.pools import (
     fork_per_job,
     jobs_1ms,
@@ -28,6 +37,8 @@ __all__ = [
     "imports",
     "jobs_1ms",
     "jobs_50ms",
+    "limit_keys",
+    "limits",
     "long_in_prefetch",
     "network",
     "payloads",

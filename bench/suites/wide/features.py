@@ -106,6 +106,29 @@ def batches(size: str) -> Stats:
     }
 
 
+def _limited(count: int, keys: int) -> float:
+    """No-ops a second under a limit."""
+    from bench import limited_app  # the pools of the other measures import this module
+
+    with Pool(Jobpool(app=limited_app.__name__), 2) as pool:
+        backlog = ledger.issue(count)
+        limited_app.noop.enqueue_many((number, number % keys) for number in backlog)
+        return load.drain(pool, backlog)
+
+
+def limits(size: str) -> Stats:
+    count, label = sized(size, 2000, "{} jobs under a limit")
+    return {
+        (f"{label}: run", "jobs/s"): _limited(count, keys=10),
+        (f"{label}: as many plain jobs, claimed singly", "jobs/s"): _singly(count),
+    }
+
+
+def limit_keys(size: str) -> Stats:
+    keys = {"small": 10, "large": 100_000}[size]
+    return {("200,000 limited jobs with 10 / 100,000 keys", "jobs/s"): _limited(200_000, keys)}
+
+
 def coroutines(size: str) -> Stats:
     concurrency, label = sized(size, 10, "10 ms async jobs, concurrency {}")
 
