@@ -40,7 +40,9 @@ local function is_under(rule, allowance)
   return (rule.per == '' and allowance or string.sub(allowance, 1, #rule.start)) == rule.start
 end
 
-local function park_by_rule(queue, job, line) park(allowance_under(read_rule(line), job), queue, job) end
+local function park_by_rule(queue, job, line)
+  park(allowance_under(read_rule(line), job), queue, job)
+end
 
 -- Take a lane out of the turns if its next job must wait. Returns whether it must, and if not, how
 -- many of its jobs run, where that is limited.
