@@ -8,6 +8,8 @@ import pytest
 
 import jobpool
 from jobpool.fleet import Changed, Filter, listing
+from jobpool.queue.cleanup import Cleanup
+from jobpool.queue.cron import Cron
 
 
 def firsts(rows):
@@ -140,3 +142,16 @@ def test_an_acl_that_lacks_a_new_command_has_it_named(server, note):
     note.options(delay=600).enqueue()
     with pytest.raises(jobpool.RedisUnavailable, match=r"(?i)zcount"):
         jobpool.Fleet(server.url.replace("//", "//old:a@"), "resque").jobs("scheduled")
+
+
+def test_schedules_are_published_despite_a_cleanup_and_again_after_a_flush(fleet, app, site):
+    app.cron("0 3 * * *", name="jobs.nightly")(lambda: None)
+    client, cleanup = app.client(), Cleanup(fleet.client)
+    cron, run = Cron(client, app.schedules, "pool"), client.run
+    client.run = lambda *arguments: cleanup.forget_schedules(()) or run(*arguments)
+    for _ in range(2):
+        site.redis.flushall()
+        cron.fire_due()
+        assert [schedule.name for schedule in fleet.schedules()] == ["jobs.nightly"]
+    assert fleet.run_schedule("jobs.nightly") == site.waiting()[0]["jobpool"]["id"]
+    assert fleet.run_schedule("jobs.nightly") is None

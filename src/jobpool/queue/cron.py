@@ -110,17 +110,15 @@ class Cron:
         self.client, self.pool = client, pool
         self.schedules = {schedule.key.encode(): schedule for schedule in schedules}
         self._names = {schedule.job.name.encode() for schedule in schedules}
-        self._started = False
+        self._started = self._is_published = False
 
     def fire_due(self) -> tuple[float, list[str]]:
         """Returns the seconds until there may be more to do, and the jobs that skipped a tick."""
         stored = self.client.hash(self.client.keys.cron)
         if not self._started:
             self._forget_returning(stored)
-        if not self._started or self.schedules.keys() - stored.keys():  # Redis may have lost them
-            published = ((key, each.definition()) for key, each in self.schedules.items())
-            publish(self.client, published)
-        self._started = True
+            self._started = True
+        self._is_published &= stored.keys() >= self.schedules.keys()  # Redis may have lost them
         retired = self._retired(stored.keys() - self.schedules.keys())
         for start in range(0, len(retired), PAGE):
             self.client.run(scripts.CRON_REGISTER, self.pool, 0, *retired[start : start + PAGE])
@@ -136,6 +134,9 @@ class Cron:
                 if tick <= now and not schedule.fire(self.client, last):
                     skipped.append(schedule.job.name)
                 wait = min(wait, max(0.0, tick - now))
+        if not self._is_published:  # only now, or a cleanup would take them for leftovers
+            publish(self.client, ((key, each.definition()) for key, each in self.schedules.items()))
+            self._is_published = True
         return wait, skipped
 
     def _retired(self, others: set[bytes]) -> list[bytes]:
