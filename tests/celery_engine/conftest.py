@@ -7,6 +7,7 @@ import pytest
 
 from support import Site
 
+OLDER = [pytest.param(v, marks=pytest.mark.full) for v in ("5.3", "5.4", "5.5", "5.6")]
 SAMPLE_TASKS = Path(__file__).with_name("sample_tasks.py").read_text()
 
 
@@ -54,3 +55,10 @@ def new_project(new_site):
 @pytest.fixture
 def project(new_project, server):
     return new_project(server)
+
+
+@pytest.fixture(params=["current", *OLDER])
+def each_celery(request, project, installed):
+    """Repeats a test for each supported Celery, with the kombu and redis-py of its time."""
+    if (version := request.param) != "current":
+        project.env |= installed(f"celery[redis]=={version}.*", f"kombu=={version}.*")

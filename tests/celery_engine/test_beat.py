@@ -7,8 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from jobpool.queue import beat
-from jobpool.queue.client import Client
+from jobpool import Fleet
 from support import holds_for, until
 
 full = pytest.mark.full
@@ -59,9 +58,16 @@ def assert_no_gap(project):
     assert {later - earlier for earlier, later in pairwise(ticks)} == {1}, ticks
 
 
+def fleet_of(project):
+    return Fleet(project.server.url, "celery-jobpool")
+
+
 def published(project):
-    entries = beat.schedules(Client(project.server.url, "celery-jobpool")).get("tasks:celery", [])
-    return {entry.name: entry for entry in entries}
+    return {entry.name: entry for entry in fleet_of(project).schedules()}
+
+
+def assert_keeps_its_time(project, entry):
+    assert abs(published(project)[entry.name].next - entry.next).total_seconds() < 0.25
 
 
 def second_pool(project, **options):
@@ -70,6 +76,7 @@ def second_pool(project, **options):
     return pool
 
 
+@pytest.mark.usefixtures("each_celery")
 def test_two_pools_send_each_tick_once_and_keep_the_last_runs_through_a_change_of_leader(project):
     project.tasks(GRID)
     first = project.start()
@@ -77,7 +84,7 @@ def test_two_pools_send_each_tick_once_and_keep_the_last_runs_through_a_change_o
     second_pool(project)
     await_ticks(project, 2)
     hourly = published(project)["hourly"]
-    assert (hourly.task, hourly.queue, hourly.words) == ("tasks.mark", "slow", "every 3600 s")
+    assert (hourly.job, hourly.queue, hourly.cron) == ("tasks.mark", "slow", "every 3600 s")
     assert hourly.last is None
     until(lambda: published(project)["grid"].last)
 
@@ -85,13 +92,11 @@ def test_two_pools_send_each_tick_once_and_keep_the_last_runs_through_a_change_o
     assert first.wait() == 0
     await_ticks(project, 3)
     assert project.log().count("runs Celery's beat") == 2
-    assert published(project)["hourly"].next == pytest.approx(hourly.next, abs=0.25)
+    assert_keeps_its_time(project, hourly)
     assert_no_repeat(project)
     assert not list(project.path.glob("celerybeat*"))
 
-    task_id = beat.ask_to_run(
-        Client(project.server.url, "celery-jobpool"), "tasks:celery", "hourly"
-    )
+    task_id = fleet_of(project).run_schedule("hourly")
     (message,) = until(lambda: project.redis.lrange("slow\x06\x163", 0, -1))
     assert json.loads(message)["headers"]["id"] == task_id
 
@@ -158,7 +163,7 @@ def test_a_tick_that_falls_into_an_outage_is_sent_after_it(new_project, new_serv
     server.start()
     await_ticks(project, 2)
     assert_no_gap(project)
-    assert published(project)["hourly"].next == pytest.approx(hourly.next, abs=0.25)
+    assert_keeps_its_time(project, hourly)
     assert project.log().count("runs Celery's beat") == 1
 
 
@@ -211,6 +216,16 @@ def test_there_is_no_beat_where_it_is_off_or_has_no_schedule(project, more, sett
     project.tasks(more)
     project.pool(**settings)
     assert not project.start().children("jobpool-beat")
+
+
+@full
+def test_a_schedule_is_no_longer_shown_once_it_has_left_the_app(project):
+    project.tasks(GRID)
+    project.start()
+    until(lambda: published(project))
+    project.tasks()
+    project.run("swap")
+    until(lambda: not published(project))
 
 
 @full

@@ -27,6 +27,7 @@ OWN = {"global_keyprefix": "{shop}:", "sep": ":", "priority_steps": list(range(1
         pytest.param({"queue_order_strategy": "sorted"}, "a1 a2 b1 b2 a5 b9", marks=full),
     ],
 )
+@pytest.mark.usefixtures("each_celery")
 def test_priorities_and_the_order_of_queues(project, options, order):
     project.tasks(broker_transport_options=options)
     project.pool("b,a: 1")

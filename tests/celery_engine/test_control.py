@@ -41,6 +41,7 @@ def ask(project, expression):
     return json.loads(project.client(f"print(json.dumps({expression}))"))
 
 
+@pytest.mark.usefixtures("each_celery")
 def test_a_busy_pool_answers_and_revokes_waiting_delayed_and_running_tasks(project):
     project.start()
     project.client("""
@@ -173,6 +174,7 @@ def test_a_task_of_the_old_release_is_terminated_after_a_swap_and_its_chord_fail
 
 
 @full
+@pytest.mark.usefixtures("each_celery")
 def test_tasks_are_revoked_by_their_stamps(project):
     project.start()
     project.client("""
@@ -201,6 +203,7 @@ def test_revocations_are_bounded_in_number_and_but_for_an_eta_in_time(project):
 
 
 @full
+@pytest.mark.usefixtures("each_celery")
 def test_it_answers_again_after_a_kill_a_restart_of_redis_and_a_bad_message(project):
     project.tasks(MORE, broker_transport_options={"global_keyprefix": "shop:"})
     project.pool(celery_hostname="mail@%n")
@@ -262,6 +265,7 @@ class Monitor:
         return [event for event in self.events if event["type"].startswith(kind)]
 
 
+@pytest.mark.usefixtures("each_celery")
 def test_events_are_sent_only_once_a_monitor_enables_them(project):
     monitor, pool = Monitor(project), project.start()
     project.client("add.delay(1, 1).get(20)")

@@ -38,6 +38,7 @@ IN_A_WORKER = "worker_process_init task_received task_prerun task_success task_p
 
 
 @pytest.mark.parametrize("preload", [True, pytest.param(False, marks=full)])
+@pytest.mark.usefixtures("each_celery")
 def test_signals_come_in_celerys_order(project, preload):
     project.tasks(SIGNALS)
     project.pool(preload=preload, celery_log_level="info")
@@ -103,9 +104,9 @@ REFUSED = {
         app.steps["consumer"].add(type("Extra", (bootsteps.ConsumerStep,), {}))
     """,
     "tasks.add has a Strategy of its own": "add.Strategy = print",
-    "lacks celery.worker.state.revoked_stamps": """
+    "lacks celery.worker.state.REVOKE_EXPIRES": """
         from celery.worker import request, state
-        del state.revoked_stamps
+        del state.REVOKE_EXPIRES
     """,
     "queue 'celery' isn't defined": """
         app.conf.update(task_create_missing_queues=False, task_default_queue="other")

@@ -52,6 +52,7 @@ def kill_all(project):
             process.send_signal(number)
 
 
+@pytest.mark.usefixtures("each_celery")
 def test_a_killed_worker_costs_no_task_and_repeats_none_unasked(project):
     project.pool("celery: 3")
     project.start()
@@ -79,6 +80,7 @@ def test_a_killed_worker_costs_no_task_and_repeats_none_unasked(project):
 
 
 @full
+@pytest.mark.usefixtures("each_celery")
 def test_tasks_that_end_their_workers(project):
     project.tasks(KILLERS)
     project.pool("celery: 2")
@@ -161,6 +163,7 @@ def test_only_a_worker_unpickles(project):
     assert [event["pid"] for event in project.events("unpickled")] == [first, second]
 
 
+@pytest.mark.usefixtures("each_celery")
 def test_only_tasks_that_bear_a_second_run_are_prefetched(project):
     project.tasks("""
         import redis

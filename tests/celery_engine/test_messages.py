@@ -34,6 +34,7 @@ BAD = {
 GARBAGE = [b"\xff", b"[]", b'{"body": 1}', b"[" * 100_000]
 
 
+@pytest.mark.usefixtures("each_celery")
 def test_no_message_is_lost_or_stops_a_worker(project):
     project.tasks("signals.task_rejected.connect(lambda **_: note('rejected'), weak=False)")
     bad = [json.dumps(each).encode() for each in BAD.values()] + GARBAGE

@@ -105,6 +105,7 @@ def test_hand_back_returns_delayed_and_limited_tasks_once_no_pool_serves_them(pr
 
 
 @full
+@pytest.mark.usefixtures("each_celery")
 def test_a_stock_worker_runs_what_was_handed_back_at_its_time_but_not_what_was_revoked(project):
     project.tasks(broker_transport_options={"global_keyprefix": "shop:"})
     project.start()
@@ -125,6 +126,7 @@ def test_a_stock_worker_runs_what_was_handed_back_at_its_time_but_not_what_was_r
 
 
 @full
+@pytest.mark.usefixtures("each_celery")
 def test_a_stock_worker_that_starts_beside_a_pool_learns_what_is_revoked(project):
     project.start()
     project.client("""

@@ -38,6 +38,7 @@ def test_two_pools_share_a_rate(project):
 
 
 @pytest.mark.full
+@pytest.mark.usefixtures("each_celery")
 def test_only_a_run_uses_up_the_rate(project):
     project.tasks(TASKS)
     project.start()

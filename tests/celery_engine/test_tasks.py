@@ -1,5 +1,7 @@
 """What task code and producers rely on, with one pool for many checks."""
 
+import pytest
+
 from support import until
 
 TASKS = """
@@ -58,6 +60,7 @@ def waits():
 """
 
 
+@pytest.mark.usefixtures("each_celery")
 def test_canvas_retries_and_times_work_as_under_celery(project):
     project.tasks(TASKS)
     project.start()

@@ -1,10 +1,13 @@
 """What the engine refuses at the start, and where Celery's versions differ."""
 
+import contextlib
 import importlib
 from functools import reduce
 
 import celery
-from celery import Celery
+from celery import Celery, states
+from celery.backends.base import DisabledBackend
+from celery.backends.rpc import RPCBackend
 from celery.utils.imports import symbol_by_name
 from celery.worker import strategy
 from celery.worker.request import Request
@@ -61,6 +64,18 @@ def check_app(app: Celery) -> None:
                 f"{name} has a Strategy of its own, which needs Celery's consumer; "
                 "leave it to a `celery worker`"
             )
+
+
+def overlooks_success(request: Request) -> bool:
+    """Whether a lost task has stored its success, for which older versions do not look."""
+    if hasattr(Request, "_success_was_stored") or request.ignore_result:
+        return False
+    backend = request.task.backend
+    if isinstance(backend, DisabledBackend | RPCBackend):  # whose results cannot be looked up
+        return False
+    with contextlib.suppress(Exception):  # then it is treated as any lost task
+        return bool(backend.get_state(request.id) == states.SUCCESS)
+    return False
 
 
 def timeout_reports_failure() -> bool:

@@ -42,8 +42,13 @@ def lost(delivery: Delivery, loss: Loss, time_limit: float | None) -> Outcome | 
             _fail(request, error)
         elif loss.cause == "timeout":
             request.on_timeout(False, time_limit)
-            told = compat.timeout_reports_failure()  # then errbacks must not run again
-            request.on_failure(_raised(error), send_failed_event=not told, return_ok=told)
+            told, info = compat.timeout_reports_failure(), _raised(error)
+            # It is stored by now, and neither errbacks nor a chord must hear of it again.
+            request.on_failure(info, send_failed_event=not told, return_ok=True)
+            if not told:
+                _send_failure_signal(request, error, info)
+        elif compat.overlooks_success(request):
+            return None
         else:
             request.on_failure(_raised(error))
             if any(delivery.rejections) and not rerun:
@@ -106,9 +111,14 @@ def _fail(request: Request, error: Exception) -> None:
     task.backend.mark_as_failure(
         request.id, error, request=request._context, store_result=request.store_errors
     )
-    details = {"args": request.args, "kwargs": request.kwargs, "traceback": info.traceback}
-    signals.task_failure.send(task, task_id=request.id, exception=error, einfo=info, **details)
+    _send_failure_signal(request, error, info)
     request.send_event("task-failed", exception=repr(error), traceback=info.traceback)
+
+
+def _send_failure_signal(request: Request, error: Exception, info: ExceptionInfo) -> None:
+    task = {"task_id": request.id, "args": request.args, "kwargs": request.kwargs}
+    details = {"exception": error, "einfo": info, "traceback": info.traceback}
+    signals.task_failure.send(request.task, **task, **details)
 
 
 def _raised(error: Exception) -> ExceptionInfo:

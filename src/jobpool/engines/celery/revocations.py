@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from zlib import crc32
 
-from celery.worker.state import REVOKE_EXPIRES, REVOKES_MAX
+from celery.worker import state
 
 from jobpool.pool.engine import Sidecar, Worker
 from jobpool.queue import revoked
@@ -35,13 +35,13 @@ class Revocations:
         times = revoked.times(self._client, revoked.of_task(task_id, headers))
         if not times or headers.get("eta"):
             return bool(times)
-        return bool(self._client.now() < max(times) + REVOKE_EXPIRES)
+        return bool(self._client.now() < max(times) + state.REVOKE_EXPIRES)
 
     def add(self, revocations: Sequence[bytes]) -> None:
-        revoked.add(self._client, revocations, REVOKES_MAX)
+        revoked.add(self._client, revocations, state.REVOKES_MAX)
         _set_bits(self._table, revocations)
         self._added += len(revocations)
-        if self._added > REVOKES_MAX:  # so many bits may stand for revocations that are gone
+        if self._added > state.REVOKES_MAX:  # so many bits may stand for revocations that are gone
             self.load()
 
     def load(self) -> None:

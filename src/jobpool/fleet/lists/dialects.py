@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from jobpool.fleet.lists import rows
 from jobpool.fleet.refs import JobRef
 from jobpool.fleet.stores import DONE, GONE
-from jobpool.queue import celery, payload
+from jobpool.queue import celery, payload, revoked
 from jobpool.queue.cancel import cancel
 from jobpool.queue.client import Client
 from jobpool.queue.errors import BadPayload
@@ -60,6 +60,7 @@ def _terminate(client: Client, ref: JobRef) -> str:
     ticket, _, worker = ref.position
     if not client.call("HGET", client.keys.held + worker, ticket):
         return GONE
+    revoked.add(client, [revoked.of_id(ref.run)])  # or it might run again after a kill
     client.call("HSET", client.keys.stopping, f"{worker}\0{ticket}", ref.run)
     return DONE
 
