@@ -64,10 +64,25 @@ def test_a_failure_has_resques_fields_and_the_jobs_exact_bytes(site):
     assert ({failure["worker"]}, failure["queue"]) == (worker_ids(site), "default")
 
 
-def test_dates_are_right_on_every_day_around_leap_years_and_centuries(server):
-    source = scripts.script("resque").source + (
-        b"\nlocal dates = {} for i = 2, #ARGV do dates[i - 1] = utc(ISO, ARGV[i]) end return dates"
+def test_a_script_has_only_the_functions_that_it_reaches(server, tmp_path):
+    (tmp_path / "some.lua").write_text(
+        "local function inner(n) return whole(n) end\n"
+        "local function only_for_unused() end\n"
+        "local function unused()\n  if now then\n    only_for_unused()\n  end\nend\n"
+        "local function outer()\n  return inner(7)\nend\n"
+        "-- unused\n"
+        "return outer()\n"
     )
+    source = scripts.script(tmp_path / "some").source
+    assert re.findall(rb"function (\w+)", source) == [b"whole", b"inner", b"outer"]
+    assert server.client.eval(source, 0, "resque:") == b"7"
+
+
+def test_dates_are_right_on_every_day_around_leap_years_and_centuries(server, tmp_path):
+    (tmp_path / "dates.lua").write_text(
+        "local dates = {} for i = 2, #ARGV do dates[i - 1] = utc(ISO, ARGV[i]) end return dates"
+    )
+    source = scripts.script("resque", tmp_path / "dates").source
     moments = [
         datetime(year, 1, 1, tzinfo=UTC) + timedelta(days=day, seconds=second)
         for year in (1970, 2000, 2027, 2028, 2038, 2100, 2400)

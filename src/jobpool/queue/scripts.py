@@ -1,6 +1,7 @@
 """The Lua scripts, read at import: a deploy may delete this release's files later."""
 
 import re
+from functools import cache
 from hashlib import sha1
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +9,10 @@ from typing import NamedTuple
 from jobpool.queue.keys import Keys
 
 FOLDER = Path(__file__).with_name("lua")
+# One that begins at the margin, and ends on the same line or at the margin.
+FUNCTION = re.compile(
+    r"^(local function (\w+)\((?:[^\n]* end|.*?\nend))$", re.MULTILINE | re.DOTALL
+)
 
 
 class Script(NamedTuple):
@@ -18,30 +23,50 @@ class Script(NamedTuple):
 
 
 class Deferred(NamedTuple):
-    """Files that run only once a script calls the function named as the last, whose value it gives.
-
-    Lua defines every function anew in each run of a script, which tiny jobs would pay for.
-    """
+    """Files that run only when a script calls the function named as the last, for its value."""
 
     files: tuple[str, ...]
 
 
-def _text(part: str | Path | Deferred) -> str:
-    if not isinstance(part, Deferred):
-        return (FOLDER / f"{part}.lua").read_text()
-    name, body = part.files[-1], "\n".join(map(_text, part.files))
-    return (
-        f"local _{name}\n"
-        f"local function {name}() _{name} = _{name} or (function()\n{body}end)() return _{name} end"
-    )
+class _Piece(NamedTuple):
+    """A function's definition, or other code."""
+
+    text: str
+    words: frozenset[str] = frozenset()
+    defines: str = ""
 
 
 def script(*parts: str | Path | Deferred) -> Script:
-    """Join files into one script. Redis has no `require`, so shared parts are named first."""
-    text = "\n".join(map(_text, ("common", *parts)))
-    names = vars(Keys(""))
-    source = re.sub(r"\bKEY\.(\w+)", lambda key: f"(prefix .. '{names[key[1]]}')", text).encode()
+    """Join files into one script. Redis has no `require`, so shared parts are named first.
+
+    Lua defines every function anew in each run, so those that nothing calls are left out.
+    """
+    kept, used = [], {""}
+    for piece in reversed([piece for part in ("common", *parts) for piece in _pieces(part)]):
+        if piece.defines in used:
+            kept.append(piece.text)
+            used |= piece.words
+    source = "".join(reversed(kept)).encode()
     return Script(source, sha1(source, usedforsecurity=False).hexdigest())
+
+
+@cache
+def _pieces(part: str | Path | Deferred) -> list[_Piece]:
+    if isinstance(part, Deferred):
+        name = part.files[-1]
+        return [
+            _Piece(f"local _{name}\nlocal function {name}() _{name} = _{name} or (function()\n"),
+            *(piece for file in part.files for piece in _pieces(file)),
+            _Piece(f"end)() return _{name} end\n"),
+        ]
+    names = vars(Keys(""))
+    code = re.sub(r"(?m)^ *--.*", "", (FOLDER / f"{part}.lua").read_text())
+    code = re.sub(r"\bKEY\.(\w+)", lambda key: f"(prefix .. '{names[key[1]]}')", code)
+    split = FUNCTION.split(code)  # other code, a definition, its name, other code, ...
+    found = [(split[0], "")]
+    for definition, name, rest in zip(split[1::3], split[2::3], split[3::3], strict=True):
+        found += [(definition, name), (rest, "")]
+    return [_Piece(text, frozenset(re.findall(r"\w+", text)), name) for text, name in found]
 
 
 PUSH = ("records", "parking", "push")  # after a format
@@ -50,7 +75,7 @@ _PUSHING = (*_RESQUE, *PUSH)
 CANCELLING = (*PUSH, "batches", "endings", "budget", "cancelling")  # likewise
 _CANCELLING = (*_RESQUE, *CANCELLING)
 
-ENQUEUE = script(*_RESQUE, "push", "enqueue")  # it calls nothing of records.lua
+ENQUEUE = script(*_RESQUE, "push", "enqueue")
 ENQUEUE_TRACKED = script(*_CANCELLING, "enqueue_tracked")
 CANCEL = script(*_CANCELLING, "cancel")
 SEARCH = script(*_CANCELLING, "search")
