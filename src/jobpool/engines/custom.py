@@ -83,8 +83,7 @@ class Worker:
     def _attempt(self, job: ObservedJob, interrupt: Callable[[Interrupt], None]) -> Iterator[None]:
         failure: BaseException | None = None
         jobs, ending = self._worker.jobs, Ending.FAILED
-        attempt = jobs.begin(job.name, job.queue, self.settings.timeout, None)
-        jobs.identify(attempt, str(job.id))
+        attempt = jobs.begin(job.name, job.queue, self.settings.timeout, None, str(job.id))
         try:
             attempt.on_interrupt = interrupt
             yield

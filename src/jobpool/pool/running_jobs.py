@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from subprocess import CalledProcessError
 
+import msgspec
 import psutil
 
 from jobpool.pool import process_state
@@ -88,36 +89,21 @@ def throw(interrupt: Interrupt) -> None:
     raise interrupt
 
 
-class Attempt:
+class Attempt(msgspec.Struct, eq=False):
     """One job in progress."""
 
-    __slots__ = (
-        "deadline",
-        "entry",
-        "id",
-        "interrupt",
-        "name",
-        "on_interrupt",
-        "queue",
-        "started",
-        "ticket",
-        "waited",
-        "work",
-    )
-
-    def __init__(
-        self, name: str, queue: str, timeout: float | None, waited: float | None = None
-    ) -> None:
-        self.name, self.queue, self.id = name, queue, ""
-        self.waited = waited
-        self.entry: memoryview | None = None  # where it is shown, if it began beside another
-        self.ticket = -1
-        self.started = time.monotonic()
-        self.deadline = self.started + timeout if timeout else 0.0
-        # The engine sets this while user code runs. It is called once, from a signal handler.
-        self.on_interrupt: Callable[[Interrupt], None] | None = None
-        self.interrupt: Interrupt | None = None
-        self.work: SpawnedWork | None = None  # made when first needed
+    name: str
+    queue: str
+    id: str
+    ticket: int
+    waited: float | None
+    started: float
+    deadline: float  # 0 if it has none
+    entry: memoryview | None = None  # where it is shown, if it began beside another
+    # The engine sets this while user code runs. It is called once, from a signal handler.
+    on_interrupt: Callable[[Interrupt], None] | None = None
+    interrupt: Interrupt | None = None
+    work: SpawnedWork | None = None  # made when first needed
 
     def raise_if_swallowed(self) -> None:
         """A job that has caught its interruption and returned is no more done for that."""
@@ -147,7 +133,7 @@ class RunningJobs:
         self._children = resource.getrusage(resource.RUSAGE_CHILDREN)  # as of the last error
         self._running: dict[Attempt, None] = {}  # oldest first
         self._job: str | None = None  # as the row has it, if that is known
-        self._queue, self._queue_code, self._title_second = "", queue_code(""), 0
+        self._queue, self._queue_code, self._title_until = "", queue_code(""), 0.0
         # Each lookup of an array in a row makes a new object, which is too slow for every job.
         self._endings, self._recent = _view(row.endings), row.recent_waits
         self._run_counts, self._wait_counts = _view(row.run_counts), _view(row.wait_counts)
@@ -165,11 +151,26 @@ class RunningJobs:
         row = self._row
         return not (row.stop or row.paused or row.ended > until)
 
-    def begin(self, name: str, queue: str, timeout: float | None, waited: float | None) -> Attempt:
-        """`waited` is how long the job lay in its queue, if the engine can tell."""
-        attempt, row = Attempt(name, queue, timeout, waited), self._row
-        self._running[attempt] = None
-        self._publish()
+    def begin(
+        self,
+        name: str,
+        queue: str,
+        timeout: float | None,
+        waited: float | None,
+        id: str,
+        ticket: int = -1,
+    ) -> Attempt:
+        """`waited` is how long the job lay in its queue, if the engine can tell. The id is for
+        `status`, and by its ticket, from 1 up, it can be cancelled."""
+        row, running, now = self._row, self._running, time.monotonic()
+        attempt = Attempt(name, queue, id, ticket, waited, now, now + timeout if timeout else 0.0)
+        running[attempt] = None
+        if len(running) == 1:
+            self._show_oldest(attempt, 1, attempt.deadline)
+        else:
+            attempt.entry = self._overlapping.show(now, attempt.deadline, name, queue)
+            self._overlapping.show_id(attempt.entry, id)
+            self._publish()
         row.jobs += 1
         if timeout:
             self._set_alarm()
@@ -179,17 +180,9 @@ class RunningJobs:
             seen = row.waits_seen
             at = 3 * (seen % RECENT_WAITS)
             code = self._queue_code if queue == self._queue else queue_code(queue)
-            self._recent[at : at + 3] = code, waited, attempt.started
+            self._recent[at : at + 3] = code, waited, now
             row.waits_seen = seen + 1
         return attempt
-
-    def identify(self, attempt: Attempt, id: str, ticket: int = -1) -> None:
-        """Give it an id for `status`, and a ticket, from 1 up, by which it can be cancelled."""
-        attempt.id, attempt.ticket = id, ticket
-        if attempt.entry:
-            self._overlapping.show_id(attempt.entry, id)
-        else:
-            self._show_id(id)
 
     def end(self, attempt: Attempt, ending: Ending, *, is_new: bool = True) -> None:
         """It is not new if it only records an attempt that was counted when its worker died."""
@@ -323,7 +316,7 @@ class RunningJobs:
         self._job = None
 
     def title_was_changed(self) -> None:
-        self._title_second = 0
+        self._title_until = 0.0
 
     def alarm_in(self, seconds: float) -> None:
         """It repeats, in case it rings before the job can be interrupted. 0 turns it off."""
@@ -357,28 +350,24 @@ class RunningJobs:
         self.alarm_in(max(min(deadlines) - time.monotonic(), 1e-4) if deadlines else 0)
 
     def _publish(self) -> None:
-        row, running = self._row, self._running
-        row.running = count = len(running)
-        if not count:
-            row.state, row.deadline = IDLE, 0.0
-            return
-        oldest = next(iter(running))
-        row.started = oldest.started
-        if oldest.entry:  # else its id is shown already
-            self._show_id(oldest.id)
-        if count == 1:
-            row.deadline = oldest.deadline
+        if running := self._running:
+            deadline = min((a.deadline for a in running if a.deadline), default=0.0)
+            self._show_oldest(next(iter(running)), len(running), deadline)
         else:
-            row.deadline = min((a.deadline for a in running if a.deadline), default=0.0)
-            if not (new := next(reversed(running))).entry:
-                new.entry = self._overlapping.show(new.started, new.deadline, new.name, new.queue)
+            row = self._row
+            row.running, row.state, row.deadline = 0, IDLE, 0.0
+
+    def _show_oldest(self, oldest: Attempt, running: int, first_deadline: float) -> None:
+        row = self._row
+        row.running, row.started, row.deadline = running, oldest.started, first_deadline
+        self._show_id(oldest.id)
         if oldest.name != self._job or oldest.queue != self._queue:
-            self._job, self._queue, self._title_second = oldest.name, oldest.queue, 0
+            self._job, self._queue, self._title_until = oldest.name, oldest.queue, 0.0
             self._queue_code = queue_code(oldest.queue)
             row.set_text("job", oldest.name)
             row.set_text("queue", oldest.queue)
-        if int(oldest.started) != self._title_second:
-            self._title_second = int(oldest.started)
+        if oldest.started >= self._title_until:
+            self._title_until = int(oldest.started) + 1.0
             since = int(time.time() - (time.monotonic() - oldest.started))
             self._show(f"Processing {oldest.queue} since {since} [{oldest.name}]")
         row.state = BUSY

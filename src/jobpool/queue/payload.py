@@ -81,9 +81,10 @@ class Payload(msgspec.Struct, gc=False):
     meta: Meta = msgspec.field(name="jobpool", default=Meta())
 
     def arguments(self) -> tuple[list[Any], dict[str, Any]]:
-        if self.args and _looks_like_keywords(self.args[-1]):
-            return self.args[:-1], self.args[-1][KEYWORDS]
-        return self.args or [], {}
+        args = self.args or []
+        if args and type(last := args[-1]) is dict and _holds_keywords(last):
+            return args[:-1], last[KEYWORDS]
+        return args, {}
 
 
 _OUR_FIELDS = Meta.__struct_encode_fields__
@@ -236,8 +237,8 @@ def _may_be_read_as_keywords(value: object) -> bool:
     return isinstance(value, Encoded) and value.json.startswith(b'{"%s":' % KEYWORDS.encode())
 
 
-def _looks_like_keywords(value: object) -> bool:
-    return type(value) is dict and len(value) == 1 and type(value.get(KEYWORDS)) is dict
+def _holds_keywords(value: dict[str, Any]) -> bool:
+    return len(value) == 1 and type(value.get(KEYWORDS)) is dict
 
 
 def leave_open(encoded: bytes) -> bytes:

@@ -158,8 +158,10 @@ class _NoPool:
 class _UntimedJobs(RunningJobs):
     """A timeout would take SIGALRM from the test runner, and end a session in a debugger."""
 
-    def begin(self, name: str, queue: str, timeout: float | None, waited: float | None) -> Attempt:
-        return super().begin(name, queue, None, waited)
+    def begin(
+        self, name: str, queue: str, timeout: float | None, *more: Any, **named: Any
+    ) -> Attempt:
+        return super().begin(name, queue, None, *more, **named)
 
 
 def _recorded_failure(outcome: Outcome) -> JobFailed:

@@ -136,8 +136,9 @@ class Executor(Loop[Delivery]):
         claim, request, jobs, due = job.claim, job.request, self.worker.jobs, job.payload.meta.at
         hard, soft = limits_of(request, self.worker)
         waited = max(self.fetcher.now - due, 0) / 1e6 if due > 0 else None
-        attempt = jobs.begin(job.payload.name, queue_of(claim.queue), hard, waited)
-        jobs.identify(attempt, request.id, claim.ticket)
+        attempt = jobs.begin(
+            job.payload.name, queue_of(claim.queue), hard, waited, request.id, claim.ticket
+        )
         # Unless somebody watches the request, a success need not pass through it.
         watched = type(request) is not Request or request.eventer is not None
         self._announce(request, attempt, watched)

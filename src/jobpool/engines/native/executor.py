@@ -43,8 +43,9 @@ from jobpool.queue.retry_policy import snooze_in
 from jobpool.queue.running_job import RunningJob, current
 from jobpool.queue.signature import Arguments
 
+SUCCEEDED = Ending.SUCCEEDED  # which is slow to look up for every job
 ENDINGS = {
-    "done": Ending.SUCCEEDED,
+    "done": SUCCEEDED,
     "failed": Ending.FAILED,
     "later": Ending.RETRIED,
     "back": Ending.INTERRUPTED,
@@ -158,16 +159,18 @@ class Executor:
 
     def begin(self, claimed: ClaimedJob) -> Attempt:
         job, claim, meta = claimed.job, claimed.claim, claimed.payload.meta
-        waited = max(self.fetcher.now - meta.at, 0) / 1e6 if meta.at > 0 else None
+        at, now = meta.at, self.fetcher.now
+        waited = None if at <= 0 else (now - at) / 1e6 if at < now else 0.0
         timeout = self._timeout if job.timeout is None else job.timeout
         current.set(claimed.running)
-        claimed.attempt = attempt = self.worker.jobs.begin(job.name, claim.queue, timeout, waited)
-        self.worker.jobs.identify(attempt, meta.id or meta.run, claim.ticket)
+        claimed.attempt = attempt = self.worker.jobs.begin(
+            job.name, claim.queue, timeout, waited, meta.id or meta.run, claim.ticket
+        )
         return attempt
 
     def end(self, attempt: Attempt, outcome: Outcome | None) -> None:
         current.set(None)
-        self.worker.jobs.end(attempt, _ending(outcome) if outcome else Ending.SUCCEEDED)
+        self.worker.jobs.end(attempt, _ending(outcome) if outcome else SUCCEEDED)
 
     def run_alone(self, claimed: ClaimedJob, call: Call) -> Outcome | None:
         """Run a job with no other beside it. With `fork_per_job` it may raise JobNotStarted."""

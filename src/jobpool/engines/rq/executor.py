@@ -53,8 +53,7 @@ class Executor:
             job.timeout = math.ceil(limit)
         # Unnamed as yet: the name comes with unpickling, which belongs in the job's own process.
         waited = age(job.enqueued_at) if job.enqueued_at else None
-        self.attempt = worker.jobs.begin("", queue, None, waited)
-        worker.jobs.identify(self.attempt, job.id)
+        self.attempt = worker.jobs.begin("", queue, None, waited, job.id)
 
     def supervise(self, execute: Callable[[], object]) -> None:
         """Around RQ's `execute_job`, in the worker."""

@@ -71,7 +71,28 @@ local function is_skipped(queue)
   return true
 end
 
--- Jobs are read one by one: a list does not tell their sizes, so any range may be gigabytes.
+-- A queue's first job, and as many behind it as are wanted and may be prefetched. They are read one
+-- by one: a list does not tell their sizes, so any range may be gigabytes.
+local function claim_from_list(queue, key, payload)
+  local label, which, has_rules = time[1] .. '\0' .. queue .. '\0', ARGV[9], rules ~= ''
+  local fields, not_bare, bare, bytes, n = {}, {}, is_bare(payload), 0, 0
+  reply[3] = queue
+  repeat
+    n, bytes = n + 1, bytes + #payload
+    fields[2 * n - 1] = whole(ticket + n - 1)
+    fields[2 * n] = label .. payload
+    reply[3 + n] = payload
+    if not bare then not_bare[#not_bare + 1] = n end
+    payload = n < want and bytes <= PAGE_BYTES and job_at(key, whole(n))
+    bare = payload and is_bare(payload)
+  until not (payload and may_prefetch(payload, which)) or is_cancelled(payload, bare)
+    or has_rules and rule_of(payload)
+  call('HSET', held, unpack(fields))
+  remove_first(key, whole(n))
+  redis.pcall('HINCRBY', KEY.claimed, queue, whole(n))
+  for _, j in ipairs(not_bare) do outcomes().track(worker, fields[2 * j - 1], queue, reply[3 + j]) end
+end
+
 local function claim()
   for i = 12, first_done - 1 do
     local queue = ARGV[i]
@@ -84,26 +105,7 @@ local function claim()
       claim_in_turn(queue)
     end
     if reply[3] or reply[1] == 'again' then return end
-    if payload then
-      local fields, label, bytes, n = {}, time[1] .. '\0' .. queue .. '\0', 0, 0
-      local bare = {is_bare(payload)}
-      reply[3] = queue
-      repeat
-        n, bytes = n + 1, bytes + #payload
-        fields[2 * n - 1], fields[2 * n] = whole(ticket + n - 1), label .. payload
-        reply[3 + n] = payload
-        payload = n < want and bytes <= PAGE_BYTES and job_at(key, whole(n))
-        bare[n + 1] = payload and is_bare(payload)
-      until not (payload and may_prefetch(payload, ARGV[9])) or is_cancelled(payload, bare[n + 1])
-        or rules ~= '' and rule_of(payload)
-      call('HSET', held, unpack(fields))
-      remove_first(key, n)
-      redis.pcall('HINCRBY', KEY.claimed, queue, n)
-      for j = 1, n do
-        if not bare[j] then outcomes().track(worker, fields[2 * j - 1], queue, reply[3 + j]) end
-      end
-      return
-    end
+    if payload then return claim_from_list(queue, key, payload) end
   end
 end
 

@@ -18,7 +18,7 @@ local function put_last(key, payload) return redis.pcall('RPUSH', key, payload) 
 -- Quickly, whether a job of ours has nothing but its run and due time.
 local function is_bare(payload)
   local _, stop = string.find(payload, '"jobpool":{"run":"', -80, true)
-  return stop and string.find(payload, '^%x+","at"', stop + 1)
+  return stop and string.find(payload, '^[^"]*","at"', stop + 1)
 end
 
 -- Whether a job may be claimed before its turn, going by a text from the worker.
