@@ -5,15 +5,19 @@ heartbeats, remote control and rate limits are off. The usual prefork pool share
 replaces dead workers; for throughput, separate `solo` workers are about twice as fast.
 """
 
+import os
+
 import celery
 
 from bench import work
 from bench.contenders import Aim, Contender, Rows, script
 
+EARLY_ACKS = "BENCH_EARLY_ACKS"  # in the environment, for Celery's default of at most once
+
 app = celery.Celery(broker=work.REDIS_URL)
 app.conf.update(
     task_ignore_result=True,
-    task_acks_late=True,
+    task_acks_late=EARLY_ACKS not in os.environ,
     task_reject_on_worker_lost=True,
     worker_disable_rate_limits=True,
     worker_enable_remote_control=False,

@@ -40,6 +40,7 @@ BESIDE = {
     "records": "msgspec and RPUSH",
     "empty_queues": "among 3",
     "rq_engine": "rq worker-pool",
+    **dict.fromkeys(["celery_late", "celery_early", "celery_heavy"], "celery"),
 }
 
 DEFAULT_SUITES = ("peers", "ratios")
@@ -60,7 +61,7 @@ SUITES = {
         },
     ),
     "ratios": Suite(
-        "paths of jobpool, each beside what it is held to (about 6 minutes)",
+        "paths of jobpool, each beside what it is held to (about 9 minutes)",
         rounds=3,
         measures={
             measure: Measure([OURS, beside], slow_after=math.inf)

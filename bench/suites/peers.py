@@ -60,7 +60,11 @@ def enqueue(name: str) -> Stats:
 def heavy(name: str) -> Stats:
     if name == contenders.LIMIT:
         return _import_once()
-    with Pool(contenders.load(name), 16, "heavy") as pool:
+    return heavy_workers(contenders.load(name))
+
+
+def heavy_workers(contender: contenders.Contender) -> Stats:
+    with Pool(contender, 16, "heavy") as pool:
         pool.release()
         pss = total_pss()
         with load.stream(pool.contender, 200, "noop") as sent:

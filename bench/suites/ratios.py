@@ -1,6 +1,7 @@
 """Paths that applications use, each beside what it is held to. The subject is one of the two."""
 
 import asyncio
+import os
 import socket
 import time
 from collections.abc import Awaitable, Callable
@@ -11,13 +12,14 @@ import msgspec
 import redis
 
 from bench import load, work
+from bench.contenders.celery import EARLY_ACKS, Celery
 from bench.contenders.jobpool import Jobpool, jobs
 from bench.contenders.rq import StockRq
 from bench.pool import Pool
 from bench.processes import descendants
 from bench.results import OURS
 from bench.suites import Stats
-from bench.suites.peers import heavy, pickup, throughput
+from bench.suites.peers import heavy, heavy_workers, pickup, throughput
 
 __all__ = ["heavy", "pickup", "throughput"]
 
@@ -122,3 +124,31 @@ def rq_engine(subject: str) -> Stats:
     """Both run RQ's default worker, which forks for each job."""
     contender = RqEngine() if subject == OURS else StockRq()
     return {("No-ops under engine: rq", "jobs/s"): load.pace(contender, 2, 1000, seconds=4)}
+
+
+class CeleryEngine(Celery):
+    def commands(self, workers: int) -> list[list[str]]:
+        return Jobpool(queues="celery", engine="celery", app=Celery.__module__).commands(workers)
+
+    def deploy(self, pool: Pool) -> None:
+        Jobpool().deploy(pool)
+
+
+def _celery_pace(subject: str) -> float:
+    contender = CeleryEngine() if subject == OURS else Celery("throughput")
+    return load.pace(contender, 2, 10_000, seconds=4)
+
+
+def celery_late(subject: str) -> Stats:
+    return {("No-ops under engine: celery, with acks_late", "jobs/s"): _celery_pace(subject)}
+
+
+def celery_early(subject: str) -> Stats:
+    os.environ[EARLY_ACKS] = "1"
+    return {("No-ops under engine: celery, without acks_late", "jobs/s"): _celery_pace(subject)}
+
+
+def celery_heavy(subject: str) -> Stats:
+    """Beside Celery's prefork pool, which deploys by HUP."""
+    figures = heavy_workers(CeleryEngine() if subject == OURS else Celery())
+    return {(f"{label}, engine: celery", unit): value for (label, unit), value in figures.items()}
