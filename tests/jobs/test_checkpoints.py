@@ -181,3 +181,29 @@ def test_inside_a_transaction_a_checkpoint_waits_for_the_commit(site):
     assert (site.values("cursor"), checkpoints(site)) == (["committed"], [[b'"committed"']])
     site.open("a")
     assert site.await_event("resumed")["pid"] != site.await_event("cursor")["pid"]
+
+
+def test_a_checkpoint_in_a_batchs_block_counts_only_if_the_batch_closes():
+    app, cursors, batches = jobpool.App(), [], []
+    load = app.job(name="load")(lambda page: None)
+
+    @app.job(name="split", retries=2)
+    def split():
+        job = jobpool.current_job()
+        cursors.append(job.cursor)
+        if job.cursor == 4:
+            return
+        with app.batch() as batch:
+            batches.append(batch)
+            for page in range(job.cursor or 0, 4):
+                load.options(batch=batch).enqueue(page)
+                job.checkpoint(page + 1)
+                if (job.attempt, page) == (1, 1):
+                    raise ConnectionError
+        raise ConnectionError
+
+    with isolated(app) as queue:
+        split.enqueue()
+        queue.drain()
+        ends = [(each.status().state, each.status().total) for each in batches]
+    assert (cursors, ends) == ([None, None, 4], [("abandoned", 2), ("succeeded", 4)])

@@ -195,7 +195,10 @@ class App:
                     f"batches do not nest, and {job.name} is a member of one; add jobs to that "
                     "with batch=job.batch, or open the next batch in a closing job"
                 )
-        return Batch(self.client(), id)
+        batch = Batch(self.client(), id)
+        if id is None and job and job._checkpoints:
+            job._checkpoints.defer_to(batch)
+        return batch
 
     def on_failure(self, hook: F) -> F:
         """`hook(job, failure)` runs in a worker, at least once, when a job has failed for good."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -54,6 +54,8 @@ class Batch:
         self.id = os.urandom(8).hex() if id is None else id
         self._client, self._is_new, self._of_member = client, id is None, of_member
         self._databases: set[str | None] = set()  # whose commits some of its jobs wait for
+        self._is_in_block = self._is_closed = False
+        self._on_close: Callable[[], object] | None = None
 
     def __repr__(self) -> str:
         return f"<Batch {self.id}>"
@@ -73,11 +75,13 @@ class Batch:
             raise BatchError(f"batch {self.id} cannot be opened again; app.batch() makes a new one")
         self._is_new = False
         self._step("open")
+        self._is_in_block = True
         return self
 
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        self._is_in_block = False
         if error is None:
             transactions.after_commit(self._databases, self._close)
         else:
@@ -130,6 +134,15 @@ class Batch:
     def _close_after_commit(self, database: str | None) -> None:
         self._databases.add(database)
 
+    # For checkpoints.
+
+    def _after_close(self, action: Callable[[], object]) -> None:
+        """Call this, in place of any earlier one, once it has closed; never if it is abandoned."""
+        if self._is_closed:
+            action()
+        else:
+            self._on_close = action
+
     # Cancelling. Each step is safe to repeat, and housekeepers take over if the caller dies.
 
     def _cancel_members(self, wait: float) -> None:
@@ -163,6 +176,9 @@ class Batch:
 
     def _close(self) -> None:
         self._raise_if_refused(self._step("close"))
+        self._is_closed = True
+        if self._on_close:
+            self._on_close()
 
     def _step(self, name: str, *arguments: Argument) -> Any:
         return self._client.run(scripts.BATCH_STEPS, name, self.id, *arguments)

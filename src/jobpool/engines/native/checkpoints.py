@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from jobpool.pool.engine import Attempt, Shutdown, Worker
 from jobpool.queue import checkpoints, transactions
+from jobpool.queue.batches import Batch
 from jobpool.queue.claims import Claim
 from jobpool.queue.client import Client
 from jobpool.queue.errors import RedisUnavailable, RedisUnusable
@@ -25,6 +26,7 @@ class Checkpoints:
     ) -> None:
         self._worker, self._client, self._claim, self._attempt = worker, client, claim, attempt
         self._cursor = cursor
+        self._batches: list[Batch] = []  # that this attempt has made
         self.latest = ""  # of this attempt
 
     @property
@@ -33,13 +35,22 @@ class Checkpoints:
 
     def checkpoint(self, value: Any) -> None:
         cursor = checkpoints.encode(value, len(self._claim.raw))
-        if databases := transactions.in_atomic_blocks():
-            # Stored now, it would outlive a rollback of the work that it stands for.
-            transactions.after_commit(databases, partial(self._store, cursor))
-        elif not self._store(cursor):
+        store, databases = partial(self._store, cursor), transactions.in_atomic_blocks()
+        # Stored now, it would outlive the work that it stands for, if that is in a batch that is
+        # then abandoned, or in a transaction that is rolled back.
+        if batch := next((each for each in self._batches if each._is_in_block), None):
+            transactions.after_commit(databases, partial(batch._after_close, store))
+        elif databases:
+            transactions.after_commit(databases, store)
+        elif not store():
             self._stop("its worker has lost its claim")
         elif self._worker.is_leaving() and not transactions.commits_by_hand():
             self._stop("its worker is leaving")
+
+    def defer_to(self, batch: Batch) -> None:
+        """Have the checkpoints that are made in this new batch's block wait for its close."""
+        unfinished = [each for each in self._batches if each._is_new or each._is_in_block]
+        self._batches = [*unfinished, batch]
 
     def read_back(self) -> None:
         """Learn the last checkpoint of the job's own process, which has died."""
