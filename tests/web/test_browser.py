@@ -132,7 +132,7 @@ def test_the_demo_fills_every_page_and_each_fits_a_phone(site, new_page):
     page = new_page(base + token, viewport={"width": 360, "height": 700}, color_scheme="dark")
     for path in PAGES:
         assert page.goto(base + path).ok
-        expect(page.locator("tbody tr").first).to_be_visible()
+        expect(page.locator(".empty"), path).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
     page.goto(base)
     page.locator(".point rect").nth(30).hover()

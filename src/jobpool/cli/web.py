@@ -57,7 +57,8 @@ def web(selection: Selection, bind: str, hosts: tuple[str, ...]) -> None:
     for each, user in users.items():
         label = "Read-only" if user.read_only else "Dashboard"
         click.echo(f"{label}: http://{_in_link(host)}:{port}/?{urlencode({'token': each})}")
-    standalone.serve(standalone.TokenGate(dashboard, users, [host, *hosts], port), listener)
+    with contextlib.suppress(KeyboardInterrupt):  # a second one, while the server ends
+        standalone.serve(standalone.TokenGate(dashboard, users, [host, *hosts], port), listener)
 
 
 def _address(bind: str) -> tuple[str, int]:

@@ -78,23 +78,20 @@ function show() {
 
 async function refresh() {
   if (mustWait()) return;
-  let trouble = "";
-  try {
-    const page = await load(location.href, { headers: { "Jobpool-Live": "1" } });
-    if (mustWait()) return;
-    const fresh = $("[data-root] > main", page); // an app's login page has none
-    if (fresh && (!fresh.dataset.error || $("main").dataset.error)) {
-      document.title = page.title;
-      patch($("main"), fresh);
-      countTicked();
-    } else {
-      trouble = fresh ? $("h1", fresh).textContent : "The dashboard does not answer";
-    }
-  } catch {
-    trouble = "The dashboard does not answer";
+  const page = await load(location.href, { headers: { "Jobpool-Live": "1" } }).catch(() => null);
+  if (mustWait()) return;
+  const fresh = page && $("[data-root] > main", page); // an app's login page has none
+  // What was there before an outage is of more use than a page about the outage.
+  const isUsable = Boolean(fresh && (!fresh.dataset.error || $("main").dataset.error));
+  if (isUsable) {
+    document.title = page.title;
+    patch($("main"), fresh);
+    countTicked();
+  } else {
+    const trouble = fresh ? $("h1", fresh).textContent : "The dashboard does not answer";
+    if ($("#stale b").textContent !== trouble) $("#stale b").textContent = trouble;
   }
-  $("#stale").hidden = !trouble;
-  if ($("#stale b").textContent !== trouble) $("#stale b").textContent = trouble;
+  $("#stale").hidden = isUsable;
   show();
 }
 
