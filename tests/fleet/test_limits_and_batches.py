@@ -31,6 +31,7 @@ def test_parked_jobs_are_listed_cancelled_and_cleared(fleet, deliver, note, site
     [limit], [queue] = fleet.limits(busiest=1), fleet.queues()
     assert (limit.waiting, limit.keys[0].waiting, queue.waiting) == (949, 350, 950)
 
+    assert queue.why.reason == "unserved"
     deliver.enqueue("big", "new")
     assert fleet.clear_queue(queue.ref) == Changed(done=950)
     assert [row.args for row in fleet.all_jobs()] == [["big", "new"]]
@@ -50,7 +51,7 @@ def test_cancelled_members_end_their_batch(fleet, app, note):
     assert (first.total, second.cursor) == (2, None)
 
     *members, tidy = fleet.all_jobs()
-    assert (tidy.args, tidy.why) == (["tidy"], f"it waits for batch {batch.id}")
+    assert tidy.why == f"it waits for batch {batch.id}, and no running pool serves the queue"
     fleet.cancel([row.ref for row in members if row.args[0] > 1])
     fleet.clear_queue(fleet.queues()[0].ref)
     assert (fleet.batch(batch.id).cancelled, fleet.batch(batch.id).pending) == (4, 0)

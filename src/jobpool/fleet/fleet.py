@@ -5,7 +5,6 @@ import logging
 import os
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cache
 from typing import Any, Self
 
 from msgspec.structs import replace
@@ -292,18 +291,15 @@ class Fleet:
         return entry and source.detail(entry)
 
     def _with_reasons(self, rows: list[JobRow]) -> list[JobRow]:
-        if not any(row.state == "waiting" and not row.why for row in rows):
+        if not any(row.state == "waiting" for row in rows):
             return rows
         pools, paused = self.pools(), self._paused()
         conditions = {
             store.engine: Conditions(store.engine, pools, paused, store.own_pause())
             for store in self._stores.reachable()
         }
-        why = cache(lambda engine, queue: conditions[engine].why(queue).text)
         return [
-            replace(row, why=row.why or why(row.engine, row.queue))
-            if row.state == "waiting"
-            else row
+            replace(row, why=conditions[row.engine].of_job(row)) if row.state == "waiting" else row
             for row in rows
         ]
 

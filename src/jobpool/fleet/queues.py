@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from jobpool.config import QueueList
 from jobpool.fleet.stores import Backlog
-from jobpool.fleet.types import Queue, Why
+from jobpool.fleet.types import JobRow, Queue, Why
 from jobpool.queue.pauses import EVERYWHERE
 from jobpool.queue.pools import GroupInfo, PoolInfo
+
+NOTHING_STARTS = "paused", "unserved"
 
 
 class Service(NamedTuple):
@@ -46,16 +48,19 @@ class Conditions:
         name, waiting = backlog.ref.queue, backlog.ref.count
         pause, service = self._pause(name), self._service_of(name)
         why = pause or service.why
-        if not pause and backlog.limited == waiting:
+        if backlog.limited == waiting and why.reason not in NOTHING_STARTS:
             why = Why("limit", "a limit holds them back; see `jobpool limits`")
         return Queue(
             *(name, self._engine, waiting, backlog.oldest, bool(pause)),
             *(service.pools, service.workers, why if waiting else None, str(backlog.ref)),
         )
 
-    def why(self, queue: str) -> Why:
-        """Why a job waits that no limit holds."""
-        return self._pause(queue) or self._service_of(queue).why
+    def of_job(self, job: JobRow) -> str:
+        """Why it waits: for a cause of its own, such as a limit, or for its queue's."""
+        why = self._pause(job.queue) or self._service_of(job.queue).why
+        if not job.why:
+            return why.text
+        return f"{job.why}, and {why.text}" if why.reason in NOTHING_STARTS else job.why
 
     def _pause(self, queue: str) -> Why | None:
         if EVERYWHERE in self._paused:
