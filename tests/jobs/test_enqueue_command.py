@@ -113,6 +113,6 @@ def test_a_release_that_cannot_be_imported_does_not_hide_the_failures(site):
     assert site.run("failed", "list", "--redis", site.server.url).stdout == "no failed jobs\n"
 
 
-def test_a_pool_of_another_engine_is_not_said_to_have_no_failures(site):
-    site.config("default: 1\nsettings: {engine: rq}")
-    assert "native queue" in site.run("failed", "list", status=2).stderr
+def test_a_pool_of_a_custom_engine_is_not_said_to_have_no_failures(site):
+    site.config("default: 1\nsettings: {engine: 'jobs:loop'}")
+    assert "its own tools" in site.run("failed", "list", status=2).stderr

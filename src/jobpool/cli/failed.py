@@ -100,7 +100,7 @@ def chooses_failures(command: Command) -> Command:
         where = Filter(
             **{name: options.pop(name) for name in ("job", "queue", "exception", "since")}
         )
-        command(Choice(fleet_of(selection), ids, where), **options)
+        command(Choice(fleet_of(selection, of_jobs=True), ids, where), **options)
 
     return with_choice
 

@@ -69,7 +69,9 @@ def chooses_jobs(command: Command) -> Command:
         where = Filter(**{name: options.pop(name) for name in ("queue", "job", "grep")})
         if where.grep == "":  # as from a variable that is not set, which must not cancel all
             raise click.UsageError("--grep needs some text")
-        command(Choice(fleet_of(selection), ids, options.pop("state"), where), **options)
+        command(
+            Choice(fleet_of(selection, of_jobs=True), ids, options.pop("state"), where), **options
+        )
 
     return with_choice
 

@@ -21,7 +21,7 @@ from jobpool.daemon.registry import NOT_RUNNING, find_pool
 from jobpool.fleet import Fleet
 from jobpool.pool.control import AppInfo, Refused
 from jobpool.pool.processes import printable
-from jobpool.preload import engines_in_use, fleet_client, import_app, preload
+from jobpool.preload import MODULES, engines_in_use, fleet_client, import_app, preload
 from jobpool.queue import celery
 from jobpool.queue.app import App
 from jobpool.queue.client import Client
@@ -40,6 +40,7 @@ class Target:
         engines = engines_in_use(self.config)
         self._is_celerys = "celery" in engines and "native" not in engines
         self._engines = engines
+        self.shows_jobs = bool({"native", *MODULES} & {*engines, self.config.defaults.engine})
         if native_only and "native" not in [*engines, self.config.defaults.engine]:
             raise Refused(f"this is for the native queue; use the tools of {engines[0]}", status=2)
         self._url = selection.redis
@@ -140,9 +141,12 @@ class Target:
         return pool
 
 
-def fleet_of(selection: Selection, *, may_create: bool = False) -> Fleet:
+def fleet_of(selection: Selection, *, may_create: bool = False, of_jobs: bool = False) -> Fleet:
     """For a command, which first names the stores that it cannot see."""
-    fleet = Target(selection, may_create=may_create).fleet
+    target = Target(selection, may_create=may_create)
+    if of_jobs and not target.shows_jobs:  # an empty list would say that there are none
+        raise Refused("a custom engine's jobs cannot be seen; use its own tools", status=2)
+    fleet = target.fleet
     for problem in fleet.problems():
         click.echo(printable(f"jobpool: {problem}"), err=True)
     return fleet
