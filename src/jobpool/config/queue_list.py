@@ -24,6 +24,7 @@ class QueueList:
     exclusions: tuple[str, ...]
 
     @classmethod
+    @lru_cache(maxsize=1024)
     def parse(cls, text: str) -> Self:
         entries = [entry for part in text.split(",") if (entry := part.strip(" \t"))]
         name = ",".join(entries)

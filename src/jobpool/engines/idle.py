@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from jobpool.pool.processes import readable
-from jobpool.queue.client import TIMEOUT
 from jobpool.queue.connection import Command, Connection
 from jobpool.queue.errors import RedisUnavailable
 
 MOST_PEEKS = 16  # further queues are polled
-PEEK, POLL = 2.0, 0.03
+PEEK, LONG_PEEK, POLL = 2.0, 5.0, 0.03
+SILENT_AFTER = 7.0  # from a peek's start
 
 
 @dataclass
@@ -33,9 +33,12 @@ class Peek:
 class Peeks:
     """Peeks that stay under way from one wait to the next."""
 
-    def __init__(self, connect: Callable[[], Connection]) -> None:
-        self._connect = connect
+    def __init__(self, connect: Callable[[], Connection], seconds: float = PEEK) -> None:
+        self._connect, self._seconds = connect, seconds
         self._peeks: dict[str, Peek] = {}
+
+    def __len__(self) -> int:
+        return len(self._peeks)
 
     def watch(self, keys: Sequence[str]) -> None:
         """Choose the lists."""
@@ -49,17 +52,25 @@ class Peeks:
         now = time.monotonic()
         for key, peek in self._peeks.items():
             if not peek.since and now >= peek.rests_until:
-                peek.connection.send(peek.connection.peek(key, PEEK), *([then()] if then else []))
+                connection = peek.connection
+                wait = connection.peek(key, min(self._seconds, connection.timeout), polled=True)
+                connection.send(wait, *([then()] if then else []))
                 peek.since, peek.tag = now, tag
 
     def under_way(self) -> dict[int, Peek]:
         """By descriptor, for the caller to wait on. Raises if one has been silent for too long."""
         peeks = [peek for peek in self._peeks.values() if peek.since]
         for peek in peeks:
-            overdue = time.monotonic() > peek.since + PEEK + TIMEOUT
+            overdue = time.monotonic() > peek.since + SILENT_AFTER
             if overdue and not readable([peek.connection.fileno()], 0):
                 raise RedisUnavailable(f"Redis at {peek.connection.address} does not answer")
         return {peek.connection.fileno(): peek for peek in peeks}
+
+    def until_overdue(self) -> float:
+        """The seconds until `under_way` may raise."""
+        now = time.monotonic()
+        first = min((peek.since for peek in self._peeks.values() if peek.since), default=now)
+        return max(first + SILENT_AFTER - now, POLL)
 
     def finish(self, peek: Peek) -> Peek:
         """Read the replies, once its descriptor is readable."""

@@ -29,8 +29,8 @@ REFUSED_REST = 60.0
 class Publisher:
     """Publishes when something has changed, and else three times a lease.
 
-    It follows each look at the stores, and so finds that look's connection spare and just tested.
-    It has a thread of its own so that a silent Redis holds up no stats.
+    It follows each look at the stores, in a thread of its own so that a silent Redis holds up no
+    stats.
     """
 
     def __init__(

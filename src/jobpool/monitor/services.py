@@ -17,6 +17,7 @@ from jobpool.pool.generation import Generation
 from jobpool.pool.housekeeper.figures import Collector
 from jobpool.pool.log import log
 from jobpool.queue.client import Client
+from jobpool.queue.shared_client import shared_client
 from jobpool.store import Stats
 
 
@@ -24,6 +25,7 @@ def services(
     generation: Generation, context: Context, client: Client | None, release: str, *, version: str
 ) -> list[PeriodicTask]:
     """`client` is where the pool publishes itself, if that is known."""
+    client = client and shared_client(client.url, client.namespace)
     figures = Collector(generation.board, context)
 
     def serve_http() -> None:

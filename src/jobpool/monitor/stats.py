@@ -49,9 +49,10 @@ class StatsCollector:
             self._posted, self._posted_at = news, now
             self._on_report(stats, summary)
 
-        time.sleep(SHORTEST_GAP)
         period = PERIOD_WITH_RANGES if levels else PERIOD
-        self._context.wait_for(lambda latest: latest != state, period - SHORTEST_GAP)
+        self._context.wait_for(lambda latest: latest != state, period)
+        if (early := now + SHORTEST_GAP - time.monotonic()) > 0:
+            time.sleep(early)
 
 
 class Reader:

@@ -10,6 +10,7 @@ from jobpool.queue.client import Client
 from jobpool.queue.errors import RedisUnavailable
 from jobpool.queue.locations import Location, remember
 from jobpool.queue.pauses import copy_pauses
+from jobpool.queue.shared_client import shared_client
 from jobpool.store import Stats
 
 PERIOD, NAME_AGAIN_AFTER = 1.0, 60.0
@@ -34,7 +35,7 @@ class StoreLinks:
             for url in s.urls
             if s.namespace
         ]
-        self._stores = known | {key: Client(*key[1:]) for key in keys if key not in known}
+        self._stores = known | {key: shared_client(*key[1:]) for key in keys if key not in known}
 
     def _round(self) -> None:
         self._context.wait_for(lambda state: state.current)

@@ -193,6 +193,9 @@ class Worker(Protocol):
     def idle_turn(self, timeout: float = 60) -> AbstractContextManager[bool]:
         """Queue to be the group's one worker that waits on the store. Yields whether it is."""
 
+    def idle_turn_holder(self) -> int | None:
+        """The process id of another worker that has that turn."""
+
     def until_stop_deadline(self) -> Iterator[None]:
         """Yield again and again; once told to stop, for `shutdown_timeout` at most."""
 

@@ -1,11 +1,13 @@
 """Looking into the native queue and steering it. This needs Redis alone, and no running pool."""
 
 import math
+import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
-from jobpool.queue import pauses, scripts
+from jobpool.queue import pauses
 from jobpool.queue.client import Client
 from jobpool.queue.compat import fullness
 from jobpool.queue.connection import Connection
@@ -13,10 +15,45 @@ from jobpool.queue.failed import FailedList
 from jobpool.queue.format import format_of
 from jobpool.queue.keys import glob_for, queue_of
 from jobpool.queue.limits import Limits
+from jobpool.queue.listed import reread_after
 from jobpool.store import Pause, QueueStats, Stats
 
 PAGE = 500  # keys, queues or seconds in one request: Redis does nothing else meanwhile
 RECENT = 300.0
+
+
+class Survey(NamedTuple):
+    """The reply of store_stats.lua. Times are in microseconds."""
+
+    now: int
+    states: list[list[int]]
+    listed: int
+    names: list[bytes] | None  # of those, unless they are too many
+    any_arrival: int
+    any_parked: int
+    any_pause: int
+    resque_is_paused: int
+    refuses_writes: int
+    overdue: int
+    failed: int
+    delayed: int
+    foreign_seconds: int
+    surplus: int  # by how much the jobs in one page of those seconds outnumber them
+
+    @property
+    def is_calm(self) -> bool:
+        return not (self.any_arrival or self.any_parked)
+
+
+class Reading(NamedTuple):
+    """The state of every queue. If all were empty, it stands for a while or until a job arrives."""
+
+    queues: list[QueueStats]
+    names: list[bytes]
+    also: set[bytes]
+    listed: int
+    at: int  # on Redis's clock
+    stands_until: float
 
 
 class Admin:
@@ -25,6 +62,9 @@ class Admin:
     def __init__(self, client: Client) -> None:
         self.client, self.failed = client, FailedList(client)
         self.limits = Limits(client)
+        self.has_parked_jobs = threading.Event()  # as of the last `stats`
+        self.is_polled = False  # whether any producer's job is soon among the arrivals
+        self._last = Reading([], [], set(), 0, 0, 0)
         self._first_seen = defaultdict[bytes, FirstSeen](FirstSeen)
         self._cursor, self._scanned = b"0", set[bytes]()
         self._page, self._surplus = 0, dict[int, int]()
@@ -32,7 +72,9 @@ class Admin:
     def stats(self, also: Iterable[str] = ()) -> Stats:
         """The state of the queues that are listed, that a scan has found, or that are in `also`."""
         stats = self.client.borrow(self._stats, {*self._scanned, *map(str.encode, also)})
-        self.limits.add_to(stats.queues)
+        if self.has_parked_jobs.is_set():
+            self._last = self._last._replace(stands_until=0)
+            self.limits.add_to(stats.queues)
         return stats
 
     def scan_queues(self, seconds: float) -> set[str]:
@@ -65,42 +107,66 @@ class Admin:
             self.client.attempt("SADD", self.client.keys.queues, *names)
 
     def _stats(self, connection: Connection, also: set[bytes]) -> Stats:
-        switch = connection.keys.pause_all
-        names = also.union(connection.call("SMEMBERS", connection.keys.queues))
-        for gone in self._first_seen.keys() - names:
-            del self._first_seen[gone]
-        # Other clients keep a list for each second. Of very many, a call recounts one page.
-        first = self._page * PAGE
-        paused, overdue, failed, delayed, seconds, self._surplus[self._page] = connection.run(
-            scripts.STORE_STATS, first, first + PAGE - 1
-        )
-        pages = math.ceil(seconds / PAGE)
-        self._surplus = {page: count for page, count in self._surplus.items() if page < pages}
-        self._page = self._page + 1 if self._page + 1 < pages else 0
-        resques = [Pause(f"the key {switch} in Redis", f"`DEL {switch}`")] if paused else []
+        switch, last = connection.keys.pause_all, self._last
+        may_stand = self.is_polled and also == last.also and time.monotonic() < last.stands_until
+        asked = [] if may_stand else last.names or sorted(also)
+        survey = self._survey(connection, asked[:PAGE])
+        if not (may_stand and survey.listed == last.listed and survey.is_calm):
+            last = self._last = self._read_queues(connection, survey, asked, also)
+        resques = [Pause(f"the key {switch} in Redis", f"`DEL {switch}`")]
+        paused = pauses.read_pauses(connection) if survey.any_pause else {}
         return Stats(
-            _by_queue(self._queues(connection, sorted(names))),
-            delayed=delayed + seconds + sum(self._surplus.values()),
-            failed=failed,
-            overdue=overdue / 1e6,
-            pauses=resques + pauses.described(pauses.read_pauses(connection)),
-            full=fullness(connection),
+            last.queues,
+            delayed=survey.delayed + survey.foreign_seconds + sum(self._surplus.values()),
+            failed=survey.failed,
+            overdue=survey.overdue / 1e6,
+            pauses=(resques if survey.resque_is_paused else []) + pauses.described(paused),
+            full=fullness(connection) if survey.refuses_writes else None,
             urls=[self.client.url],
         )
 
-    def _queues(self, connection: Connection, names: list[bytes]) -> Iterator[QueueStats]:
-        while names:
-            micros, replies = connection.run(format_of(connection.keys).queue_stats, *names[:PAGE])
-            for name, (length, claimed, due) in zip(names, replies, strict=False):
-                queue = QueueStats(name.decode(errors="backslashreplace"), length, claimed=claimed)
-                if (length and not due) or name in self._first_seen:
-                    self._first_seen[name].estimate(queue, micros / 1e6)
-                if due:
-                    queue.oldest, queue.lower_bound = max(micros - due, 0) / 1e6, False
-                if not length:
-                    self._scanned.discard(name)
-                yield queue
-            del names[: len(replies)]
+    def _survey(self, connection: Connection, names: list[bytes]) -> Survey:
+        # Other clients keep a list for each second. Of very many, a call recounts one page.
+        ranks = self._page * PAGE, (self._page + 1) * PAGE - 1
+        script = format_of(connection.keys).store_stats
+        survey = Survey(*connection.run(script, *names, PAGE, self._last.at, *ranks))
+        self._surplus[self._page], pages = survey.surplus, math.ceil(survey.foreign_seconds / PAGE)
+        self._surplus = {page: count for page, count in self._surplus.items() if page < pages}
+        self._page = self._page + 1 if self._page + 1 < pages else 0
+        (self.has_parked_jobs.set if survey.any_parked else self.has_parked_jobs.clear)()
+        return survey
+
+    def _read_queues(
+        self, connection: Connection, survey: Survey, asked: list[bytes], also: set[bytes]
+    ) -> Reading:
+        """Complete a survey, which has the states of the first of those `asked` for."""
+        keys, listed = connection.keys, survey.names
+        every = also.union(connection.call("SMEMBERS", keys.queues) if listed is None else listed)
+        for gone in self._first_seen.keys() - every:
+            del self._first_seen[gone]
+        states = zip(asked, survey.states, strict=False)
+        lists = {name: self._list(name, survey.now, *s) for name, s in states if name in every}
+        names = sorted(every)
+        left = [name for name in names if name not in lists]
+        while left:
+            now, replies = connection.run(format_of(keys).queue_stats, *left[:PAGE])
+            states = zip(left, replies, strict=False)
+            lists |= {name: self._list(name, now, *state) for name, state in states}
+            del left[: len(replies)]
+        queues = _by_queue(lists[name] for name in names)
+        is_calm = not any(queue.waiting or queue.waits for queue in queues)
+        until = time.monotonic() + reread_after(len(names)) if is_calm else 0
+        return Reading(queues, names, also, survey.listed, survey.now, until)
+
+    def _list(self, name: bytes, now: int, length: int, claimed: int, due: int) -> QueueStats:
+        queue = QueueStats(name.decode(errors="backslashreplace"), length, claimed=claimed)
+        if (length and not due) or name in self._first_seen:
+            self._first_seen[name].estimate(queue, now / 1e6)
+        if due:
+            queue.oldest, queue.lower_bound = max(now - due, 0) / 1e6, False
+        if not length:
+            self._scanned.discard(name)
+        return queue
 
 
 def _by_queue(lists: Iterable[QueueStats]) -> list[QueueStats]:

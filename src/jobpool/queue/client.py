@@ -129,6 +129,8 @@ def _sentinel_pool(url: str) -> redis.ConnectionPool:
 class Client:
     """Connections to one namespace. It is safe to share between threads, and across a fork."""
 
+    tested_after = IDLE
+
     def __init__(self, url: str, namespace: str) -> None:
         self.url, self.namespace = url, namespace
         self.keys = Keys(f"{namespace}:" if namespace else "")
@@ -197,7 +199,7 @@ class Client:
         if not (spare := self._take_spare()):
             return self.connection()
         connection, last_used = spare
-        if time.monotonic() - last_used > IDLE:
+        if time.monotonic() - last_used > self.tested_after:
             connection.drop_if_unanswered()
         return connection
 

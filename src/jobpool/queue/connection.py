@@ -75,9 +75,13 @@ class Connection:
     def invocation(self, script: Script, *arguments: Argument) -> Command:
         return ("EVALSHA", script.sha, 0, self.keys.prefix, *arguments)
 
-    def peek(self, key: str, timeout: float) -> Command:
-        """A command that answers with a list's first item once it has one, and takes nothing."""
-        timeout = min(timeout, self.timeout / 2)  # or it would seem an outage
+    def peek(self, key: str, timeout: float, *, polled: bool = False) -> Command:
+        """A command that answers with a list's first item once it has one, and takes nothing.
+
+        `polled` is whether the caller will read only once the reply is there.
+        """
+        if not polled:
+            timeout = min(timeout, self.timeout / 2)  # or it would seem an outage
         return ("BLMOVE", key, key, "LEFT", "LEFT", timeout)
 
     def send(self, *commands: Command) -> None:

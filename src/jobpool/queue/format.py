@@ -35,6 +35,8 @@ class Format:
         self.promote = script(*own, *PUSH, "allowances", "timers", "budget", "promote")
         self.remove_failures = script(*own, *PUSH, "batches", "budget", "remove_failures")
         self.queue_stats = script(*own, "budget", "queue_stats")
+        self.find_arrivals = script(*own, "push", "find_arrivals")
+        self.store_stats = script(*own, Deferred(("budget", "queue_stats")), "store_stats")
 
     def rewrite_open(self, raw: bytes, meta: Meta) -> bytes:
         """As `rewrite`, for a job to which Lua's `stamp` is to give a new due time."""

@@ -44,6 +44,7 @@ class Keys:
         self.steady = f"{own}steady"
         self.claimed = f"{own}taken"
         self.worker_wakeup = f"{own}bell"
+        self.arrivals = f"{own}arrivals"
         self.delayed = f"{own}delayed"
         self.next_due = f"{own}next_due"
         self.scheduler_wakeup = f"{own}alarm"

@@ -21,6 +21,7 @@ from jobpool.engines.celery.revocations import Revocations
 from jobpool.engines.claiming.fetcher import Fetcher
 from jobpool.engines.claiming.heartbeat import ClaimsHousekeeping
 from jobpool.engines.claiming.limit_upkeep import LimitUpkeep
+from jobpool.engines.claiming.queue_poll import QueuePoll
 from jobpool.engines.claiming.scheduler import Scheduler
 from jobpool.pool.engine import Context, Engine, Housekeeping, PeriodicTask, Sidecar, Worker
 from jobpool.queue.admin import Admin
@@ -28,6 +29,7 @@ from jobpool.queue.claims import Claims
 from jobpool.queue.client import Client
 from jobpool.queue.format import CELERY
 from jobpool.queue.pauses import try_copying_pauses
+from jobpool.queue.shared_client import shared_client
 from jobpool.store import Stats
 
 
@@ -47,7 +49,7 @@ class CeleryEngine(Engine):
         self.rules = rules_of(app)
         self.broker = Broker.of(app)
         self.client = self.broker.client()
-        self.admin = Admin(self.client)
+        self.admin = Admin(shared_client(self.client.url, self.client.namespace))
         self.queues = Queues(app, self.broker, self.admin)
         self.scheduler = schedulers.choose(app, config.settings.celery_beat)
 
@@ -70,10 +72,11 @@ class CeleryEngine(Engine):
         recovery = CeleryRecovery(Claims(self.client.connection(), CELERY), self.app.tasks)
         tasks = Scheduler(self.admin, context).tasks()
         tasks.append(PeriodicTask("declaring queues", lambda: self.queues.keep_up(context)))
-        tasks.append(LimitUpkeep(self.client, self.rules, context, "celery").task())
+        tasks.append(LimitUpkeep(self.admin, self.rules, context, "celery").task())
         if not self.scheduler:
             withdraw = partial(withdraw_if_unled, self.app, self.client, context)
             tasks.append(PeriodicTask("withdrawing beat's schedule", withdraw))
+        tasks.append(QueuePoll(self.admin, context, "celery", self.broker.suffixes).task())
         return ClaimsHousekeeping(context, recovery, tasks)
 
     def sidecars(self, *, burst: bool) -> Mapping[str, Callable[[Sidecar], None]]:

@@ -7,7 +7,7 @@ from jobpool.engines.claiming.in_flight import RUNNING, UNDER_WAY, marks_of, wor
 from jobpool.pool.engine import GRACE, WorkerIdentity
 from jobpool.queue.connection import Connection
 
-LOOK_EVERY, TICK = 0.2, 0.003
+LOOK_EVERY, LOOK_AT_REST, TICK = 0.2, 0.7, 0.003
 
 
 class Cancellations:
@@ -21,10 +21,10 @@ class Cancellations:
         """Returns the seconds until it must be called again."""
         now = time.monotonic()
         if now >= self._next_look:
-            self._look([worker for worker in workers if worker.running], now)
-            self._next_look = now + LOOK_EVERY
+            self._look(busy := [worker for worker in workers if worker.running], now)
+            self._next_look = now + (LOOK_EVERY if busy else LOOK_AT_REST)
         pause = self._next_look - now
-        for worker in self._since.keys() & workers:
+        for worker in self._since.keys() & workers if self._since else ():
             since, marks = self._since[worker], marks_of(worker)
             # A worker takes one order at a time. It changes an async job's mark when it has.
             if unaware := [ticket for ticket in since if marks.get(ticket) == RUNNING]:

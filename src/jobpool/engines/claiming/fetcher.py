@@ -7,6 +7,8 @@ from typing import Any
 
 from jobpool.engines.claiming.in_flight import DONE, WAITING, InFlight, worker_name
 from jobpool.engines.claiming.outcome_buffer import OutcomeBuffer
+from jobpool.engines.claiming.shortlist import Shortlist
+from jobpool.engines.idle import MOST_PEEKS
 from jobpool.pool.engine import Dismissed, Worker
 from jobpool.pool.log import Outage
 from jobpool.queue import outcomes
@@ -19,10 +21,11 @@ from jobpool.queue.format import Format
 from jobpool.queue.keys import SUFFIX, queue_of
 from jobpool.queue.limit import Rules
 from jobpool.queue.limits import Limits
+from jobpool.queue.listed import MANY, ListedQueues
 from jobpool.queue.pauses import read_pauses
 from jobpool.queue.payload import Meta
 
-GLOB_REFRESH, GLOB_REREAD = 0.1, 2.0
+GLOB_REFRESH = 0.1
 PAUSED_POLL = 0.25
 RETRY, PROBE_EVERY = 0.1, 10
 WAKE_EVERY = 0.5  # the housekeeper watches closely for a second after each prefetch
@@ -46,10 +49,11 @@ class Fetcher:
         self._pauses_due = math.inf  # when to read the pauses
         self.now = 0  # on Redis's clock at the last reply, in microseconds
         self._lease = round(worker.recover_after * 1e6)
-        self._known: set[str] = set()
-        self._is_dropping = False  # the last claim got no further than jobs to drop or park
+        self._listed = ListedQueues(self.connection.call, client.keys)
+        self.shortlist: Shortlist | None = None  # if a glob matches very many queues
+        self._state = b"ok"  # of the last plain claim; see ack_and_claim.lua
         self._take_queues(worker.queue_list.expand(()))
-        self._expanded_at = self._read_at = self._woke_at = 0.0
+        self._expanded_at = self._woke_at = 0.0
         self._done: list[int] = []
         self._outcomes: list[Outcome] = []
         self._buffer = OutcomeBuffer(worker.record)
@@ -100,8 +104,9 @@ class Fetcher:
         """Report the outcomes and claim so many jobs, waiting out an outage."""
         try:
             claims = self._ack_and_claim(want)
-            while self._is_dropping and self.worker.may_take():
-                claims = self._ack_and_claim(want)
+            while self._state in (b"again", b"arrivals") and self.worker.may_take():
+                # Not twice, or a stream of arrivals could keep it from every job.
+                claims = self._ack_and_claim(want, check_arrivals=self._state != b"arrivals")
             return claims
         except RedisUnavailable:
             return self._keep_trying(want)
@@ -120,7 +125,9 @@ class Fetcher:
         return self._lists
 
     def any_job(self) -> bool:
-        """Far cheaper than a claim that finds nothing."""
+        """Whether a claim is worth trying. This is far cheaper than one that names every list."""
+        if self.shortlist:
+            return True
         keys = self.queue_keys + self.turn_keys
         return bool(keys and self.connection.call("EXISTS", *keys))
 
@@ -132,19 +139,27 @@ class Fetcher:
         """A claim that takes a job if there is one, and else changes nothing."""
         return self.connection.invocation(self.format.ack_and_claim, *self._standing(want))
 
-    def try_standing_claim(self) -> list[Claim] | None:
-        reply = self.connection.run(self.format.ack_and_claim, *self._standing(1))
-        return self.accept_standing(reply)
+    def try_standing_claim(self, *, check_arrivals: bool = True) -> list[Claim] | None:
+        arguments = self._standing(1, check_arrivals=check_arrivals)
+        return self.accept_standing(self.connection.run(self.format.ack_and_claim, *arguments))
 
     def accept_standing(self, reply: Any) -> list[Claim] | None:
-        """None if it was refused, which a plain claim will mend."""
+        """None if it was refused or could not look everywhere, which a plain claim will mend."""
         if not isinstance(reply, list) or reply[0] == b"unknown":
             return None
         self._hear_of_pauses(reply[0])
-        return self._accept(reply) if len(reply) > 2 else []
+        if reply[0] == b"arrivals":
+            self._hear_of_arrivals(*reply[1:])
+            return self.try_standing_claim(check_arrivals=False)
+        if len(reply) > 2:
+            return self._accept(reply)
+        return None if self.shortlist and (self.shortlist.has_more or reply[0] == b"again") else []
 
-    def _standing(self, want: int) -> tuple[Argument, ...]:
-        return self._arguments(want, 1, self.queues(), 0)
+    def _standing(self, want: int, *, check_arrivals: bool = True) -> tuple[Argument, ...]:
+        lists = self.queues()
+        if self.shortlist:
+            lists = self.shortlist.named_with(self._peeked)
+        return self._arguments(want, 1, lists, 0, check_arrivals)
 
     def _take_queues(self, queues: list[str]) -> None:
         self._served = queues
@@ -153,6 +168,9 @@ class Fetcher:
         likeliest = sorted(self._lists, key=lambda name: SUFFIX in name)
         self.queue_keys = [self.format.queue_key(self.client.keys, name) for name in likeliest]
         self.turn_keys = [self.client.keys.turns + name for name in likeliest]
+        self._peeked = likeliest[:MOST_PEEKS]
+        are_many = min(len(self._lists), len(self._listed.names)) > MANY
+        self.shortlist = Shortlist(self._queues, self._suffixes) if are_many else None
 
     def _put_in_order(self, queues: list[str]) -> None:
         self._queues = queues
@@ -163,6 +181,23 @@ class Fetcher:
         if state == b"skipped":
             self._pauses_due = 0
 
+    def _hear_of_arrivals(self, now: int, arrivals: list[bytes]) -> None:
+        names = [name.decode(errors="replace") for name in arrivals]
+        if self.shortlist:
+            self.shortlist.hear(names, now)
+        if any(map(self.worker.queue_list.serves, set(names) - self._listed.names)):
+            self._listed.doubt()
+
+    def _shorten(self, shortlist: Shortlist, named: list[str], reply: list[Any]) -> None:
+        """Learn from a plain claim which lists are empty."""
+        shortlist.since = min(shortlist.since, reply[1])  # the clock may have been set back
+        if reply[0] == b"arrivals":
+            self._hear_of_arrivals(*reply[1:])
+        elif reply[0] in (b"ok", b"turn"):
+            if shortlist.has_more and not reply[2:]:
+                self._state = b"again"
+            shortlist.found(named, reply[2].decode() if reply[2:] else None)
+
     def _follow_pauses(self) -> None:
         """A peek at a paused queue would end at once, again and again."""
         paused = read_pauses(self.connection).keys() & self._served
@@ -172,29 +207,30 @@ class Fetcher:
             self._take_queues(self._served)
 
     def _expand_globs(self) -> None:
-        """Counting the names is cheap. Reading them also shows that one has replaced another."""
-        now, call, key = time.monotonic(), self.connection.call, self.client.keys.queues
-        if call("SCARD", key) != len(self._known) or now > self._read_at + GLOB_REREAD:
-            known = {name.decode(errors="replace") for name in call("SMEMBERS", key)}
-            self._read_at = now
-            if known != self._known:
-                # A zero byte parts the fields of a held job.
-                usable = (name for name in known if "\0" not in name and SUFFIX not in name)
-                self._known = known
-                self._take_queues(self.worker.queue_list.expand(usable))
-        self._expanded_at = now
+        if self._listed.refresh():
+            # A zero byte parts the fields of a held job.
+            usable = (
+                name for name in self._listed.names if "\0" not in name and SUFFIX not in name
+            )
+            self._take_queues(self.worker.queue_list.expand(usable))
+        self._expanded_at = time.monotonic()
 
-    def _ack_and_claim(self, want: int) -> list[Claim]:
+    def _ack_and_claim(self, want: int, *, check_arrivals: bool = True) -> list[Claim]:
         done, settled = self._done, self._settle_all_but_a_page() if self._outcomes else []
         if self.in_flight.is_recalled(self.in_flight.next_ticket):
             want = 0  # what it brought could not start
-        head = self._arguments(want, 0, self.queues() if want else [], len(done))
+        lists = self.queues() if want else []
+        if shortlist := self.shortlist if want else None:
+            lists = shortlist.named()
+        head = self._arguments(want, 0, lists, len(done), check_arrivals)
         reply = self.connection.run(self.format.ack_and_claim, *head, *done, *flatten(settled))
         self.in_flight.remove(done + [outcome.ticket for outcome in settled])
         self._done, self._outcomes = [], []
         self._buffer.clear()
         self._hear_of_pauses(reply[0])
-        self._is_dropping = reply[0] == b"again"
+        self._state = reply[0]
+        if shortlist:
+            self._shorten(shortlist, lists, reply)
         return self._accept(reply)
 
     def _settle_all_but_a_page(self) -> list[Outcome]:
@@ -206,10 +242,13 @@ class Fetcher:
             self._outcomes = [outcome for page in left for outcome in page]
         return left[0] if left else []
 
-    def _arguments(self, want: int, standing: int, queues: list[str], done: int) -> tuple[Any, ...]:
+    def _arguments(
+        self, want: int, standing: int, queues: list[str], done: int, check_arrivals: bool
+    ) -> tuple[Any, ...]:
         ticket, which = self.in_flight.next_ticket, self.prefetchable if want > 1 else ""
         head = (self.name, ticket, want, standing, self._lease, len(queues), done, which)
-        return (*head, self.rules.text, self._had_turn, *queues)
+        since = self.shortlist.since if self.shortlist and check_arrivals else ""
+        return (*head, self.rules.text, self._had_turn, since, *queues)
 
     def _accept(self, reply: list[Any]) -> list[Claim]:
         first, payloads = self.in_flight.next_ticket, reply[3:]
@@ -224,7 +263,11 @@ class Fetcher:
     def _take_turn(self, queue: str, after: int) -> None:
         """In fair order, begin the next look at this queue, or so many places after it."""
         queues = self._queues
-        if self.worker.settings.order == "fair" and queues[1:] and queue_of(queue) in queues:
+        if self.worker.settings.order != "fair":
+            return
+        if self.shortlist:
+            self.shortlist.take_turn(queue, after)
+        elif queues[1:] and queue_of(queue) in queues:
             turn = queues.index(queue_of(queue)) + after
             self._put_in_order(queues[turn:] + queues[:turn])
 

@@ -11,6 +11,8 @@ from jobpool.pool.engine import Context, Death, Ending, Housekeeping, PeriodicTa
 from jobpool.pool.log import log
 from jobpool.queue.compat import check_server
 
+PERIOD, IDLE_PERIOD = 2.0, 6.0  # at the longest
+
 
 class ClaimsHousekeeping(Housekeeping):
     """The housekeeping of any engine whose workers hold `Claims`."""
@@ -20,7 +22,8 @@ class ClaimsHousekeeping(Housekeeping):
         self._context, self._claims, self._tasks = context, claims, tasks
         self._recall, self._recovery = Recall(claims), recovery
         self._cancellations = Cancellations(claims.connection)
-        self._next_heartbeat = 0.0
+        self._next_heartbeat = self._next_for_idle = 0.0
+        self._idle: dict[WorkerIdentity, int] = {}  # that held no job, each with its next ticket
 
     def periodic_tasks(self) -> Sequence[PeriodicTask]:
         return self._tasks
@@ -32,13 +35,33 @@ class ClaimsHousekeeping(Housekeeping):
         registered = [worker for worker in workers if worker.scratch[NEXT_TICKET]]
         pause = self._recall.overdue_prefetches(registered)
         if time.monotonic() >= self._next_heartbeat:
-            lease = self._context.state.config.settings.recover_after
-            held, silent = self._claims.heartbeat(list(map(worker_name, registered)), lease)
-            if not self._next_heartbeat:
-                for warning in check_server(self._claims.connection):
-                    log.warning("%s", warning)
-            self._next_heartbeat = time.monotonic() + min(2.0, lease / 5)
-            self._recall.stranded_jobs(dict(zip(registered, held, strict=True)), lease / 2)
-            self._recovery.after_silence(silent)
+            self._renew_leases(registered)
         pause = min(pause, self._cancellations.deliver(registered))
         return min(pause, self._next_heartbeat - time.monotonic())
+
+    def _renew_leases(self, workers: list[WorkerIdentity]) -> None:
+        """Those who have done nothing since the last time get a longer lease, less often."""
+        lease, now = self._context.state.config.settings.recover_after, time.monotonic()
+        period, idle_period = min(PERIOD, lease / 5), min(IDLE_PERIOD, lease / 5)
+        tickets = {worker: worker.scratch[NEXT_TICKET] for worker in workers}
+        before, self._idle = self._idle, {}  # an outage may have cost any its lease
+        idle = dict(tickets.items() & before.items()) if idle_period > period else {}
+        held: dict[WorkerIdentity, list[int]] = {}
+        if idle and now >= self._next_for_idle:
+            held, _ = self._renew(list(idle), lease + idle_period - period)
+            self._next_for_idle = now + idle_period - period / 2
+        active, silent = self._renew([worker for worker in workers if worker not in idle], lease)
+        if not self._next_heartbeat:
+            for warning in check_server(self._claims.connection):
+                log.warning("%s", warning)
+        held |= active
+        self._idle = {worker: tickets[worker] for worker in workers if not held.get(worker)}
+        self._next_heartbeat = time.monotonic() + period
+        self._recall.stranded_jobs(held, lease / 2)
+        self._recovery.after_silence(silent)
+
+    def _renew(
+        self, workers: list[WorkerIdentity], lease: float
+    ) -> tuple[dict[WorkerIdentity, list[int]], list[str]]:
+        held, silent = self._claims.heartbeat(list(map(worker_name, workers)), lease)
+        return dict(zip(workers, held, strict=True)), silent

@@ -9,10 +9,10 @@ import msgspec
 from jobpool.config import QueueList
 from jobpool.pool.engine import Context, PeriodicTask
 from jobpool.queue import scripts
-from jobpool.queue.client import Client
+from jobpool.queue.admin import Admin
 from jobpool.queue.keys import queue_of
 from jobpool.queue.limit import Limit, Rules, escape
-from jobpool.queue.limits import Backlog, Definition, Limits
+from jobpool.queue.limits import Backlog, Definition
 
 PERIOD, PUBLISH_EVERY, FORGET_AFTER = 2.0, 60.0, 86400.0
 
@@ -23,10 +23,9 @@ class LimitUpkeep:
     So if this pool has no such rule, as after a deploy, its workers are made to look again.
     """
 
-    def __init__(self, client: Client, rules: Rules, context: Context, engine: str) -> None:
-        self._client, self._rules, self._context, self._engine = client, rules, context, engine
-        self._limits = Limits(client)
-        self._pause = 0 if rules.by_job else PERIOD  # without limits, there is no hurry to begin
+    def __init__(self, admin: Admin, rules: Rules, context: Context, engine: str) -> None:
+        self._admin, self._rules, self._context, self._engine = admin, rules, context, engine
+        self._client, self._limits = admin.client, admin.limits
         self._published_at = -math.inf
         self._last_look = 0.0  # on Redis's clock
         self._to_wake: dict[bytes, Backlog] = {}  # kept through an outage
@@ -36,9 +35,7 @@ class LimitUpkeep:
 
     def _run(self) -> None:
         self._context.wait_for(lambda state: state.serving)
-        time.sleep(self._pause)
-        self._pause = PERIOD
-        if backlogs := self._limits.backlogs():
+        if self._admin.has_parked_jobs.is_set() and (backlogs := self._limits.backlogs()):
             self._find_outdated(backlogs)
         for backlog in list(self._to_wake.values()):
             for allowances in self._limits.allowances(backlog):
@@ -47,6 +44,8 @@ class LimitUpkeep:
         if time.monotonic() > self._published_at + PUBLISH_EVERY:
             self._publish()
             self._published_at = time.monotonic()
+        time.sleep(PERIOD)
+        self._admin.has_parked_jobs.wait(PUBLISH_EVERY - PERIOD)
 
     def _find_outdated(self, backlogs: list[Backlog]) -> None:
         client, before = self._client, self._last_look

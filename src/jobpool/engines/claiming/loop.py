@@ -151,6 +151,8 @@ class Loop(Generic[Job]):
             held_back = self.fetcher.any_parked()  # and so does what only a limit keeps waiting
         except RedisUnavailable:
             return []
+        if self.fetcher.shortlist:  # and what no poll has found yet
+            self.fetcher.shortlist.add_all()
         if claims := self.fetcher.claim(want):
             return claims
         if not (self.fetcher.all_paused or held_back):

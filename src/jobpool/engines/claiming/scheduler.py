@@ -3,14 +3,16 @@
 import threading
 import time
 
-from jobpool.engines.idle import POLL, Peeks
+from jobpool.engines.idle import LONG_PEEK, POLL, Peeks
 from jobpool.pool.engine import Context, PeriodicTask
 from jobpool.pool.processes import readable
 from jobpool.queue import delayed
 from jobpool.queue.admin import Admin
 from jobpool.queue.errors import RedisUnavailable
+from jobpool.queue.listed import forget_old_arrivals
 
 SEARCH_SHARE, LONGEST_REST = 0.02, 300.0
+SELDOM = 60.0
 
 
 class Scheduler:
@@ -18,12 +20,14 @@ class Scheduler:
 
     def __init__(self, admin: Admin, context: Context) -> None:
         self._admin, self.context, self.client = admin, context, admin.client
-        self._wakeup, self._foreign_due = Peeks(self.client.connection), threading.Event()
+        self._wakeup = Peeks(self.client.connection, LONG_PEEK)
+        self._foreign_due = threading.Event()
 
     def tasks(self) -> list[PeriodicTask]:
         return [
             PeriodicTask("releasing delayed jobs", self._release_delayed_jobs),
             PeriodicTask("dropping old failures", self._drop_old_failures),
+            PeriodicTask("forgetting what is gone", self._forget_now_and_then),
         ]
 
     def _release_delayed_jobs(self) -> None:
@@ -35,6 +39,10 @@ class Scheduler:
 
     def _sleep(self, seconds: float) -> None:
         """Until an earlier job is delayed. Redis would time it only to a tenth of a second."""
+        state = self.context.state
+        if not (state.current or state.first_start):  # a swap is short of connections as it is
+            self.context.wait_for(lambda latest: latest.current, seconds)
+            return
         try:
             self._wakeup.watch([self.client.keys.scheduler_wakeup])
             self._wakeup.start()
@@ -44,6 +52,15 @@ class Scheduler:
         except RedisUnavailable:
             self._wakeup.watch([])
             time.sleep(POLL)
+
+    def forget(self) -> None:
+        """Remove what only takes up room."""
+        forget_old_arrivals(self.client)
+
+    def _forget_now_and_then(self) -> None:
+        self.context.wait_for(lambda state: state.serving)
+        self.forget()
+        time.sleep(SELDOM)
 
     def _drop_old_failures(self) -> None:
         self.context.wait_for(lambda state: state.serving and state.config.settings.keep_failed)

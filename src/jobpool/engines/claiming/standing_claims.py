@@ -7,16 +7,18 @@ A worker whose app has limits also peeks at each queue's turns, which are empty 
 hold all its parked jobs back.
 
 Past sixteen queues, one more peek is at a list that our own enqueues push to, and a poll finds
-the jobs of other producers.
+the jobs of other producers. With a shortlist, that poll is the housekeeper's.
 """
 
 import time
 from functools import partial
 
 from jobpool.engines.claiming.fetcher import GLOB_REFRESH, PAUSED_POLL, Fetcher
-from jobpool.engines.idle import MOST_PEEKS, POLL, Peek, Peeks
+from jobpool.engines.idle import LONG_PEEK, MOST_PEEKS, POLL, Peek, Peeks
 from jobpool.queue.claims import Claim
 from jobpool.queue.errors import RedisUnavailable
+
+REST = 2.0  # seconds without a job for the group, after which only one worker keeps its peeks
 
 
 class StandingClaims:
@@ -24,12 +26,18 @@ class StandingClaims:
 
     def __init__(self, fetcher: Fetcher) -> None:
         self.fetcher, self.worker = fetcher, fetcher.worker
-        self._peeks = Peeks(fetcher.client.connection)
+        self._peeks = Peeks(fetcher.client.connection, LONG_PEEK)
 
     def wait_in_turn(self) -> list[Claim]:
         """One worker of a group waits, and the rest queue behind it, or a job would wake all."""
-        with self.worker.idle_turn() as has_turn:
-            return self._wait(1) if has_turn else []
+        worker, began = self.worker, time.monotonic()
+        holder = worker.idle_turn_holder()
+        with worker.idle_turn(REST) if self._peeks else worker.idle_turn() as has_turn:
+            if has_turn:
+                return self._wait(1)
+        if time.monotonic() >= began + REST and worker.idle_turn_holder() == holder:
+            self._peeks.watch([])
+        return []
 
     def wait_without_claiming(self, wakeup: int) -> None:
         """Wait until a claim is worth trying, or `wakeup` is readable.
@@ -49,16 +57,19 @@ class StandingClaims:
 
     def _wait_for_job(self, want: int, wakeups: tuple[int, ...]) -> list[Claim] | None:
         fetcher, worker, peeks = self.fetcher, self.worker, self._peeks
+        if want and not peeks and (claims := fetcher.try_standing_claim()) != []:
+            return claims  # a job that is there already need not wait for the peeks to connect
         queues = fetcher.queues()
         many = [fetcher.client.keys.worker_wakeup] if len(queues) > MOST_PEEKS else []
         turns = fetcher.turn_keys[:MOST_PEEKS] if fetcher.rules.text else []
         peeks.watch(fetcher.queue_keys[:MOST_PEEKS] + turns + many)
+        has_globs = worker.queue_list.has_globs
         while worker.may_take() and fetcher.queues() is queues:
             if not fetcher.all_paused:
                 peeks.start(fetcher.in_flight.next_ticket, partial(fetcher.standing_claim, want))
             under_way = peeks.under_way()
-            polling = many or len(under_way) < len(queues) + len(turns) or fetcher.all_paused
-            pause = POLL if polling else GLOB_REFRESH if worker.queue_list.has_globs else 1
+            polling = self._must_poll(under_way) or fetcher.all_paused
+            pause = POLL if polling else GLOB_REFRESH if has_globs else peeks.until_overdue()
             if fetcher.all_paused or (fetcher.paused and pause > PAUSED_POLL):
                 pause = PAUSED_POLL
             for descriptor in worker.wait(pause, [*under_way, *wakeups]):
@@ -71,6 +82,15 @@ class StandingClaims:
                 if claims != []:
                     return claims
         return None
+
+    def _must_poll(self, under_way: dict[int, Peek]) -> bool:
+        """Whether a job could come that ends no peek."""
+        fetcher = self.fetcher
+        if len(under_way) < len(self._peeks):
+            return True
+        if fetcher.shortlist and not fetcher.rules.text:  # a job may have come between two peeks
+            return any(peek.since > time.monotonic() - POLL for peek in under_way.values())
+        return len(fetcher.queue_keys) > MOST_PEEKS
 
     def _claims_of(self, peek: Peek, want: int) -> list[Claim] | None:
         """None ends the wait without a job."""

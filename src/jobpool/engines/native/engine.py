@@ -7,6 +7,7 @@ from jobpool.config import GroupSettings, QueueList
 from jobpool.engines.claiming.fetcher import Fetcher
 from jobpool.engines.claiming.heartbeat import ClaimsHousekeeping
 from jobpool.engines.claiming.limit_upkeep import LimitUpkeep
+from jobpool.engines.claiming.queue_poll import QueuePoll
 from jobpool.engines.native.loop import NativeLoop
 from jobpool.engines.native.recovery import NativeRecovery
 from jobpool.engines.native.scheduler import NativeScheduler, list_unlisted_queues
@@ -15,6 +16,7 @@ from jobpool.queue.admin import Admin
 from jobpool.queue.app import App
 from jobpool.queue.claims import Claims
 from jobpool.queue.format import RESQUE
+from jobpool.queue.shared_client import shared_client
 from jobpool.store import Stats
 
 
@@ -22,7 +24,8 @@ class NativeEngine(Engine):
     """Runs an App's jobs from queues in Resque's format."""
 
     def __init__(self, app: App) -> None:
-        self.app, self.client, self.admin = app, app.client(), Admin(app.client())
+        self.app, self.client = app, app.client()
+        self.admin = Admin(shared_client(self.client.url, self.client.namespace))
 
     def work(self, worker: Worker) -> None:
         fetcher = Fetcher(worker, self.client, RESQUE)
@@ -36,7 +39,8 @@ class NativeEngine(Engine):
     def housekeeping(self, context: Context) -> Housekeeping:
         claims = Claims(self.client.connection(), RESQUE)
         tasks = NativeScheduler(self.app, self.admin, context).tasks()
-        tasks.append(LimitUpkeep(self.client, self.app.rules, context, "native").task())
+        tasks.append(LimitUpkeep(self.admin, self.app.rules, context, "native").task())
+        tasks.append(QueuePoll(self.admin, context, "native").task())
         return ClaimsHousekeeping(context, NativeRecovery(claims, self.app.jobs), tasks)
 
     def stats(self, groups: Mapping[str, GroupSettings]) -> Stats:

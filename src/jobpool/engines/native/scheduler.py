@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 
 from jobpool.config import QueueList
-from jobpool.engines.claiming.scheduler import Scheduler, rest
+from jobpool.engines.claiming.scheduler import SELDOM, Scheduler, rest
 from jobpool.pool.engine import Context, PeriodicTask
 from jobpool.pool.log import log
 from jobpool.queue import delayed
@@ -49,7 +49,7 @@ class NativeScheduler(Scheduler):
         wait, skipped = self._cron.fire_due()
         for name in skipped:
             log.warning("a tick of %s is skipped, as its last run has not ended", name)
-        time.sleep(min(wait, 5))
+        time.sleep(min(wait, 5 if self.app.schedules else SELDOM))
 
     def _find_queues(self) -> None:
         self.context.wait_for(lambda state: _with_globs(state.groups("native")))
@@ -60,13 +60,16 @@ class NativeScheduler(Scheduler):
     def _clean_up(self) -> None:
         self.context.wait_for(lambda state: state.serving)
         began = time.monotonic()
-        self._cleanup.forget_deleted_queues()
         Batches(self.client).resume_cancelling()
-        self._cleanup.forget_schedules({schedule.key for schedule in self.app.schedules})
         if freed := self._cleanup.end_orphans():
             log.warning("freed %d unique id(s) or record(s) whose jobs no longer exist", freed)
         else:
             rest(began, at_least=5)
+
+    def forget(self) -> None:
+        super().forget()
+        self._cleanup.forget_deleted_queues()
+        self._cleanup.forget_schedules({schedule.key for schedule in self.app.schedules})
 
 
 def list_unlisted_queues(admin: Admin, groups: Iterable[str], seconds: float) -> None:

@@ -33,6 +33,7 @@ from jobpool.pool.worker_state import Ending, Row, State, StopReason
 from jobpool.store import StoreUnavailable
 
 POLL_INTERVAL = 0.25
+POLL_AT_REST = 2.0  # less than the GRACE of a job that begins meanwhile
 ORPHAN_POLL_INTERVAL = 0.02  # no manager tells when an orphan dies
 LAST_ATTEMPTS = 3.0  # then the rows stay, for the next pool in this run directory
 LAST_ANSWERS = 2.0
@@ -68,6 +69,9 @@ class Housekeeper:
         last_alive = time.monotonic()
         while True:
             was_orphaned = self.orphaned
+            if self._is_at_rest():
+                self._listen(POLL_AT_REST)
+                continue
             self._adopt()
             pause = self._make_round()
             engines = self.engines.values()
@@ -105,11 +109,21 @@ class Housekeeper:
             if message:
                 self.context.update(message)
             else:
+                self._adopt()  # the worker that calls may be new
                 for engine in self.engines.values():
                     engine.wakeup.set()
         if self.orphaned:
             state = replace(self.context.state, current=False, leaving=True, first_start=False)
             self.context.update(state)
+
+    def _is_at_rest(self) -> bool:
+        """Whether all workers are this generation's, adopted, and neither busy nor on their way."""
+        rows, own = self.board.rows(), self.board.generation
+        return (
+            self.context.state.serving
+            and len(rows) == sum(len(engine.living) for engine in self.engines.values())
+            and not any(r.running or r.stop or r.reaped or r.generation != own for r in rows)
+        )
 
     def _adopt(self) -> None:
         """Take on this generation's workers, and those that have lost manager and housekeeper."""

@@ -249,6 +249,9 @@ class WorkerProcess:
     def idle_turn(self, timeout: float = 60) -> contextlib.AbstractContextManager[bool]:
         return self._in_turn(IDLE_TURN, timeout)
 
+    def idle_turn_holder(self) -> int | None:
+        return self.slots.locks.holder(IDLE_TURN)
+
     def until_stop_deadline(self) -> Iterator[None]:
         row, deadline = self.row, math.inf
         while time.monotonic() < deadline:

@@ -2,16 +2,18 @@
 --
 -- prefix, worker, ticket, jobs wanted, whether this is a standing claim, lease,
 -- number of queues, number of finished tickets, a text for `may_prefetch`, the worker's rules,
--- whether its last job came out of a lane, the queues, those tickets, then outcomes.
+-- whether its last job came out of a lane, the time from which to check arrivals (or nothing), the
+-- queues, those tickets, then outcomes.
 -- Returns {state, now, queue, payload...}; the payloads have the tickets from `ticket` up.
 -- The state is "again" if more jobs lie before the next than one call may drop or park; "turn" if
--- the job comes out of a lane; "paused" if all queues are; and "skipped" if the worker has named a
--- queue that is paused.
+-- the job comes out of a lane; "paused" if all queues are; "skipped" if the worker has named a
+-- queue that is paused; and "repeat" if the ticket has been used. With "arrivals" nothing is claimed,
+-- and the third item lists queues that have got jobs, not all of which the worker has named.
 --
 -- Only the first call to use a ticket claims. That makes a call safe to repeat after a lost
 -- reply, and lets an idle worker leave a standing claim behind a wait on each of its queues.
 local worker, ticket, want, standing = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5] == '1'
-local first_done = 12 + ARGV[7]
+local first_done = 13 + ARGV[7]
 local first_outcome = first_done + ARGV[8]
 local held = KEY.held .. worker
 local reply = {'ok', now}
@@ -94,7 +96,7 @@ local function claim_from_list(queue, key, payload)
 end
 
 local function claim()
-  for i = 12, first_done - 1 do
+  for i = 13, first_done - 1 do
     local queue = ARGV[i]
     local key = queue_key(queue)
     local is_open = not is_skipped(queue)
@@ -106,6 +108,17 @@ local function claim()
     end
     if reply[3] or reply[1] == 'again' then return end
     if payload then return claim_from_list(queue, key, payload) end
+  end
+end
+
+local MOST_ARRIVALS = 1000
+
+local function unnamed_arrivals()
+  local found = call('ZRANGEBYSCORE', KEY.arrivals, ARGV[12], whole(now), 'LIMIT', '0', MOST_ARRIVALS)
+  local is_named = {}
+  for i = 13, found[1] and first_done - 1 or 0 do is_named[ARGV[i]] = true end
+  for _, queue in ipairs(found) do
+    if not is_named[queue] then return found end
   end
 end
 
@@ -140,16 +153,19 @@ if not last then
   renew_lease(worker, ARGV[6]) -- whoever holds a job must be somebody that recovery will look at
 end
 
+local arrivals
 if not last or last < ticket then
   if want > 0 then
     any_pause = call('EXISTS', KEY.pause_all, KEY.paused) > 0
     local all_paused = any_pause and (is_paused() or call('HGET', KEY.paused, ''))
-    if all_paused then reply[1] = 'paused' else claim() end
+    arrivals = ARGV[12] ~= '' and not all_paused and unnamed_arrivals()
+    if all_paused then reply[1] = 'paused' elseif not arrivals then claim() end
   end
   if reply[3] or not standing then call('HSET', KEY.tickets, worker, ARGV[3]) end
   if reply[3] then show_job(worker, reply[4], reply[3], 1, time[1]) end
-elseif last == ticket then
-  repeat_claim()
+else
+  reply[1] = 'repeat'
+  if last == ticket then repeat_claim() end
 end
 if not reply[3] and not standing then refresh_shown_job(worker) end
-return reply
+return arrivals and {'arrivals', now, arrivals} or reply

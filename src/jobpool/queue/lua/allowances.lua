@@ -15,7 +15,7 @@ local function wake_lane(allowance)
   local blocked = KEY.blocked .. allowance
   local queue = call('LPOP', blocked)
   if not queue then return end
-  call('RPUSH', KEY.turns .. queue, allowance)
+  give_turn(allowance, queue)
   if call('EXISTS', blocked) == 1 then set_timer(allowance, now + HEAD_START) end
 end
 

@@ -7,7 +7,7 @@ local function job_at(key, index) return redis.pcall('LINDEX', key, whole(-1 - i
 
 local function remove_first(key, count) call('LTRIM', key, '0', whole(-1 - count)) end
 
-local function put_first(key, payload) call('RPUSH', key, payload) end
+local function put_first(key, payload) return call('RPUSH', key, payload) end
 
 local function put_last(key, payload) return redis.pcall('LPUSH', key, payload) end
 

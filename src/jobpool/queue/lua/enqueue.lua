@@ -10,6 +10,6 @@ if due > now then
 else
   local payloads, ending = {}, stamp('', now)
   for i = 5, #ARGV do payloads[i - 4] = ARGV[i] .. ending end
-  announce(call('RPUSH', queue_key(queue), unpack(payloads)), #payloads)
+  announce(queue, call('RPUSH', queue_key(queue), unpack(payloads)), #payloads)
 end
 return {}

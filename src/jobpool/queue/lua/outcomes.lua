@@ -60,7 +60,7 @@ local function settle_one(worker, ticket, to, counter, data, delay, id, run, res
     if allowance and moved_to == '' then
       park(allowance, queue, job, true)
     else
-      put_first(queue_key(queue), job)
+      announce(queue, put_first(queue_key(queue), job), 1)
     end
     redis.pcall('HINCRBY', KEY.claimed, queue, -1)
   elseif to == 'later' then
@@ -70,7 +70,7 @@ local function settle_one(worker, ticket, to, counter, data, delay, id, run, res
     call('RPUSH', KEY.failed,
       '{"failed_at":"' .. utc('%04d/%02d/%02d %02d:%02d:%02d UTC', time[1]) .. '",' .. data)
     if notice ~= '' then
-      announce(redis.pcall('LPUSH', queue_key(queue), stamp(notice, now)), 1)
+      announce(queue, redis.pcall('LPUSH', queue_key(queue), stamp(notice, now)), 1)
     end
   end
   if entry then call('HDEL', held, ticket) end

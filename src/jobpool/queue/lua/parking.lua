@@ -47,10 +47,14 @@ local function tracked_run(job)
   return (id ~= '' or keep > 0) and run
 end
 
+local function give_turn(allowance, queue)
+  if call('RPUSH', KEY.turns .. queue, allowance) == 1 then note_arrival(queue) end
+end
+
 local function park(allowance, queue, job, in_front)
   local lane, run = lane_of(allowance, queue), tracked_run(job)
   local length = call(in_front and 'LPUSH' or 'RPUSH', KEY.parked .. lane, job)
-  if length == 1 then call('RPUSH', KEY.turns .. queue, allowance) end
+  if length == 1 then give_turn(allowance, queue) end
   recount(allowance, queue, length, 1)
   if run then call('HSET', KEY.parked_runs, run, lane) end
 end

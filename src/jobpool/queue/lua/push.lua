@@ -6,8 +6,10 @@ local function wake(key)
 end
 
 -- A queue is no longer empty: news for workers that have more queues than they can wait on.
-local function announce(length, added)
-  if length == added then wake(KEY.worker_wakeup) end
+local function announce(queue, length, added)
+  if length ~= added then return end
+  note_arrival(queue)
+  wake(KEY.worker_wakeup)
 end
 
 -- Park a job if it states a limit. Returns whether it does.
@@ -22,7 +24,7 @@ local function append(queue, payload)
   redis.pcall('SADD', KEY.queues, queue)
   if parks(queue, payload) then return true end
   local length = put_last(queue_key(queue), payload)
-  announce(length, 1)
+  announce(queue, length, 1)
   return type(length) == 'number'
 end
 
@@ -68,7 +70,7 @@ local function push(queue, payload, due, id, run, keep)
     schedule(queue, payload, due)
   else
     local job = stamp(payload, now)
-    if not parks(queue, job) then announce(call('RPUSH', queue_key(queue), job), 1) end
+    if not parks(queue, job) then announce(queue, call('RPUSH', queue_key(queue), job), 1) end
   end
   if id ~= '' then hold_id(id, run, queue, due) end
   if keep > 0 then

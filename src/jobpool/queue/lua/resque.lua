@@ -10,7 +10,7 @@ local function job_at(key, index) return redis.pcall('LINDEX', key, index) end
 
 local function remove_first(key, count) call('LTRIM', key, count, -1) end
 
-local function put_first(key, payload) call('LPUSH', key, payload) end
+local function put_first(key, payload) return call('LPUSH', key, payload) end
 
 -- Returns the list's length, or an error table.
 local function put_last(key, payload) return redis.pcall('RPUSH', key, payload) end
