@@ -61,4 +61,6 @@ def project(new_project, server):
 def each_celery(request, project, installed):
     """Repeats a test for each supported Celery, with the kombu and redis-py of its time."""
     if (version := request.param) != "current":
-        project.env |= installed(f"celery[redis]=={version}.*", f"kombu=={version}.*")
+        # Under redis-py 5.3, a producer deadlocks when a result is collected during a subscription.
+        pins = f"celery[redis]=={version}.*", f"kombu=={version}.*", "redis!=5.3.*"
+        project.env |= installed(*pins)

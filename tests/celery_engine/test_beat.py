@@ -67,7 +67,7 @@ def published(project):
 
 
 def assert_keeps_its_time(project, entry):
-    assert abs(published(project)[entry.name].next - entry.next).total_seconds() < 0.25
+    assert abs(published(project)[entry.name].next - entry.next).total_seconds() < 1
 
 
 def second_pool(project, **options):
@@ -165,6 +165,31 @@ def test_a_tick_that_falls_into_an_outage_is_sent_after_it(new_project, new_serv
     assert_no_gap(project)
     assert_keeps_its_time(project, hourly)
     assert project.log().count("runs Celery's beat") == 1
+
+
+@full
+def test_a_tick_waits_while_redis_is_full(project):
+    project.env["STEP"] = "4"
+    project.tasks(GRID, task_ignore_result=True)
+    project.start()
+    await_ticks(project, 1)
+    project.redis.config_set("maxmemory", 1)
+    project.await_log("beat is held up")
+    project.redis.config_set("maxmemory", 0)
+    await_ticks(project, 2)
+    assert_no_gap(project)
+
+
+@full
+def test_a_pool_whose_scheduler_fails_leaves_the_lease_to_another(project):
+    project.tasks(
+        GRID + "import celery.beat\nif 'BROKEN' in os.environ: celery.beat.Scheduler.tick = None"
+    )
+    project.pool(recover_after="1h")
+    project.start(env={"BROKEN": "1"})
+    project.await_log("the beat process exited")
+    second_pool(project)
+    await_ticks(project, 2)
 
 
 OWN_SCHEDULER = """

@@ -153,6 +153,24 @@ def test_a_task_that_will_not_end_is_killed_and_not_run_again(project, name):
 
 
 @full
+def test_a_task_that_is_killed_for_jobs_cancel_does_not_run_again(project):
+    project.tasks(MORE, task_acks_late=True)
+    project.start()
+    project.client('stubborn.apply_async(["a"], task_id="t")')
+    project.await_event("start", "a")
+    project.run("jobs", "cancel", "t")
+    project.await_event("revoked", ["t", True])
+    assert len({event["pid"] for event in project.events("start")}) == 1
+
+
+@full
+def test_there_is_no_control_process_where_the_app_wants_none(project):
+    project.tasks(worker_enable_remote_control=False)
+    assert not project.start().children("jobpool-control")
+    assert project.client("print(add.delay(1, 2).get(20))") == "3"
+
+
+@full
 def test_usr1_raises_the_soft_time_limit(project):
     project.start()
     project.client('hold.apply_async(["a"], task_id="t")')

@@ -48,7 +48,11 @@ class Beat:
         while not self._sidecar.state.leaving:
             if self._sidecar.state.serving and self._insist(self._lease.try_take, self._timeout):
                 log.info("this pool runs Celery's beat from now on")
-                self._lead()
+                try:
+                    self._lead()
+                finally:  # after an error too, which another pool's release may not have
+                    with contextlib.suppress(RedisUnavailable, LeaseLost):
+                        self._lease.release()
                 return
             self._sidecar.wait(POLL)
 
@@ -70,8 +74,6 @@ class Beat:
                 self._publish(scheduler)
             self._sidecar.wait(min(tick_at, self._renew_at) - time.monotonic())
         scheduler.close()
-        with contextlib.suppress(RedisUnavailable, LeaseLost):
-            self._lease.release()
 
     def _start_scheduler(self) -> Scheduler:
         self._runs = self._insist(self._lease.last_runs)
@@ -127,7 +129,9 @@ class Beat:
         """Call it until Redis answers."""
         while True:
             # If the app's code hangs and no other pool takes over, a new process has to.
-            faulthandler.dump_traceback_later(max(2 * self._timeout, SHORTEST_HANG), exit=True)
+            faulthandler.dump_traceback_later(
+                max(2 * self._timeout, SHORTEST_HANG), file=2, exit=True
+            )
             try:
                 result = call(*arguments)
             except LeaseLost:

@@ -10,6 +10,7 @@ from kombu.exceptions import OperationalError
 from kombu.utils.json import dumps
 
 from jobpool.config import redact
+from jobpool.engines.celery.events import IMPATIENT
 from jobpool.queue.beat import Push
 from jobpool.queue.errors import RedisUnavailable
 
@@ -39,7 +40,7 @@ class Outbox:
             raise RedisUnavailable(redact(str(error))) from None
 
     def _connect(self) -> kombu.Producer:
-        channel = self._app.connection_for_write().channel()
+        channel = self._app.connection_for_write(transport_options=IMPATIENT).channel()
 
         def keep(queue: str, message: dict[str, Any], **_: object) -> None:
             key = channel._q_for_pri(queue, channel._get_message_priority(message, reverse=False))

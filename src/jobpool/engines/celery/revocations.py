@@ -14,7 +14,7 @@ from jobpool.pool.engine import Sidecar, Worker
 from jobpool.queue import revoked
 from jobpool.queue.client import Client
 
-TABLE_BYTES = 1 << 20  # with REVOKES_MAX at its default, under 1% of other tasks cost a request
+TABLE_BYTES = 1 << 20  # by default, at most about 1% of other tasks cost a request
 
 
 class Revocations:
