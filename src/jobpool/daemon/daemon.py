@@ -37,7 +37,7 @@ class Daemon:
         self.options, self.swap, self.notifier, self.caller = options, swap, notifier, caller
         self.resources, self.proxy, self._show_status = swap.resources, swap.proxy, show_status
         self.handover = swap.predecessor.handover if swap.predecessor else None
-        self.outlives_workers = self.proxy.under_pid_1
+        self.outlives_workers, self.is_watched = self.proxy.under_pid_1, notifier.has_listener
         self._next_check = 0.0
 
     def run(self, generation: Generation, config: Config, app: AppInfo) -> None:

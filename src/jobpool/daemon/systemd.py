@@ -20,6 +20,7 @@ class Notifier:
     def __init__(self) -> None:
         # Taken out of the environment, or a program that a job runs could speak for the pool.
         self._address = os.environ.pop("NOTIFY_SOCKET", "")
+        self.has_listener = bool(self._address)
         self._status = ""
         self._fed_at = 0.0
 

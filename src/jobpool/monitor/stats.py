@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from copy import copy
 
 from jobpool.config import GroupSettings, redact
 from jobpool.monitor.autoscaling import Autoscaler
@@ -35,17 +36,24 @@ class StatsCollector:
         self._autoscaler, self._problems = Autoscaler(generation), Problems(generation.board)
         self._posted: tuple[Mapping[str, int], int] = ({}, 0)
         self._posted_at = -math.inf
+        self._answers: Mapping[str, Stats | str] | None = None
+        self._summary = StatsSummary()  # of those
+        self._delivered: StatsSummary | None = None
 
     def collect(self) -> None:
         state, readers = self._context.state, self._readers.items()
         wait([asked for name, r in readers if (asked := r.ask(state.groups(name)))], TIMEOUT)
         answers = {name: reader.answer() for name, reader in readers}
         stats = {name: each for name, each in answers.items() if isinstance(each, Stats)}
-        levels, summary = self._autoscaler.levels(self._context.state, stats), summarise(answers)
+        if answers != self._answers:  # of thousands of empty queues, that is quicker to tell
+            self._answers, self._summary = answers, summarise(answers)
+        levels, summary = self._autoscaler.levels(self._context.state, stats), copy(self._summary)
         self._problems.add_to(summary, self._context.state, stats)
         news, now = (levels, state.reports_asked), time.monotonic()
         if news != self._posted or now - self._posted_at >= PERIOD:
-            self._manager.post(StatsReport(summary, *news))
+            is_known = summary == self._delivered
+            if self._manager.post(StatsReport(None if is_known else summary, *news)):
+                self._delivered = summary
             self._posted, self._posted_at = news, now
             self._on_report(stats, summary)
 

@@ -22,7 +22,7 @@ LARGEST = 1 << 20
 class StatsReport:
     """From the housekeeper: the stores' state, and how many workers ranged groups should have."""
 
-    summary: StatsSummary
+    summary: StatsSummary | None  # None if it is as before
     levels: Mapping[str, int]
     answers: int  # the `reports_asked` that stood when it began
 

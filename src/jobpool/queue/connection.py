@@ -35,7 +35,7 @@ CHUNK = 64 * 1024
 BUFFERED_RATE = 1024 * 1024  # bytes a second at which a proxy is taken to pass on its buffer
 PROBE_TIMEOUT = 1.0
 
-_pack: Callable[[Any], bytes] = hiredis.pack_command
+pack: Callable[[Any], bytes] = hiredis.pack_command
 
 
 class Connection:
@@ -85,7 +85,14 @@ class Connection:
         return ("BLMOVE", key, key, "LEFT", "LEFT", timeout)
 
     def send(self, *commands: Command) -> None:
-        packed = b"".join(map(_pack, commands))
+        self._send(b"".join(map(pack, commands)))
+
+    def call_packed(self, packed: bytes) -> Any:
+        """As `call`, for a long command that is packed once and sent often."""
+        self._send(packed)
+        return self.read()
+
+    def _send(self, packed: bytes) -> None:
         try:
             if self._connection._sock is None:
                 self._connection.connect()

@@ -7,6 +7,7 @@ from jobpool.config import QueueList
 from jobpool.engines.idle import POLL
 from jobpool.pool.engine import Context, PeriodicTask
 from jobpool.queue.admin import Admin
+from jobpool.queue.connection import Connection, pack
 from jobpool.queue.format import format_of
 from jobpool.queue.keys import SUFFIX
 from jobpool.queue.listed import MANY, ListedQueues
@@ -25,7 +26,7 @@ class QueuePoll:
         self._engine, self._format = engine, format_of(admin.client.keys)
         self._listed = ListedQueues(self._client.call, self._client.keys)
         self._suffixes, self._groups = suffixes, list[QueueList]()
-        self._pages: list[tuple[list[str], list[bytes]]] = []  # names, and their keys
+        self._pages: list[tuple[list[str], bytes]] = []  # names, and an EXISTS of their keys
 
     def task(self) -> PeriodicTask:
         return PeriodicTask("polling the queues", self._round)
@@ -42,21 +43,21 @@ class QueuePoll:
             time.sleep(COUNT_EVERY)
         elif self._admin.has_parked_jobs.is_set():  # Redis's clock may have hidden an arrival
             self._announce(sorted({backlog.queue for backlog in self._admin.limits.backlogs()}))
-        for names, keys in self._pages:
-            if self._client.call("EXISTS", *keys):
+        for names, exists in self._pages:
+            if self._client.borrow(Connection.call_packed, exists):
                 self._announce(names)
-            time.sleep(max(len(keys) / LISTS_A_SECOND, POLL / len(self._pages)))
+            time.sleep(max(len(names) / LISTS_A_SECOND, POLL / len(self._pages)))
 
     def _follow(self, groups: list[QueueList]) -> None:
         if not self._listed.refresh() and groups == self._groups:
             return
-        self._groups, listed = groups, self._listed.names
+        self._groups, listed, keys = groups, self._listed.names, self._client.keys
         known = [name for name in listed if SUFFIX not in name]
         served = {q + end for g in groups for q in g.expand(known) for end in self._suffixes}
         # Remote control may give a Celery worker a few more. The others are polled for the stats.
         is_needed = len(listed) > MANY and len(served) > MANY * 3 // 4
         self._pages = [
-            (page, [self._format.queue_key(self._client.keys, name).encode() for name in page])
+            (page, pack(("EXISTS", *(self._format.queue_key(keys, name) for name in page))))
             for page in _pages([*listed | served] if is_needed else [])
         ]
 

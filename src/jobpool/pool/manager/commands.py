@@ -69,15 +69,14 @@ class Commands:
             log_stopped=output.stdout.stopped and not output.stdout.flows,
             import_time=spawner.import_time if (spawner := manager.generation.spawner) else 0,
             groups=groups,
-            stats=manager.report.summary if manager.report else None,
+            stats=manager.stats,
             stats_age=time.monotonic() - manager.reported_at,
         )
 
     def tick(self) -> None:
         """Answer those who have waited for new stats, once these are there or overdue."""
-        answered = self.manager.report.answers if self.manager.report else 0
         for request, (number, deadline) in list(self._awaiting_stats.items()):
-            if number <= answered or time.monotonic() > deadline:
+            if number <= self.manager.reports_answered or time.monotonic() > deadline:
                 del self._awaiting_stats[request]
                 request.answer(self.description())
 

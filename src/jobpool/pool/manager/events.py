@@ -16,7 +16,6 @@ from jobpool.pool.generation import LARGEST, Mailbox, Report
 from jobpool.pool.log import log
 from jobpool.pool.processes import SIGNALS, STOP_SIGNALS, private, wakeup_pipe
 
-LONGEST_SLEEP = 1.0
 CLIENT_TIMEOUT, FROZEN_TIMEOUT = 10.0, 5.0
 MOST_CLIENTS = 128
 LONGEST_REQUEST = 1 << 16
@@ -71,7 +70,7 @@ class Events:
                 poller.register(source, select.POLLIN)
         for connection, client in self._clients.items():
             poller.register(connection, select.POLLOUT if client.writing else select.POLLIN)
-        poller.poll(min(max(until - time.monotonic(), 0), LONGEST_SLEEP) * 1000)
+        poller.poll(max(until - time.monotonic(), 0) * 1000)
 
         yield from self.noted_signals()
         yield from self._mailbox.collect()
@@ -134,6 +133,10 @@ class Reaper:
 
     def __init__(self) -> None:
         self._frozen_since: dict[int, float] = {}
+
+    @property
+    def has_frozen(self) -> bool:
+        return bool(self._frozen_since)
 
     def ended(self) -> Iterator[tuple[int, int]]:
         """Process ids and exit statuses."""

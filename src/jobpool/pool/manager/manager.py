@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import Any, Protocol
 
 from jobpool.config import Config
-from jobpool.pool.control import Refused
+from jobpool.pool.control import Refused, StatsSummary
 from jobpool.pool.engine import ManagerState
 from jobpool.pool.generation import Generation, LoadedCounts, SidecarReady, StatsReport
 from jobpool.pool.log import LogBacklog, log, reopen_logs
@@ -21,6 +21,7 @@ from jobpool.pool.manager.workers import Allowance, Workers
 from jobpool.pool.processes import INFO, set_title
 
 BURST_POLL = 0.02
+LONGEST_SLEEP, UNTIL_NEXT_REPORT = 1.0, 2.5
 
 Handover = Mapping[str, Any]  # the counts and the pause, which outlast a swap
 
@@ -39,6 +40,7 @@ class Host(Protocol):
 
     handover: Handover | None  # from the running pool, if this one is to replace it
     outlives_workers: bool  # as PID 1 must, whose exit would kill them
+    is_watched: bool  # by a watchdog, which `tick` feeds
 
     def read_config(self) -> Config: ...
 
@@ -80,7 +82,7 @@ class Manager:
             again = self._wind_down() if self.leaving else self._reconcile()
             self._publish()
             also = self.host.tick()
-            again = min(again, self.log_backlog.drain())
+            again = min(again, self.log_backlog.drain(), time.monotonic() + self._longest_sleep())
         if self._failure:
             raise self._failure
 
@@ -112,8 +114,8 @@ class Manager:
         self._informed = [self.housekeeper, *self.sidecars.values()]
         loader = generation.application.loader
         self.loader = LoaderProcess(generation, config, loader[1]) if loader else None
-        self.report: StatsReport | None = None  # the housekeeper's latest
-        self.reported_at, self.reports_asked = time.monotonic(), 0
+        self.stats: StatsSummary | None = None  # the housekeeper's latest
+        self.reported_at, self.reports_asked, self.reports_answered = time.monotonic(), 0, 0
         self._reload, self._reaper = Reload(host.read_config), Reaper()
         self._done = self._reload_when_ready = False
         self._failure: Refused | None = None
@@ -137,7 +139,8 @@ class Manager:
                 self.host.on_request(event)
             case StatsReport():
                 self.counts.levels.update(event.levels)
-                self.report, self.reported_at = event, time.monotonic()
+                self.stats = event.summary or self.stats
+                self.reports_answered, self.reported_at = event.answers, time.monotonic()
             case SidecarReady():
                 self.sidecars[event.name].was_ready = True
             case LoadedCounts() if self.loader:
@@ -240,6 +243,14 @@ class Manager:
         for child in self._informed:
             child.let_go()
         return again
+
+    def _longest_sleep(self) -> float:
+        """While nothing is under way, the housekeeper's reports bring the loop round."""
+        if self.phase is not Phase.RUNNING or self._reload.new or self._reaper.has_frozen:
+            return LONGEST_SLEEP
+        has_just_heard = time.monotonic() < self.reported_at + 0.1
+        is_awaited = self.host.is_watched or self.reports_answered < self.reports_asked
+        return UNTIL_NEXT_REPORT if has_just_heard and not is_awaited else LONGEST_SLEEP
 
     def _publish(self) -> None:
         set_title("jobpool-manager", self.generation.appname, f"managing {list(self.workers.rows)}")

@@ -37,7 +37,8 @@ def reconcile(wanted: Mapping[str, int], members: Iterable[Member]) -> Plan:
 
     plan = Plan({}, [])
     for name, group in groups.items():
-        count = wanted.get(name, 0)
+        if (count := wanted.get(name, 0)) == len(group):
+            continue
         group.sort(key=lambda member: LEAVING_ORDER.index(State(member.state)))
         leaving = group[: max(0, len(group) - count)]
         if any(member.state == State.BUSY for member in leaving):

@@ -1,6 +1,7 @@
 """Keeping a set of workers at their counts, and judging whether they have started."""
 
 import contextlib
+import math
 import os
 import signal
 import time
@@ -47,7 +48,7 @@ class WorkerSet:
         self.wanted = wanted
         began = now = time.monotonic()
         staying = self.staying()
-        again = min((self._watch(row, now) for row in staying), default=now + 1)
+        again = min((self._watch(row, now) for row in staying), default=math.inf)
         plan = reconcile(wanted, (Member(r.pid, r.text("group"), r.state) for r in staying))
         for pid in plan.surplus:
             self._dismiss(self.rows[pid])
@@ -158,7 +159,7 @@ class WorkerSet:
             and self.boot_failures[group].at < row.ready_at < now - PROVEN_AFTER
         ):
             del self.boot_failures[group]
-        return now + 1
+        return math.inf
 
     def _dismiss(self, row: Row) -> None:
         row.dismiss()
