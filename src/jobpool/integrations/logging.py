@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import re
-import traceback
 from collections.abc import Collection, Iterator
 from functools import partial
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from jobpool.integrations import observed_job
 from jobpool.integrations.observed_job import REPORTED, ObservedJob
 from jobpool.pool.log import log
+from jobpool.queue.failure import traceback_of
 from jobpool.queue.logger import app_logger
 
 LONGEST_TRACEBACK = 10_000
@@ -53,7 +53,7 @@ def to_pool(job: ObservedJob, error: BaseException, line: str, *, final: bool) -
     """Log a failure, unless the app's handlers will write it to the same streams."""
     if not any(map(_is_on_standard_stream, _apps_handlers())):
         if not final:  # a final one has its traceback in the failed list
-            line += "\n" + "".join(traceback.format_exception(error))[-LONGEST_TRACEBACK:]
+            line += "\n" + traceback_of(error)[-LONGEST_TRACEBACK:]
         log.error("%s", line, extra=_extra(job))
 
 

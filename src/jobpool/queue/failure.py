@@ -11,6 +11,7 @@ from datetime import datetime
 from functools import cache
 from hashlib import sha256
 from itertools import islice
+from types import FrameType
 from typing import Any
 
 import msgspec
@@ -50,7 +51,7 @@ class Failure(msgspec.Struct):
             message += f", first {headline(error.exceptions[0])}"
         kind = type(error)
         was_raised = error.__traceback__ is not None
-        printed = "".join(traceback.format_exception(error)) if in_full and was_raised else ""
+        printed = traceback_of(error) if in_full and was_raised else ""
         printed = encodable(printed[-LONGEST_TRACEBACK:])
         return cls(kind.__name__, message, lines[:LONGEST_BACKTRACE], import_path(kind), printed)
 
@@ -162,12 +163,24 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
         yield from behind
 
 
+def traceback_of(error: BaseException) -> str:
+    """As Python prints it, from the job on: frames are slow to print, and ours say nothing."""
+    first = error.__traceback__
+    while first and first.tb_next and _is_ours(first.tb_frame):
+        first = first.tb_next
+    return "".join(traceback.format_exception(type(error), error, first))
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("jobpool.")
+
+
 def _places(error: BaseException) -> list[str]:
     """Our own frames are left out, so that even a timeout's backtrace begins in the job."""
     return [
         encodable(f"{frame.f_code.co_filename}:{line}:in {frame.f_code.co_name}")
         for frame, line in reversed(list(traceback.walk_tb(error.__traceback__)))
-        if not str(frame.f_globals.get("__name__")).startswith("jobpool.")
+        if not _is_ours(frame)
     ]
 
 
