@@ -210,7 +210,7 @@ def test_results_and_retries_do_not_wait_behind_a_long_job(site):
     _, long, _ = spring(site, "gil", make=kept)
     until(lambda: len(held(site)) == 1)
     assert_settled(site, long)
-    unstarted = site.redis.hmget(f"resque:jobpool:record:r{long + 1}", "state", "started")
+    unstarted = site.redis.hmget(f"resque:jobpool:record:r{long + 1}", "state", "attempt:1")
     assert unstarted == [b"waiting", None]
     site.open("long")
     await_calm(site)

@@ -76,6 +76,7 @@ def read_status(client: Client, run: str) -> JobStatus | None:
     record = dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))
     job = payload.read(record["job"]) if flat else payload.Payload("")
     args, kwargs = job.arguments()
+    attempts = _attempts(record)
     return JobStatus(
         id=job.meta.id or run,
         run=run,
@@ -88,9 +89,9 @@ def read_status(client: Client, run: str) -> JobStatus | None:
         progress=float(record["progress"]) if "progress" in record else None,
         enqueued_at=time_if_any(record, "enqueued"),
         due_at=time_if_any(record, "due"),
-        started_at=time_if_any(record, "started"),
+        started_at=time_if_any(record, "started") or (attempts[0].started_at if attempts else None),
         finished_at=time_if_any(record, "finished"),
-        attempts=_attempts(record),
+        attempts=attempts,
         waits_for=Limits(client).waits_for(run) if job.meta.limit else None,
     )
 

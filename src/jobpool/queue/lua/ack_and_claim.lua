@@ -62,7 +62,7 @@ local function claim_in_turn(queue)
   if not job then return end
   reply[1], reply[3], reply[4] = 'turn', queue, job
   redis.pcall('HINCRBY', KEY.claimed, queue, '1')
-  if is_tracked then outcomes().track(worker, ARGV[3], queue, job) end
+  if is_tracked then outcomes().track(worker, queue, {ARGV[3]}, {job}) end
 end
 
 local any_pause -- most often there is none, which one look shows
@@ -77,14 +77,15 @@ end
 -- by one: a list does not tell their sizes, so any range may be gigabytes.
 local function claim_from_list(queue, key, payload)
   local label, which, has_rules = time[1] .. '\0' .. queue .. '\0', ARGV[9], rules ~= ''
-  local fields, not_bare, bare, bytes, n = {}, {}, is_bare(payload), 0, 0
+  local fields, bare, bytes, n = {}, is_bare(payload), 0, 0
+  local tickets, payloads = {}, {} -- of those that are not bare
   reply[3] = queue
   repeat
     n, bytes = n + 1, bytes + #payload
     fields[2 * n - 1] = whole(ticket + n - 1)
     fields[2 * n] = label .. payload
     reply[3 + n] = payload
-    if not bare then not_bare[#not_bare + 1] = n end
+    if not bare then tickets[#tickets + 1], payloads[#payloads + 1] = fields[2 * n - 1], payload end
     payload = n < want and bytes <= PAGE_BYTES and job_at(key, whole(n))
     bare = payload and is_bare(payload)
   until not (payload and may_prefetch(payload, which)) or is_cancelled(payload, bare)
@@ -92,7 +93,7 @@ local function claim_from_list(queue, key, payload)
   call('HSET', held, unpack(fields))
   remove_first(key, whole(n))
   redis.pcall('HINCRBY', KEY.claimed, queue, whole(n))
-  for _, j in ipairs(not_bare) do outcomes().track(worker, fields[2 * j - 1], queue, reply[3 + j]) end
+  if tickets[1] then outcomes().track(worker, queue, tickets, payloads) end
 end
 
 local function claim()

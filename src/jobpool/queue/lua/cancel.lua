@@ -18,9 +18,10 @@ function steps.begin(id, queue, had_record)
   if claim then return ask_to_stop(claim) end
   if release_closing_job(run, false) then return 'yes' end
 
-  local recorded_id, finished = unpack(call('HMGET', KEY.record .. run, 'id', 'finished'))
+  local state, recorded_id, finished =
+    unpack(call('HMGET', KEY.record .. run, 'state', 'id', 'finished'))
   if finished then return 'no' end
-  id = recorded_id or id
+  if state then id = recorded_id or '' end
   local replacement = call('HGET', KEY.replacement_jobs, run)
   if replacement then
     cancel_replacement((select(2, meta_of(stamp(replacement, now)))))

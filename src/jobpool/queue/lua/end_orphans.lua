@@ -9,7 +9,7 @@ for i = 3, #ARGV, 2 do
     if keep then -- a worker of 0.1.0 leaves a result, and the record as it was
       local result = call('LINDEX', KEY.result .. run, 0)
       charge(#(result or ''))
-      end_run(run, id, tonumber(keep), result and (string.sub(result, 1, 8) == '{"value"'
+      end_run(run, id or '', tonumber(keep), result and (string.sub(result, 1, 8) == '{"value"'
         and 'succeeded' or 'failed') or 'cancelled', result and '' or CANCELLED)
     elseif hash == KEY.unique then
       release_id(ARGV[i])

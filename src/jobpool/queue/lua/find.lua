@@ -4,7 +4,7 @@ local name = ARGV[2]
 
 local function describe(run, id, queue, job)
   local record = call('HMGET', KEY.record .. run, 'id', 'queue', 'job')
-  if record[1] then return {run, record[1], record[2], 1, string.sub(record[3], 1, 4096)} end
+  if record[2] then return {run, record[1] or '', record[2], 1, string.sub(record[3], 1, 4096)} end
   if job then id = select(2, meta_of(job)) end
   local has_result = call('EXISTS', KEY.result .. run) -- 0.1.0 stores one without a record
   return (id or has_result == 1) and {run, id or '', queue or '', has_result, ''}

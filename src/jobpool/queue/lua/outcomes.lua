@@ -2,8 +2,9 @@
 
 local metas = {} -- a claim asks twice about each job
 local function meta_once(payload)
-  metas[payload] = metas[payload] or {meta_of(payload)}
-  return unpack(metas[payload])
+  local meta = metas[payload] or {meta_of(payload)}
+  metas[payload] = meta
+  return meta[1], meta[2], meta[3], meta[4]
 end
 
 local function is_cancelled(payload)
@@ -12,12 +13,18 @@ local function is_cancelled(payload)
   return phase == ASKED or phase == FINAL or is_batch_cancelled(batch)
 end
 
--- Note who holds a job that has a unique id or a record.
-local function track(worker, ticket, queue, payload)
-  local run, id, keep = meta_once(payload)
-  if id == '' and keep == 0 then return end
-  call('HSET', KEY.running, run, worker .. '\0' .. ticket)
-  if keep > 0 then begin_attempt(run, id, keep, queue, payload, worker) end
+-- Of these newly claimed jobs, note who holds those that have a unique id or a record.
+local function track(worker, queue, tickets, payloads)
+  local holders = {}
+  for i, payload in ipairs(payloads) do
+    local run, id, keep = meta_once(payload)
+    if id ~= '' or keep > 0 then
+      local n = #holders
+      holders[n + 1], holders[n + 2] = run, worker .. '\0' .. tickets[i]
+    end
+    if keep > 0 then begin_attempt(run, id, keep, queue, payload, worker) end
+  end
+  if holders[1] then call('HSET', KEY.running, unpack(holders)) end
 end
 
 -- A claim ends. Returns whether its job ends as cancelled, whatever the worker made of it.

@@ -1,4 +1,7 @@
 -- The records of jobs that keep their result, from the enqueue to the end.
+--
+-- Most get by with eight fields, past which Redis would rebuild each one's table. So `id` is there
+-- only if the job has one, and `attempts` and `started` only from the second attempt on.
 local ATTEMPTS_KEPT = 100
 local now_text = whole(now)
 local CANCELLED = '{"failure":{"exception":"JobCancelled","error":"the job was cancelled"}}'
@@ -10,15 +13,16 @@ end
 -- The run, unique id, milliseconds to keep the result, and batch of the job at the end of `text`.
 -- What it lacks is empty or 0. Its arguments are not decoded.
 local function meta_of(text)
-  local plain = string.match(text, '"run":"(%w+)","at":%d+}}$', -80)
-  if plain or string.sub(text, -2) ~= '}}' then return plain or '', '', 0, '' end
-  local at = string.find(text, '"jobpool":{"run":"', -112, true)
-  if at then
-    local run, seconds = string.match(text, '^(%w+)","keep":([%d.]+),"at":%d+}}$', at + 18)
-    if run then return run, '', milliseconds(seconds), '' end
-    local member, batch = string.match(text, '^(%w+)","batch":"(%w+)","at":%d+}}$', at + 18)
-    if member then return member, '', 0, batch end
+  local at = string.find(text, '"jobpool":{"run":"', -200, true)
+  if at then -- quickly, if it has one field besides its run and due time
+    local run, name, value = string.match(text, '^(%w+)","(%a+)":"?([^"\\]*)"?,"at":%d+}}$', at + 18)
+    if run then
+      return run, name == 'id' and value or '', name == 'keep' and milliseconds(value) or 0,
+        name == 'batch' and value or ''
+    end
   end
+  local plain = string.match(text, '"run":"(%w+)","at":%d+}}$', at or -80)
+  if plain or string.sub(text, -2) ~= '}}' then return plain or '', '', 0, '' end
 
   local field, starts = ',"jobpool":{', {}
   at = string.find(text, field, -2048, true) or string.find(text, field, 1, true)
@@ -45,8 +49,9 @@ local function read_place(entry)
 end
 
 local function create_record(run, id, keep, queue, job, due)
-  call('HSET', KEY.record .. run, 'job', job, 'id', id, 'keep', whole(keep), 'queue', queue,
+  call('HSET', KEY.record .. run, 'job', job, 'keep', whole(keep), 'queue', queue,
     'state', 'waiting', 'enqueued', now_text, 'due', whole(due))
+  if id ~= '' then call('HSET', KEY.record .. run, 'id', id) end
 end
 
 -- The job is in its queue or among the delayed ones.
@@ -74,14 +79,14 @@ end
 
 local function begin_attempt(run, id, keep, queue, job, worker)
   local key = KEY.record .. run
-  local state, finished, before = unpack(call('HMGET', key, 'state', 'finished', 'attempts'))
+  local state, finished, before, first =
+    unpack(call('HMGET', key, 'state', 'finished', 'attempts', 'attempt:1'))
   if finished or not state then reopen_record(run, id, keep, queue, job) end
-  local start, number = now_text .. '\0' .. worker, (before or 0) + 1
-  if number == 1 then
-    call('HSET', key, 'state', 'running', 'attempts', '1', 'attempt:1', start, 'started', now_text)
-  else
-    call('HSET', key, 'state', 'running', 'attempts', number, 'attempt:' .. number, start)
-  end
+  local start = now_text .. '\0' .. worker
+  if not (before or first) then return call('HSET', key, 'state', 'running', 'attempt:1', start) end
+  local number = (before or 1) + 1
+  call('HSET', key, 'state', 'running', 'attempts', number, 'attempt:' .. number, start)
+  if not before then call('HSET', key, 'started', string.match(first, '^%d+')) end
   local dropped = number - ATTEMPTS_KEPT
   if dropped > 0 then call('HDEL', key, 'attempt:' .. dropped, 'error:' .. dropped) end
 end
@@ -91,11 +96,11 @@ local function end_attempt(run, error)
   local key = KEY.record .. run
   local state, number = unpack(call('HMGET', key, 'state', 'attempts'))
   if state ~= 'running' then return end
-  if error == '' then
-    call('HDEL', key, 'attempt:' .. number)
-    if call('HINCRBY', key, 'attempts', -1) == 0 then call('HDEL', key, 'started') end
+  if error ~= '' then
+    call('HSET', key, 'error:' .. (number or 1), error)
   else
-    call('HSET', key, 'error:' .. number, error)
+    call('HDEL', key, 'attempt:' .. (number or 1))
+    if number then call('HINCRBY', key, 'attempts', -1) end
   end
 end
 
