@@ -134,9 +134,9 @@ def redis_on_its_own_core() -> Iterator[None]:
         os.sched_setaffinity(0, cores)
 
 
-def idle_cpu(seconds: float = 10) -> float:
-    """Percent of a core that the pool and Redis use together."""
-    time.sleep(0.5)
+def idle_cpu(seconds: float = 20) -> float:
+    """Percent of a core that the pool and Redis use together, once a start's work is done."""
+    time.sleep(10)
     pids = [_redis_pid(), *(process.pid for process in descendants())]
     before = sum(map(cpu_seconds, pids))
     time.sleep(seconds)

@@ -11,7 +11,7 @@ import hiredis
 import msgspec
 import redis
 
-from bench import load, work
+from bench import ledger, load, work
 from bench.contenders.celery import EARLY_ACKS, Celery
 from bench.contenders.jobpool import Jobpool, jobs
 from bench.contenders.rq import StockRq
@@ -90,8 +90,15 @@ def empty_queues(subject: str) -> Stats:
     with pool:
         rate = load.drain(pool, backlog)
         load.finish(backlog)
+    pool = Pool(Jobpool(queues="*"), 2)
+    backlog = ledger.issue(1000)
+    pool.contender.send_bulk("nap", load.rows(backlog, 0.0015))
+    with pool:
+        singly = load.drain(pool, backlog)
+        load.finish(backlog)
         return {
             (f"{label}: no-ops", "jobs/s"): rate,
+            (f"{label}: 1.5 ms jobs, claimed singly", "jobs/s"): singly,
             (f"{label}: idle CPU", "% of a core"): load.idle_cpu(),
         }
 
@@ -105,7 +112,7 @@ def at_rest(_subject: str) -> Stats:
     with Pool(ReadmePool(), 4) as pool:
         pool.release()
         load.warm_up(pool.contender, 100)
-        time.sleep(3)
+        time.sleep(5)
         requests = load.requests_a_second()
         connections = sum(len(process.net_connections("tcp")) for process in descendants())
     return {
