@@ -14,7 +14,7 @@ import jobpool
 
 app = jobpool.App()
 
-# Each tenant's endpoint takes ten requests a second, one at a time and so in order.
+# Each tenant's endpoint takes ten requests a second, one at a time.
 endpoints = jobpool.Limit("endpoints", rate="10/s", running=1, per="tenant")
 # However many imports there are, they leave two of the four workers to the rest.
 database = jobpool.Limit("database", running=2)

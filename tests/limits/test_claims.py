@@ -2,6 +2,7 @@
 
 import uuid
 
+import msgspec
 import pytest
 
 import jobpool
@@ -12,7 +13,7 @@ from jobpool.queue.claims import Claims
 from jobpool.queue.failed import FailedList
 from jobpool.queue.failure import Failure
 from jobpool.queue.format import RESQUE
-from jobpool.queue.limits import KeyStatus, Limits
+from jobpool.queue.limits import Definition, KeyStatus, Limits
 
 FAIR = Limit("tenants", per="tenant")
 ONE_EACH = Limit("partner", running=1, per="tenant")
@@ -235,6 +236,38 @@ def test_what_waits_can_be_read_without_a_pool(rig):
     assert sorted(listed, key=lambda each: each[0]) == expected
     (queue,) = Admin(rig.client).stats().queues
     assert (queue.waiting, queue.limited, queue.limits) == (1, 700, ["partner"])
+
+
+def test_the_wait_for_a_rate_is_no_backlog_once_it_ends(rig):
+    rig.job(Limit("partner", rate="1/h")).enqueue_many([("a", 0), ("a", 1)])
+    rig.worker().all()
+    published = Definition("1/h", 1, 3600_000_000, 0, None, ["deliver"], 0)
+    rig.redis.hset(rig.client.keys.limits, "partner", msgspec.json.encode(published))
+    rig.skip(3600)
+    (queue,) = Admin(rig.client).stats().queues
+    assert queue.waiting == 1 and 0 < queue.oldest < 60
+    rig.skip(600)  # and no worker has come
+    assert Admin(rig.client).stats().queues[0].oldest >= 600
+
+
+@pytest.mark.parametrize("blocked", [False, True])
+def test_a_batch_over_many_keys_is_cancelled_page_by_page(rig, blocked):
+    deliver, worker = rig.job(ONE_EACH), rig.worker()
+    keys, others = range(800), [(key, 2) for key in range(0, 800, 100)]
+    if blocked:
+        deliver.enqueue_many((key, 0) for key in keys)
+    with rig.app.batch() as batch:
+        deliver.options(batch=batch).enqueue_many((key, 1) for key in keys)
+        deliver.options(batch=batch).enqueue_many((7, 1) for _ in range(700))
+    deliver.enqueue_many(others)
+    if blocked:
+        assert len(list(iter(worker.take, []))) == len(keys)
+    before = rig.redis.info("commandstats")["cmdstat_evalsha"]["calls"]
+    assert batch.cancel() and batch.status().cancelled == 1500
+    assert rig.redis.info("commandstats")["cmdstat_evalsha"]["calls"] - before < 50
+    assert Limits(rig.client).parked_counts() == {"default": len(others)}
+    assert worker.all() == (others[::-1] if blocked else others)  # as their slots are freed
+    assert rig.leftovers() == {"batch", "finished_batches"}
 
 
 @pytest.mark.parametrize("keys", [1000, pytest.param(100_000, marks=pytest.mark.full)])

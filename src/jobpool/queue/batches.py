@@ -149,8 +149,7 @@ class Batch:
         is_running = self._stop_members()
         for queue in self.status().queues:
             self._drop_members("drop_waiting", queue)
-            for lane in chain.from_iterable(Limits(self._client).lanes_of(queue)):
-                self._drop_members("drop_waiting", queue, lane)
+            self._drop_parked_members(queue)
         self._drop_members("drop_delayed")
         deadline = time.monotonic() + wait
         while is_running and time.monotonic() < deadline:
@@ -173,6 +172,14 @@ class Batch:
         skip = 0
         while skip is not None:
             skip = self._step(step, skip, *place)
+
+    def _drop_parked_members(self, queue: str) -> None:
+        self._drop_members("drop_in_turns", queue)
+        for lanes in Limits(self._client).lanes_of(queue):
+            skip = 0
+            while page := lanes[:PAGE]:
+                through, skip = self._step("drop_in_lanes", skip, queue, *page)
+                del lanes[:through]
 
     def _close(self) -> None:
         self._raise_if_refused(self._step("close"))

@@ -1,5 +1,6 @@
 -- The steps in the life of a batch. prefix, step, batch, then the step's own arguments.
 local LONGEST_SILENCE, CLOSING_JOBS_SHOWN = 3600e6, 20
+local LANE_ITEMS = 200 -- a smaller budget, since a job may cost its whole lane's removal
 local batch, steps = ARGV[3], {}
 local key, state = KEY.batch .. batch, read_batch(batch)
 
@@ -160,6 +161,39 @@ function steps.drop_waiting(skip, queue, lane)
   if lane and members[1] then cancelled_in_lane(lane, members) end
   for _, member in ipairs(members) do dropped(member) end
   return job and -1 - index - #members
+end
+
+-- The same for the lanes that are among a queue's turns, of which so many have been looked at.
+-- Each is emptied while it is the last, so that it leaves the turns without a search. The others
+-- move to the front, which after a whole round leaves them in their old order.
+function steps.drop_in_turns(looked, queue)
+  local turns = KEY.turns .. queue
+  items_left = LANE_ITEMS
+  while has_budget() do
+    if not state or state.finished or tonumber(looked) >= call('LLEN', turns) then return end
+    local last = call('LINDEX', turns, -1)
+    charge(0)
+    steps.drop_waiting(0, queue, lane_of(string.match(last, '^%*?(.*)'), queue))
+    if call('LINDEX', turns, -1) == last then
+      call('LPUSH', turns, last)
+      call('LTRIM', turns, 0, -2)
+      looked = looked + 1
+    end
+  end
+  return looked
+end
+
+-- The same for the lanes that follow, after so many jobs of the first.
+-- Returns {how many lanes are through, how many jobs of the next to skip}.
+function steps.drop_in_lanes(skip, queue)
+  local through, turns = 0, call('LLEN', KEY.turns .. queue)
+  items_left = LANE_ITEMS
+  while has_budget() and ARGV[6 + through] do
+    skip = steps.drop_waiting(skip, queue, ARGV[6 + through])
+    if not skip then through, skip = through + 1, 0 end
+    if call('LLEN', KEY.turns .. queue) < turns then charge(8 * turns) end -- it was searched
+  end
+  return {through, skip}
 end
 
 -- No worker holds a member. Any that are left were deleted, or will be dropped when claimed.

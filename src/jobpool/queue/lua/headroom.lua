@@ -4,7 +4,8 @@
 -- only a time among the expiries.
 
 -- What keeps its next job from starting, "running", "rate", "rest" or "clock", and until when.
--- If nothing does, the third value is how many of its jobs run, where that is limited.
+-- If nothing does, the other values are since when its rate has let one start (or 0), and how many
+-- of its jobs run, where that is limited.
 local function obstacle(allowance, limit)
   local running = limit.running > 0 and call('SCARD', KEY.holders .. allowance)
   if running and running >= limit.running then return 'running' end
@@ -15,13 +16,13 @@ local function obstacle(allowance, limit)
   if rest > now or renewed > now then
     return rest > renewed and 'rest' or 'rate', math.max(rest, renewed)
   end
-  return nil, nil, running
+  return nil, renewed, running
 end
 
--- The most jobs that could start now, of so many.
+-- The most jobs that could start now, of so many, and since when the rate has let them.
 local function headroom(allowance, limit, jobs)
-  local why, _, running = obstacle(allowance, limit)
+  local why, since, running = obstacle(allowance, limit)
   if why then return 0 end
   if limit.count > 0 then jobs = math.min(jobs, limit.count) end
-  return running and math.min(jobs, limit.running - running) or jobs
+  return running and math.min(jobs, limit.running - running) or jobs, since
 end

@@ -14,7 +14,8 @@ end
 
 local function waits_for(allowance) return obstacle(allowance, limit_of(allowance)) or '' end
 
--- Returns {jobs of the queue's lanes that could start now, for how long the first has been due}.
+-- Returns {jobs of the queue's lanes that could start now, for how long the first could have}.
+-- Its wait for a rate is left out, or the autoscaler would see a backlog in every period.
 -- Each lane past the first hundred counts as one job.
 function read.ready(queue)
   local turns, jobs, oldest = KEY.turns .. queue, 0, 0
@@ -23,9 +24,11 @@ function read.ready(queue)
     if not allowance then return {jobs, oldest} end
     allowance = string.gsub(allowance, '^%' .. SERVED, '')
     local lane, limit = KEY.parked .. lane_of(allowance, queue), limit_of(allowance)
-    local ready = headroom(allowance, limit, limit == UNKNOWN and 1 or call('LLEN', lane))
+    local ready, since = headroom(allowance, limit, limit == UNKNOWN and 1 or call('LLEN', lane))
     if ready > 0 and jobs == 0 then
-      oldest = now - (string.match(call('LINDEX', lane, 0) or '', '"at":(%d+)}}$', -32) or now)
+      local due = string.match(call('LINDEX', lane, 0) or '', '"at":(%d+)}}$', -32)
+      since = math.max(since, due or 0)
+      oldest = since > 0 and math.max(now - since, 1) or 0
     end
     jobs = jobs + ready
   end

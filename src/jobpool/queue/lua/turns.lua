@@ -3,6 +3,7 @@
 -- The claiming worker's rules decide which limit a job has, whatever its producer took it to have.
 local LONGEST_KEY = 100 -- bytes; limit.py makes the same keys
 local TRIMMED = 16 -- starts that no longer count are removed so many at a time
+local KEPT_FOR_WAITING = 1000000 -- so long after a wait for the rate, its end can still be read
 
 local function read_rule(line)
   local start, count, period, running, per, position, default =
@@ -53,7 +54,9 @@ local function blocks(allowance, queue, rule, was_served)
     due = now + rule.period
     call('DEL', KEY.starts .. allowance)
     call('ZREM', KEY.limit_expiries, KEY.starts .. allowance)
-    call('ZADD', KEY.limit_expiries, whole(due), KEY.rest .. allowance)
+    call('ZADD', KEY.limit_expiries, 'GT', whole(due), KEY.rest .. allowance)
+  elseif why == 'rate' then
+    call('ZADD', KEY.limit_expiries, 'GT', whole(due + KEPT_FOR_WAITING), KEY.starts .. allowance)
   end
   call(was_served and 'RPUSH' or 'LPUSH', KEY.blocked .. allowance, queue)
   call('SADD', KEY.blocked_by .. backlog_of(allowance, queue), rule.line)
