@@ -39,12 +39,16 @@ local function release_id(id)
   if run then admit(queue, payload, due, id, run) end
 end
 
-local function end_run(run, id, keep, state, result)
-  if keep > 0 then finish_record(run, id, keep, state, result) end
+local function release_id_of(run, id, keep)
   if id ~= '' and holder_of(id) == run then
     if keep == 0 then call('DEL', KEY.latest .. id) end -- it names an earlier run
     release_id(id)
   end
+end
+
+local function end_run(run, id, keep, state, result)
+  if keep > 0 then finish_record(run, id, keep, state, result) end
+  release_id_of(run, id, keep)
 end
 
 local function end_as_cancelled(run, id, keep) end_run(run, id, keep, 'cancelled', CANCELLED) end

@@ -112,10 +112,12 @@ local function settle_successes(worker, _, _, _, data, _, _, _, _, keep, _, batc
   for i, ticket in ipairs(tickets) do
     if call('HDEL', held, ticket) == 1 then
       ended[#ended + 1] = runs[i]
-      end_run(runs[i], ids[i], ms, 'succeeded', results[i])
+      if ms > 0 then store_ending(runs[i], ids[i], keep, 'succeeded', results[i]) end
+      release_id_of(runs[i], ids[i], ms)
     end
   end
   if not ended[1] then return end
+  if ms > 0 then call('HDEL', KEY.unfinished, unpack(ended)) end
   call('HDEL', KEY.running, unpack(ended))
   call('HDEL', KEY.checkpoints .. worker, unpack(tickets))
   count_members(batch, 'succeeded', #ended)

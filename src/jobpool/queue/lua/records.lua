@@ -7,7 +7,8 @@ local now_text = whole(now)
 local CANCELLED = '{"failure":{"exception":"JobCancelled","error":"the job was cancelled"}}'
 
 local function milliseconds(seconds)
-  return math.ceil(math.min(math.max(tonumber(seconds) or 0, 0), 1e10) * 1000)
+  seconds = tonumber(seconds) or 0
+  return seconds > 0 and math.ceil((seconds < 1e10 and seconds or 1e10) * 1000) or 0
 end
 
 -- The run, unique id, milliseconds to keep the result, and batch of the job at the end of `text`.
@@ -105,16 +106,19 @@ local function end_attempt(run, error)
 end
 
 -- Store the result, which wakes those who wait for it. It and the record expire together.
-local function finish_record(run, id, keep, state, result)
-  local key = KEY.record .. run
-  keep = whole(keep)
+local function store_ending(run, id, keep, state, result)
+  local key, result_key = KEY.record .. run, KEY.result .. run
   if result ~= '' then
-    call('LPUSH', KEY.result .. run, result)
-    call('PEXPIRE', KEY.result .. run, keep)
+    call('LPUSH', result_key, result)
+    call('PEXPIRE', result_key, keep)
   end
   if call('PEXPIRE', key, keep) == 1 then
     call('HSET', key, 'state', state, 'finished', now_text)
   end
-  call('HDEL', KEY.unfinished, run)
   if id ~= '' then call('SET', KEY.latest .. id, run, 'PX', keep) end
+end
+
+local function finish_record(run, id, keep, state, result)
+  store_ending(run, id, whole(keep), state, result)
+  call('HDEL', KEY.unfinished, run)
 end
