@@ -55,7 +55,13 @@ def test_flower_shows_the_pool_and_its_tasks_and_terminates_one(project, install
     assert flower.await_task("later", "RECEIVED")["eta"]
     assert flower.await_task("held", "STARTED")["worker"] == NODE
 
-    worker = flower.api(f"/workers?refresh=1&workername={NODE}")[NODE]
+    def inspected():
+        """Flower waits a second for each reply, and else keeps an earlier one."""
+        worker = flower.api(f"/workers?refresh=1&workername={NODE}").get(NODE, {})
+        parts = worker.get("stats", {}).get("total"), *map(worker.get, ("active", "active_queues"))
+        return all(parts) and worker
+
+    worker = until(inspected)
     assert worker["stats"]["total"] == {"tasks.add": 1, "tasks.fail": 1}
     assert [task["id"] for task in worker["active"]] == ["held"]
     assert [queue["name"] for queue in worker["active_queues"]] == ["celery"]
