@@ -3,8 +3,10 @@ import sys
 
 import pytest
 
+from jobpool import App
+from jobpool.queue.celery import NAMESPACE
 from support import until
-from support.dashboard import Visitor, start_web
+from support.dashboard import Visitor
 
 TASKS = """
     import os
@@ -21,7 +23,7 @@ CALL = "('ada', 'hunter2'), {'api_key': 'hunter3', 'page': 7}"
 
 def rq(site, _serializer):
     site.write("tasks.py", TASKS.replace("DECORATOR", ""))
-    site.config("default: 1\nsettings:\n  engine: rq\n  app: tasks\n  redis: ${REDIS_URL}")
+    site.config("default: 1\nsettings:\n  engine: rq\n  redis: ${REDIS_URL}")
     queue = f"rq.Queue(connection=redis.Redis.from_url({site.server.url!r}))"
     return f"import redis, rq; {queue}.enqueue_call('tasks.sign_in', {CALL})"
 
@@ -35,14 +37,18 @@ def celery(site, serializer):
     return f"import tasks; tasks.sign_in.apply_async({CALL})"
 
 
+NAMESPACES = {rq: "resque", celery: NAMESPACE}
+
+
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("engine", "serializer"), [(rq, "pickle"), (celery, "json"), (celery, "pickle")]
 )
 def test_another_engines_failure_is_shown_without_secrets_and_retried(site, engine, serializer):
+    """The dashboard has none of the jobs' code."""
     site.run("-c", engine(site, serializer), program=sys.executable)
     site.start(env={"C_FORCE_ROOT": "1"})
-    user = Visitor.by_link(start_web(site)[1])
+    user = Visitor.in_flask(App(redis=site.server.url, namespace=NAMESPACES[engine]), "ada")
     groups = until(lambda: "PermissionError" in (page := user.get("/failures")).text and page)
     job = groups.follow("ada has not got ***")
     assert re.search(r"sign_in \S+/tasks\.py:\d", job.text) and "page" in job.text

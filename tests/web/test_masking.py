@@ -2,9 +2,15 @@ import pytest
 
 from jobpool import App
 from jobpool.fleet import JobRow
-from jobpool.web.arguments import Arguments, Parameters
+from jobpool.queue.parameters import Parameters
+from jobpool.web.arguments import Arguments, Signatures
 
 app = App()
+PUBLISHED = {
+    "elsewhere": Parameters(("user", "password"), 2),
+    "decorated": Parameters(("database", "user", "password"), 3),
+    "unlock": Parameters(("pin", "door"), 0),
+}
 
 
 @app.job(name="sign_in")
@@ -14,7 +20,7 @@ def sign_in(user, password, *more, **options): ...
 def arguments(name="other", args=(), kwargs=None, **more):
     where = {"state": "failed", "engine": "native", "queue": "default"}
     job = JobRow(id="1", run="1", name=name, args=list(args), kwargs=kwargs or {}, **where, **more)
-    return Arguments(job, Parameters(app))
+    return Arguments(job, Signatures(app, lambda: PUBLISHED))
 
 
 @pytest.mark.parametrize(
@@ -31,6 +37,10 @@ def arguments(name="other", args=(), kwargs=None, **more):
         {"args": ["ada", "Bearer hunter2"]},
         {"args": ["ada", "-----BEGIN RSA PRIVATE KEY-----\nhunter2"]},
         {"name": "sign_in", "args": ["ada", "hunter2"]},
+        {"name": "elsewhere", "args": ["ada", "hunter2"]},
+        {"name": "elsewhere", "args": ["ada"], "kwargs": {"password": "hunter2"}},
+        {"name": "elsewhere", "description": "elsewhere('ada', password='hunter2')"},
+        {"name": "elsewhere", "description": "('ada',) {'password': 'hunter2'}"},
         {"description": "shop.login('ada', password='hunter2')"},
         {"description": "shop.login('ada', password='it\\'s, (not) hunter2')"},
         {"description": "shop.login('ada', token=b'hunter2...)"},
@@ -61,6 +71,19 @@ def test_an_error_does_not_quote_a_secret(job):
     shown = arguments(**job, error="cannot use 'hunter2' here")
     assert shown.hide_in("cannot use 'hunter2' here") == "cannot use '***' here"
     assert not shown.is_found_by("hunter")
+
+
+@pytest.mark.parametrize(
+    "call", [{"args": ["ada", "hunter2"]}, {"description": "decorated('ada', 'hunter2')"}]
+)
+def test_a_secret_is_hidden_although_a_decorator_shifts_the_positions(call):
+    shown = arguments("decorated", **call)
+    assert "hunter" not in f"{shown.in_full} {shown.listed} {shown.hide_in('not hunter2')}"
+
+
+def test_only_the_secrets_own_place_in_a_description_is_masked():
+    assert arguments("unlock", description="unlock()").in_full == "unlock()"
+    assert arguments("unlock", description="unlock(1, 101)").in_full == "unlock(***, 101)"
 
 
 def test_what_only_resembles_a_secret_is_shown():

@@ -102,7 +102,7 @@ def test_the_overview_says_what_is_wrong_and_pages_show_a_pools_work(ada, app, s
         import json
 
         @app.job(keep_result=60, retries=1, backoff=[0])
-        def parse(text):
+        def parse(text, password):
             try:
                 json.loads(text)
             except ValueError as error:
@@ -125,12 +125,13 @@ def test_the_overview_says_what_is_wrong_and_pages_show_a_pools_work(ada, app, s
     schedules.press("Run now")
     site.await_event("note", "yearly")
 
-    id = site.python("print(jobs.parse.enqueue('<').id); jobs.slow.enqueue()")
+    id = site.python("print(jobs.parse.enqueue('<', 'hunter2').id); jobs.slow.enqueue()")
     until(lambda: re.search(r"r42.*busy jobs\.slow 40%", ada.get("/pools").text))
     until(lambda: "jobs.parse" in ada.get("/figures").text)
     site.open("slow")
     until(site.failures)
-    job = ada.get(f"/job?id={id}").text
+    job = until(lambda: "password" in (page := ada.get(f"/job?id={id}").text) and page)
+    assert "hunter2" not in job  # although only the pool has the job's code
     assert re.search(r"KeyError 'unreadable' parse \S+jobs\.py:\d+ raise KeyError", job)
     assert re.search(r"caused by \S*JSONDecodeError.* 3 calls in libraries.*#2 .*#1 ", job)
 

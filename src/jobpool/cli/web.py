@@ -83,7 +83,7 @@ def _in_link(host: str) -> str:
 
 
 def _app(target: Target) -> App | None:
-    """It is needed only for the names of jobs' parameters, so a broken release does not stop us."""
+    """It names jobs' parameters before a pool has, so a broken release does not stop us."""
     try:
         app = target.app
         if celery := sys.modules.get("celery"):  # whose tasks only a worker would import
@@ -91,5 +91,5 @@ def _app(target: Target) -> App | None:
                 celery.current_app.loader.import_default_modules()
         return app
     except Exception as error:
-        click.echo(f"jobpool: {redact(str(error))}; secrets passed by position may show", err=True)
+        click.echo(f"jobpool: {redact(str(error))}; going on without it", err=True)
         return None

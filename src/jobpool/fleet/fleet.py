@@ -37,6 +37,7 @@ from jobpool.queue.client import Client
 from jobpool.queue.enqueuer import checked_queue
 from jobpool.queue.limits import Limits, LimitStatus
 from jobpool.queue.locations import Location
+from jobpool.queue.parameters import Parameters, published
 from jobpool.queue.pools import PoolInfo, read_pools
 from jobpool.queue.status import State
 from jobpool.store import Figures
@@ -90,6 +91,11 @@ class Fleet:
     def job_figures(self) -> dict[str, Figures]:
         """The last hour's, by job name."""
         return history.read_job_figures(self.client)
+
+    def parameters(self) -> dict[str, Parameters]:
+        """The names of jobs' positional parameters, as pools have published them."""
+        stores = self._stores.reachable()
+        return {name: each for store in stores for name, each in published(store.client).items()}
 
     def counts(self) -> Counts:
         states: tuple[State, ...] = ("waiting", "scheduled", "running", "failed")

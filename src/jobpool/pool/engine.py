@@ -347,6 +347,10 @@ class Engine:
     def housekeeping(self, context: Context) -> Housekeeping:
         return Housekeeping()
 
+    def jobs(self) -> Mapping[str, object]:
+        """The jobs or tasks that it knows before they run, by name."""
+        return {}
+
     def sidecars(self, *, burst: bool) -> Mapping[str, Callable[[Sidecar], None]]:
         """What is to run in processes of their own, by a name that goes into the title."""
         return {}

@@ -77,6 +77,7 @@ class Keys:
         self.cron_definitions = f"{own}cron_definitions"
         self.cron_fired = f"{own}cron_fired"
         self.cron_retired = f"{own}cron_retired"
+        self.parameters = f"{own}parameters"
         self.pools = f"{own}pools"
         self.pool_reports = f"{own}pool_reports"
         self.history = f"{own}history:"

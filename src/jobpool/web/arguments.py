@@ -1,63 +1,45 @@
 """A job's arguments and errors as the dashboard shows them, and searches them: without secrets."""
 
-import contextlib
-import inspect
 import json
 import re
 import sys
-from functools import cached_property
-from itertools import takewhile
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property
+from itertools import islice, takewhile
 from typing import Any
 
 from jobpool.fleet import JobRow
 from jobpool.queue.app import App
-from jobpool.queue.signature import signature_of
+from jobpool.queue.parameters import Parameters, loaded, parameters_of
 from jobpool.web import masking
 from jobpool.web.masking import MASK
 
 IN_A_ROW, ON_A_PAGE = 300, 30_000  # characters
 MOST_ECHOES = 50
 DEEPEST = 30
+_KEYWORD = re.compile(r"\b(\w+)(?:=|': )")  # as RQ writes one, and as Celery does
 
 
-class Parameters:
-    """The names of jobs' positional parameters, where their code is loaded in this process."""
+class Signatures:
+    """Finds jobs' parameters: in this process's code, or else as pools have published them."""
 
-    def __init__(self, app: App) -> None:
-        self._app, self._known = app, dict[str, list[str]]()
+    def __init__(self, app: App, published: Callable[[], Mapping[str, Parameters]]) -> None:
+        self._app, self._published = app, cache(published)
+        self.of = cache(self._find)
 
-    def of(self, job: str) -> list[str]:
-        if job not in self._known:
-            self._known[job] = self._read(job)
-        return self._known[job]
-
-    def _find(self, name: str) -> Any:
-        """A payload's name never causes an import."""
-        module, _, attribute = name.rpartition(".")
+    def _find(self, name: str) -> Parameters:
         celery = sys.modules.get("celery")
-        return (
-            self._app.jobs.get(name)
-            or (celery and celery.current_app.tasks.get(name))
-            or getattr(sys.modules.get(module), "__dict__", {}).get(attribute)
-        )
-
-    def _read(self, name: str) -> list[str]:
-        job = self._find(name)
-        # Ours, Django's and Celery's each keep the function under a name of their own.
-        functions = (getattr(job, held, None) for held in ("function", "func", "run"))
-        with contextlib.suppress(TypeError, ValueError):
-            function = next(filter(None, functions), job)
-            found = signature_of(function, follow_wrapped=True).parameters.values()
-            names = [each.name for each in found if each.kind < inspect.Parameter.VAR_POSITIONAL]
-            return names[1:] if getattr(job, "takes_context", False) else names
-        return []
+        job = self._app.jobs.get(name) or (celery and celery.current_app.tasks.get(name))
+        if job:
+            return parameters_of(job)
+        return self._published().get(name) or parameters_of(loaded(name))
 
 
 class Arguments:
     """One job's arguments."""
 
-    def __init__(self, job: JobRow, parameters: Parameters) -> None:
-        self._job, self._names = job, parameters.of(job.name)
+    def __init__(self, job: JobRow, signatures: Signatures) -> None:
+        self._job, self._parameters = job, signatures.of(job.name)
 
     @property
     def in_short(self) -> str:
@@ -96,9 +78,23 @@ class Arguments:
     def _secrets(self) -> list[str]:
         """The longest first, as one may be part of another."""
         named = [self._by_name, self._job.description]
-        named += [{name: text.strip("'\"")} for name, text in self._described]
+        named += [{name: self._text[at].strip("'\"")} for name, at in self._described]
         found = set(masking.secrets_in(cut(named, ON_A_PAGE)))
         return sorted(found, key=len, reverse=True)[:MOST_ECHOES]
+
+    @cached_property
+    def _names(self) -> Sequence[str]:
+        """Those of the positional arguments, as far as they are known.
+
+        A call that leaves a required parameter unfilled may be shifted, as by a decorator that
+        supplies the first. Then any of its arguments may be the secret.
+        """
+        names, count = self._parameters.names, len(self._job.args) or len(self._positions)
+        keywords = {*self._job.kwargs, *_KEYWORD.findall(self._text)}
+        secret = next(filter(masking.is_secret, names), None)
+        if secret and not keywords.issuperset(names[count : self._parameters.required]):
+            return [f"{place} (may be {secret})" for place in range(count)]
+        return names
 
     @cached_property
     def _by_name(self) -> dict[str, Any]:
@@ -107,20 +103,30 @@ class Arguments:
         return dict(positional) | self._job.kwargs
 
     @cached_property
-    def _described(self) -> list[tuple[str, str]]:
-        """The names and texts of the positional arguments in a producer's description."""
-        text = (self._job.description or "")[:ON_A_PAGE]
-        spans = zip(self._names, masking.by_position(text), strict=False)
-        found = [(name, text[start:end]) for name, (start, end) in spans]
-        return [(name, value) for name, value in found if not re.match(r"\w+=", value)]
+    def _text(self) -> str:
+        """The producer's description of the call, with a margin as in `hide_in`."""
+        return (self._job.description or "")[: ON_A_PAGE + IN_A_ROW]
+
+    @cached_property
+    def _positions(self) -> list[slice]:
+        """Where the description has those positional arguments that can have a name."""
+        spans = islice(masking.by_position(self._text), len(self._parameters.names))
+        found = (slice(start, end) for start, end in spans if end > start)
+        return [at for at in found if not re.match(r"\w+=", self._text[at])]
+
+    @property
+    def _described(self) -> list[tuple[str, slice]]:
+        return list(zip(self._names, self._positions, strict=False))
 
     def _values(self, longest: int) -> list[tuple[str, Any]]:
         return list(masking.masked(cut(self._by_name, longest)).items())
 
     def _as_call(self, longest: int) -> str:
-        if (text := self._job.description) is not None:
-            for name, value in self._described:
-                text = text.replace(value, MASK) if masking.is_secret(name) else text
+        if self._job.description is not None:
+            text = self._text
+            for name, at in reversed(self._described):
+                if masking.is_secret(name):
+                    text = text[: at.start] + MASK + text[at.stop :]
             return shortened(masking.masked_text(text[: longest + IN_A_ROW]), longest)
         parts = [
             f"{name}={as_json(value, longest)}"

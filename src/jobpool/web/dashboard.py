@@ -18,7 +18,7 @@ from jobpool.queue.app import App
 from jobpool.store import StoreUnavailable
 from jobpool.web import access, formats, mounts, views
 from jobpool.web.access import User
-from jobpool.web.arguments import Parameters
+from jobpool.web.arguments import Signatures
 from jobpool.web.mounts import Access, Forwarded
 from jobpool.web.visit import VISIT, Visit, url, url_with, visit
 
@@ -82,7 +82,7 @@ class Dashboard:
         environ[VISIT] = Visit(
             request.user,
             self._fleet.acting_as(actor, logging.WARNING),  # which shows without any set-up
-            Parameters(self._app),
+            Signatures(self._app, self._fleet.parameters),
             [*self._hosts, *request.hosts],
             self._login_url,
             request.takes_token,

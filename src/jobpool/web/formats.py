@@ -109,4 +109,4 @@ def worker(name: str) -> str:
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
     for each in (number, compact, counted, percent, duration, size, exact, when, prose, worker)
-} | {"masked": masked_text, "arguments": lambda job: Arguments(job, visit.parameters)}
+} | {"masked": masked_text, "arguments": lambda job: Arguments(job, visit.signatures)}

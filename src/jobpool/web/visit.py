@@ -16,7 +16,7 @@ from werkzeug.wrappers import Response
 from jobpool.config import redact
 from jobpool.fleet import Fleet
 from jobpool.web.access import User
-from jobpool.web.arguments import Parameters
+from jobpool.web.arguments import Signatures
 
 VISIT = "jobpool.visit"  # its key in the WSGI environment
 NOTICE, ZONE = "jobpool_notice", "jobpool_zone"  # cookies
@@ -29,7 +29,7 @@ class Visit:
 
     user: User | None
     fleet: Fleet
-    parameters: Parameters
+    signatures: Signatures
     hosts: Collection[str]
     login_url: str | None
     takes_token: bool

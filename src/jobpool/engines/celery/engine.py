@@ -79,6 +79,9 @@ class CeleryEngine(Engine):
         tasks.append(QueuePoll(self.admin, context, "celery", self.broker.suffixes).task())
         return ClaimsHousekeeping(context, recovery, tasks)
 
+    def jobs(self) -> Mapping[str, object]:
+        return dict(self.app.tasks)
+
     def sidecars(self, *, burst: bool) -> Mapping[str, Callable[[Sidecar], None]]:
         sidecars: dict[str, Callable[[Sidecar], None]] = {}
         if self.node.is_watched:

@@ -43,5 +43,8 @@ class NativeEngine(Engine):
         tasks.append(QueuePoll(self.admin, context, "native").task())
         return ClaimsHousekeeping(context, NativeRecovery(claims, self.app.jobs), tasks)
 
+    def jobs(self) -> Mapping[str, object]:
+        return dict(self.app.jobs)
+
     def stats(self, groups: Mapping[str, GroupSettings]) -> Stats:
         return self.admin.stats(name for g in groups for name in QueueList.parse(g).expand(()))

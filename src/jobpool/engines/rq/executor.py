@@ -48,6 +48,7 @@ class Executor:
         self.worker = worker = fetcher.worker
         self.horse = 0
         self.begun = False  # whether the worker class has passed the job on to RQ
+        self._new_function = fetcher.parameters.first_sight(job.description)
         limit = worker.settings.timeout
         if limit and job.timeout in (None, Queue.DEFAULT_TIMEOUT):  # RQ stamps that on every job
             job.timeout = math.ceil(limit)
@@ -183,6 +184,8 @@ class Executor:
             attempt.on_interrupt = None
             jobs.enforce_timeout(0)
             signal.alarm(0)  # RQ's timeout, which is for the job and not for the wait
+            if self.ending is not Ending.INTERRUPTED and self._new_function:
+                self.fetcher.parameters.publish(self._new_function)
             if self.ending is not Ending.INTERRUPTED and _has_callbacks(job):
                 app_code.wrap_callbacks(client, job, "success", "failure")
                 self._await_redis()

@@ -21,6 +21,7 @@ from jobpool.engines.rq.claims import (
     worker_name,
 )
 from jobpool.engines.rq.compat import unhookable
+from jobpool.engines.rq.parameters import ParameterPublisher
 from jobpool.engines.rq.server import AWAY, RETRY, Server
 from jobpool.pool.engine import Dismissed, Ending, Worker
 from jobpool.pool.log import Outage
@@ -48,6 +49,7 @@ class Fetcher:
         self.claim: Claim | None = None
         self.in_backlog = False  # from a claim until there is nothing to take
         self.error: Exception | None = None
+        self.parameters = ParameterPublisher(self.claims.new_connection)
         self._outage = Outage(f"worker {worker.pid} of {worker.group}")
         self._peeks = Peeks(self.claims.new_connection)
         self._unsettled: Callable[[], None] | None = None

@@ -25,4 +25,4 @@ def _latest_error(group: FailureGroup) -> str:
     """It is read again with its job, since only the arguments tell what it must not quote."""
     if not (latest := visit.fleet.job(ref=group.latest)):
         return ""
-    return Arguments(latest.job, visit.parameters).hide_in(group.error, IN_A_ROW)
+    return Arguments(latest.job, visit.signatures).hide_in(group.error, IN_A_ROW)

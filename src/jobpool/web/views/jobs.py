@@ -23,14 +23,13 @@ MOST_TRACEBACKS = 10
 @pages.get("/jobs")
 def index() -> str:
     state, where = choice("state", STATES, "waiting"), filter_in_address()
-    parameters = visit.parameters
     if wanted := given("q"):
         where = msgspec.structs.replace(
             where,
             # The fleet's quick look at the unmasked text would tell a right guess at a secret
             # from a wrong one, by how far a step gets.
             text=wanted if visit.may_change else None,
-            test=lambda job: Arguments(job, parameters).is_found_by(wanted),
+            test=lambda job: Arguments(job, visit.signatures).is_found_by(wanted),
         )
     with checked():
         page = visit.fleet.jobs(
@@ -65,7 +64,7 @@ def show() -> ResponseReturnValue:
         detail = visit.fleet.job(given("id") or "", ref=given("ref") or "")
     if detail is None:
         return render_template("job_gone.html", id=given("id") or ""), 404
-    arguments = Arguments(detail.job, visit.parameters)
+    arguments = Arguments(detail.job, visit.signatures)
     return render_template(
         "job.html",
         detail=detail,
