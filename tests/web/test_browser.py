@@ -126,10 +126,31 @@ def test_a_search_goes_on_by_itself(site, new_page):
 
 
 @pytest.mark.full
+def test_long_names_fit_a_phone_and_leave_the_exception_in_sight(site, new_page):
+    site.app("""
+        @app.job(name="n" * 150, keep_result=60)
+        def long(text):
+            raise type("E" * 150, (Exception,), {})(text)
+    """)
+    id = site.python("print(jobs.long.enqueue('t' * 500).id)")
+    site.start()
+    until(site.failures)
+    base, token = start_web(site)[1].split("?")
+    page = new_page(f"{base}?{token}", viewport={"width": 360, "height": 700})
+    for path in ("", "jobs?state=failed", f"job?id={id}", "failures"):
+        assert page.goto(base + path).ok
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+    expect(page.get_by_text("E" * 150)).to_be_in_viewport()
+
+
+@pytest.mark.full
 def test_the_demo_fills_every_page_and_each_fits_a_phone(site, new_page):
     demo = site.spawn(DEMO, program=sys.executable, env={"TMPDIR": str(site.path)})
     base, token = until(lambda: re.search(r"Dashboard: (\S+/)(\?\S+)\n", site.log())).groups()
     page = new_page(base + token, viewport={"width": 360, "height": 700}, color_scheme="dark")
+    page.goto(base + "queues")
+    page.get_by_label("Pause mail").click()  # or workers may keep the list of waiting jobs empty
+    expect(page.get_by_text("Paused the queue mail.")).to_be_visible()
     for path in PAGES:
         assert page.goto(base + path).ok
         expect(page.locator(".empty"), path).to_have_count(0)

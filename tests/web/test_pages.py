@@ -2,12 +2,15 @@ import json
 import re
 import runpy
 from pathlib import Path
+from urllib.parse import quote
 
+import flask
 import pytest
 
 from jobpool import Limit
+from jobpool.web import Dashboard, User
 from support import until
-from support.dashboard import add_failure
+from support.dashboard import Visitor, add_failure
 
 BACKLOG = runpy.run_path(Path(__file__).parents[2] / "bench/suites/wide/backlog.py")
 PAGES = [*BACKLOG["PAGES"].values(), "/figures", "/?values=1", "/jobs?state=scheduled"]
@@ -88,10 +91,12 @@ def test_jobs_are_found_run_and_cancelled_and_a_queue_emptied(ada, app, site):
     assert '"alan"' not in ada.get("/search?q=GRACE").text
     page = ada.get(f"/search?q={later.id}").press("Run now")
     assert later.status().state == "waiting"
-    page.press("Cancel").press("Cancel 1 job")
+    question = page.press("Cancel")
+    assert "Cancel 1 job named remind?" in question.text
+    question.press("Cancel 1 job")
     assert later.status().state == "cancelled"
 
-    question = ada.get("/queues").press("Empty")
+    question = ada.get("/queues").press("Clear")
     assert "Discard 2 waiting jobs in default?" in question.text
     question.press("Discard 2 waiting jobs")
     assert site.waiting() == []
@@ -138,10 +143,37 @@ def test_the_overview_says_what_is_wrong_and_pages_show_a_pools_work(ada, app, s
     site.push("note", 1, queue="nobodys")
     ada.get("/queues").press("Pause", 1)
     overview = ada.get("/").text
-    assert "1 problem" in overview and "1 job waiting in nobodys" in overview
+    assert "1 problem" in overview and "The queue nobodys has 1 job waiting" in overview
     assert "The queue default is paused" in overview and "1 job failed for good" in overview
     assert "deployed r42" in overview
     ada.get("/queues").press("Pause all").press("Pause all queues").press("Resume all")
+
+
+def test_a_job_is_found_by_its_arguments_as_they_are_shown(ada, guest, app):
+    mail = app.job(name="mail")(lambda to, order: None)
+    for order in (7001, 7002):
+        mail.enqueue("ada@example.org", order=order)
+    for user in (ada, guest):
+        found = user.get('/search?q="ada@example.org", order=7002').text
+        assert found.count("order=") == 1 and "order=7002" in found
+
+
+def test_the_overview_counts_the_problems_that_it_sums_up(ada, site):
+    for number in range(7):
+        site.push("note", queue=f"q{number}")
+    ada.post("/pause", {"queue": "idle"})
+    overview = ada.get("/").text
+    assert "8 problems and 1 thing to look at" in overview and "Waiting 7 in 7 queues" in overview
+    assert "And 4 more queues." in overview and "And 1 more queue." in overview
+
+
+def test_a_mount_whose_path_needs_quoting_keeps_its_links(app):
+    site = flask.Flask("site")
+    site.register_blueprint(Dashboard(app).flask(lambda _: User("ada")), url_prefix="/a b#é")
+    user = Visitor(site.test_client(), quote("/a b#é"), "http://localhost")
+    job = app.job(name="remind", keep_result=60)(lambda: None).enqueue()
+    after = user.get("/jobs").follow("remind").press("Cancel").press("Cancel 1 job")
+    assert "remind cancelled" in after.text and job.id in after.text
 
 
 def test_limits_and_batches_are_shown_and_a_batch_is_cancelled(ada, app):

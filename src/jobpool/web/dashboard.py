@@ -20,7 +20,7 @@ from jobpool.web import access, formats, mounts, views
 from jobpool.web.access import User
 from jobpool.web.arguments import Signatures
 from jobpool.web.mounts import Access, Forwarded
-from jobpool.web.visit import VISIT, Visit, url, url_with, visit
+from jobpool.web.visit import VISIT, Visit, url, url_for, url_with, visit
 
 LARGEST_FORM = 2**20
 
@@ -103,7 +103,7 @@ def _site() -> flask.Flask:
     site.config.update(MAX_CONTENT_LENGTH=LARGEST_FORM, MAX_FORM_MEMORY_SIZE=LARGEST_FORM)
     site.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "undefined": StrictUndefined}
     site.jinja_env.filters.update(formats.FILTERS)
-    site.jinja_env.globals.update(url=url, url_with=url_with, visit=visit)
+    site.jinja_env.globals.update(url=url, url_for=url_for, url_with=url_with, visit=visit)
     site.url_map.merge_slashes = False  # which would redirect with a scheme that a proxy hides
     for blueprint in views.BLUEPRINTS:
         site.register_blueprint(blueprint)

@@ -1,5 +1,6 @@
 """The answer to "is anything wrong?"."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -16,13 +17,16 @@ RECENT_MINUTES, FEW_ATTEMPTS, HIGH_FAILURE_RATE = 5, 10, 0.1
 RECENT_FAILURE = 3600
 MOST_OF_A_KIND = 3
 
+Tone = Literal["bad", "warn"]
+
 
 class Finding(NamedTuple):
     """Something that is wrong ("bad") or worth knowing ("warn"), and the page that has more."""
 
-    tone: Literal["bad", "warn"]
+    tone: Tone
     text: str
     link: str
+    stands_for: int = 1
 
 
 def of_pools(pools: Sequence[PoolInfo], counts: Counts) -> Iterator[Finding]:
@@ -56,8 +60,7 @@ def of_queues(queues: Sequence[Queue], pauses: Pauses) -> Iterator[Finding]:
     troubled.sort(key=lambda pair: (pair[0], -pair[1].waiting))
     for tone, queue in troubled[:MOST_OF_A_KIND]:
         yield Finding(tone, _about(queue), url("queues.index", q=queue.name))
-    if rest := troubled[MOST_OF_A_KIND:]:
-        yield Finding(rest[0][0], f"The same goes for {counted(len(rest), 'more queue')}.", page)
+    yield from _summed_up([tone for tone, _ in troubled[MOST_OF_A_KIND:]], "queue", page)
 
 
 def of_failures(hour: History, failed: int, latest: Sequence[JobRow]) -> Iterator[Finding]:
@@ -72,7 +75,7 @@ def of_failures(hour: History, failed: int, latest: Sequence[JobRow]) -> Iterato
         yield Finding("warn", f"{counted(failed, 'job')} failed for good. The last: {last}.", page)
 
 
-def tone_of(queue: Queue) -> Literal["bad", "warn"] | None:
+def tone_of(queue: Queue) -> Tone | None:
     """None for a queue that is as it should be. To wait for a limit is no trouble."""
     reason = queue.why and queue.why.reason
     if queue.paused:
@@ -87,10 +90,15 @@ def _about(queue: Queue) -> str:
     if queue.paused:
         return f"The queue {queue.name} is paused, with {jobs} waiting."
     wait = f" for up to {duration(queue.oldest)}" if queue.oldest else ""
-    return f"{jobs} waiting in {queue.name}{wait}: {queue.why.text if queue.why else 'no reason'}."
+    why = f": {queue.why.text}" if queue.why else ""
+    return f"The queue {queue.name} has {jobs} waiting{wait}{why}."
 
 
 def _first_few(found: list[Finding], noun: str, page: str) -> Iterator[Finding]:
     yield from found[:MOST_OF_A_KIND]
-    if rest := found[MOST_OF_A_KIND:]:
-        yield Finding(rest[0].tone, f"And {counted(len(rest), f'more {noun}')}.", page)
+    yield from _summed_up([each.tone for each in found[MOST_OF_A_KIND:]], noun, page)
+
+
+def _summed_up(tones: list[Tone], noun: str, page: str) -> Iterator[Finding]:
+    for tone, count in Counter(tones).items():
+        yield Finding(tone, f"And {counted(count, f'more {noun}')}.", page, count)

@@ -43,7 +43,10 @@ def django_urls(respond: Respond, access: Access) -> tuple[list[Any], str, str]:
     def view(request: Any, page: str = "") -> Any:
         answer = respond(
             Forwarded(
-                *(request.method, request.scheme, request.path, page),
+                request.method,
+                request.scheme,
+                request.path,
+                page,
                 query=request.META.get("QUERY_STRING", ""),
                 headers={**request.headers, "Host": request.get_host()},
                 body=request.POST.urlencode().encode(),  # a middleware may have read the stream
@@ -68,7 +71,10 @@ def flask_blueprint(respond: Respond, access: Access) -> flask.Blueprint:
         form = urlencode(list(request.form.items(multi=True)))  # a hook may have read the stream
         return respond(
             Forwarded(
-                *(request.method, request.scheme, request.root_path + request.path, page),
+                request.method,
+                request.scheme,
+                request.root_path + request.path,
+                page,
                 query=request.query_string.decode("latin-1"),
                 headers=dict(request.headers),
                 body=form.encode(),
@@ -93,7 +99,10 @@ def fastapi_router(respond: Respond, access: Access) -> Any:
     ) -> fastapi.Response:
         root, path = request.scope.get("root_path", ""), request.scope["path"]
         forwarded = Forwarded(
-            *(request.method, request.scope["scheme"], root + path.removeprefix(root), page),
+            request.method,
+            request.scope["scheme"],
+            root + path.removeprefix(root),
+            page,
             query=request.scope["query_string"].decode("latin-1"),
             headers=request.headers,
             body=await request.body() if user else b"",

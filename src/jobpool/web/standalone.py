@@ -37,7 +37,10 @@ class TokenGate:
             return self._sign_in(request, session)
         return self._dashboard.respond(
             Forwarded(
-                *(request.method, request.scheme, request.path, request.path.removeprefix("/")),
+                request.method,
+                request.scheme,
+                request.path,
+                request.path.removeprefix("/"),
                 query=request.query_string.decode("latin-1"),
                 headers=dict(request.headers),
                 body=request.get_data(),
@@ -59,7 +62,9 @@ class TokenGate:
         response = redirect(f"/{quote(request.path.lstrip('/'))}?{query}".removesuffix("?"), 303)
         response.headers.update(access.HEADERS | {"Cache-Control": "no-store"})
         response.set_cookie(
-            *(self._cookie, session, SESSION_SECONDS),
+            self._cookie,
+            session,
+            SESSION_SECONDS,
             secure=request.headers.get("X-Forwarded-Proto") == "https",
             httponly=True,
             samesite="Lax",  # under Strict, a link from a chat would find the dashboard closed

@@ -9,7 +9,8 @@ from typing import Any, cast
 from urllib.parse import quote, unquote, urlencode
 from zoneinfo import ZoneInfo
 
-from flask import request, url_for
+import flask
+from flask import request
 from werkzeug.local import LocalProxy
 from werkzeug.wrappers import Response
 
@@ -79,6 +80,11 @@ class Visit:
 
 
 visit = cast(Visit, LocalProxy(lambda: request.environ[VISIT]))
+
+
+def url_for(endpoint: str, **values: Any) -> str:
+    """As Flask's, which would leave the path of the mount unquoted."""
+    return visit.root + flask.url_for(endpoint, **values).removeprefix(f"{request.root_path}/")
 
 
 def url(endpoint: str, **query: Any) -> str:

@@ -30,30 +30,56 @@ class Action:
 
 ACTIONS = {
     "retry": Action(
-        *(Fleet.retry, "Retry", "Retried", "failed job"),
+        Fleet.retry,
+        "Retry",
+        "Retried",
+        "failed job",
         effect="Each goes back to its queue, with all its retries.",
     ),
     "run": Action(
-        *(Fleet.run_now, "Run", "Enqueued", "scheduled job"),
+        Fleet.run_now,
+        "Run",
+        "Enqueued",
+        "scheduled job",
         effect="Each goes to its queue now, and not at its time.",
     ),
     "delete": Action(
-        *(Fleet.delete, "Delete", "Deleted", "failed job"),
+        Fleet.delete,
+        "Delete",
+        "Deleted",
+        "failed job",
         effect="This cannot be undone. Jobs that fail from now on are kept.",
         destroys=True,
     ),
     "cancel": Action(
-        *(Fleet.cancel, "Cancel", "Cancelled", "job"),
+        Fleet.cancel,
+        "Cancel",
+        "Cancelled",
+        "job",
         effect="A job that waits will never run, and one that runs is interrupted. "
         "This cannot be undone.",
         destroys=True,
     ),
     "clear": Action(
-        *(lambda fleet, refs: fleet.clear_queue(refs[0]), "Discard", "Discarded", "waiting job"),
+        lambda fleet, refs: fleet.clear_queue(refs[0]),
+        "Discard",
+        "Discarded",
+        "waiting job",
         effect="This cannot be undone. Jobs that are enqueued from now on are kept.",
         destroys=True,
     ),
 }
+BY_STATE = {
+    "waiting": ["cancel"],
+    "running": ["cancel"],
+    "scheduled": ["run", "cancel"],
+    "failed": ["retry", "delete"],
+}
+
+
+@pages.app_template_global()
+def changes_of(state: str) -> list[str]:
+    return BY_STATE.get(state, [])
 
 
 @pages.post(f"/jobs/<any({', '.join(ACTIONS)}):name>")

@@ -1,5 +1,6 @@
 """Jobs by state, the search, and the page of one job."""
 
+import re
 from typing import NamedTuple, cast
 
 import msgspec
@@ -26,9 +27,7 @@ def index() -> str:
     if wanted := given("q"):
         where = msgspec.structs.replace(
             where,
-            # The fleet's quick look at the unmasked text would tell a right guess at a secret
-            # from a wrong one, by how far a step gets.
-            text=wanted if visit.may_change else None,
+            text=_quick_filter(wanted),
             test=lambda job: Arguments(job, visit.signatures).is_found_by(wanted),
         )
     with checked():
@@ -48,6 +47,14 @@ def index() -> str:
         searches=where != Filter(queue=where.queue, engine=where.engine),  # too dear to repeat
         counts={} if filtered else visit.fleet.counts(),
     )
+
+
+def _quick_filter(wanted: str) -> str | None:
+    """A word by which the fleet skips most jobs. It writes arguments as JSON, and not as a call.
+
+    It sees them unmasked, so how far a step gets could tell a read-only user a secret.
+    """
+    return max(re.findall(r"[\w.@-]+", wanted), key=len, default=None) if visit.may_change else None
 
 
 @pages.get("/search")
