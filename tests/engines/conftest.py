@@ -99,7 +99,8 @@ class RqApp:
         """The keys that say that some job is taken or running."""
         patterns = ("rq:jobpool:*", "rq:wip:*", "rq:execution*", "*:intermediate")
         keys = [key for pattern in patterns for key in self.site.redis.keys(pattern)]
-        return [key for key in keys if key != b"rq:jobpool:steady"]  # which names no job
+        lasting = (b"rq:jobpool:steady", b"rq:jobpool:parameters")
+        return [key for key in keys if key not in lasting]
 
 
 @pytest.fixture(params=["current", *(pytest.param(v, marks=pytest.mark.full) for v in PINNED)])

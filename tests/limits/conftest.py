@@ -10,7 +10,7 @@ from jobpool.queue.format import RESQUE
 from jobpool.testing.clock import SkippingClient
 from jobpool.testing.worker import _NoPool
 
-LASTING = {"tickets", "beats", "taken", "bell", "alarm", "next_due", "removed"}
+LASTING = {"parameters", "tickets", "beats", "taken", "bell", "alarm", "next_due", "removed"}
 
 
 class Claimer(Fetcher):

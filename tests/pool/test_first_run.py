@@ -43,4 +43,5 @@ def test_a_daemon_runs_jobs_respawns_rescales_and_leaves_nothing(site):
     assert not list(site.path.glob("state/jobpool/*"))
     left = {key.decode().removeprefix("resque:") for key in site.redis.scan_iter()}
     history = {key for key in left if re.fullmatch(r"jobpool:(deploys|(job_)?history:\d+)", key)}
-    assert left - history == {"queues", "stat:processed", "jobpool:taken", "jobpool:steady"}
+    own = {"jobpool:taken", "jobpool:steady", "jobpool:parameters"}
+    assert left - history == {"queues", "stat:processed", *own}

@@ -8,7 +8,7 @@ from support.waiting import until
 
 def own_keys(site):
     lasting = {"tickets", "beats", "steady", "taken", "bell", "alarm", "next_due"}
-    lasting |= {"pools", "pool_reports", "history", "job_history", "deploys"}
+    lasting |= {"pools", "pool_reports", "history", "job_history", "deploys", "parameters"}
     return {key.decode().split(":")[2] for key in site.redis.keys("resque:jobpool:*")} - lasting
 
 

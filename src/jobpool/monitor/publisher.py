@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 
 from jobpool.config import DEFAULT_NAMESPACE
+from jobpool.monitor.parameters import ParameterNames
 from jobpool.monitor.report import Reporter
 from jobpool.pool.control import StatsSummary
 from jobpool.pool.engine import Context, PeriodicTask
@@ -44,6 +45,7 @@ class Publisher:
         """Without a `client` it uses the first Redis that an engine turns out to have."""
         self._generation, self._context, self.client = generation, context, client
         self._figures, self._reporter = figures, reporter
+        self._parameters = ParameterNames(generation.application.engines.values())
         self._is_swap = not (context.state.first_start or context.state.current)
         self._looked, self._sending = threading.Event(), threading.Lock()
         self._published: object = None
@@ -80,6 +82,7 @@ class Publisher:
         """Returns whether all figures have been sent."""
         is_repeat = self._news is not None
         try:
+            self._parameters.keep_up(client)
             with self._sending:
                 self._news = self._news or self._new_news(pool)
                 publishing.publish(client, pool, self._news, lease)

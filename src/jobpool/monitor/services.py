@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from jobpool.monitor import parameters, tables
+from jobpool.monitor import tables
 from jobpool.monitor.memory import Meter
 from jobpool.monitor.publisher import Publisher
 from jobpool.monitor.report import Reporter
@@ -45,12 +45,10 @@ def services(
         links.on_stats(stats)
 
     collect = StatsCollector(generation, context, on_stats).collect
-    engines = generation.application.engines
-    has_stores = engines.keys() - {"native"}
+    has_stores = generation.application.engines.keys() - {"native"}
     return [
         PeriodicTask("reading the queues", collect),
         publisher.task(),
-        parameters.publishing(engines.values(), context, lambda: publisher.client),
         *([links.task()] if has_stores else []),
         PeriodicTask("serving http", serve_http),
     ]
