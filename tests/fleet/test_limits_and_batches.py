@@ -1,6 +1,7 @@
 """Jobs that a limit holds back, and members of batches, as the interface sees and cancels them."""
 
 import pytest
+from limits.conftest import Claimer
 
 import jobpool
 from jobpool.fleet import Changed, Filter
@@ -72,3 +73,19 @@ def test_closing_jobs_and_replacements_are_listed_and_cancelled(fleet, app, note
     assert "that it replaces" in rows[-1].why
     assert fleet.cancel(row.ref for row in rows[-3:]) == Changed(done=3)
     assert len(list(fleet.all_jobs("waiting"))) == 698
+
+
+def test_parked_jobs_are_found_again_after_their_lane_has_moved(fleet, app, deliver):
+    deliver.enqueue_many(("big", n) for n in range(40))
+    worker = Claimer(app, ["default"], 1)
+    worker.next()
+    first = fleet.jobs("waiting", limit=10)
+    assert [worker.next() for _ in range(3)] == [[("big", n)] for n in (1, 2, 3)]
+    second = fleet.jobs("waiting", cursor=first.cursor, limit=100)
+    rows = first.items + second.items
+    assert [row.args[1] for row in rows] == list(range(1, 40))
+
+    worker.give_back([worker.held.pop()])
+    worker.flush()
+    assert fleet.cancel([row.ref for row in rows[:-1]]) == Changed(done=36, gone=2)
+    assert worker.all() == [("big", 39)]

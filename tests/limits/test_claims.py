@@ -48,6 +48,28 @@ def test_plain_and_limited_jobs_of_a_queue_take_turns(rig):
     assert [tenant for tenant, _ in rig.worker().all()] == ["a", "plain"] * 3
 
 
+def test_they_take_turns_whatever_else_a_worker_has_run(rig):
+    rig.job(None, "plain").enqueue_many([("plain", n) for n in range(3)])
+    rig.job(FAIR).enqueue_many([("a", n) for n in range(3)])
+    workers = [rig.worker() for _ in range(6)]  # as with `max_jobs: 1`
+    assert [worker.take()[0][0] for worker in workers] == ["a", "plain"] * 3
+    assert rig.leftovers() == {"held", "slots", "holders"}
+
+
+def test_a_claim_sends_no_more_for_many_limited_jobs(rig):
+    def sent(app):
+        rig.job(FAIR, "délivre 'it' \\", app=app).enqueue_many([("a", 0), ("a", 1)])
+        worker = rig.worker(app=app)
+        assert worker.next() and rig.redis.exists(rig.client.keys.slots + worker.name)
+        before = rig.redis.info("stats")["total_net_input_bytes"]
+        assert worker.all() == [("a", 1)]
+        return rig.redis.info("stats")["total_net_input_bytes"] - before
+
+    for n in range(500):
+        rig.job(Limit(f"partner {n}", rate="10/s"), f"deliver{n}")
+    assert sent(rig.app) == sent(rig.new_app())
+
+
 def test_a_prefetch_ends_before_a_limited_job(rig):
     rig.job(ONE_EACH)
     rig.push([1], [2], name="plain")

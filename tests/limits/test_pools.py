@@ -146,6 +146,23 @@ def test_waiting_for_a_limit_is_no_polling_no_backlog_and_no_stall(site, define)
 
 
 @pytest.mark.full
+def test_a_burst_waits_without_polling_and_restores_a_lost_definition(site, define):
+    jobs = define(JOBS.format(limit='jobpool.Limit("partner", rate="1/h")'))
+    _, waiting = jobs.deliver.enqueue("a", 0), jobs.deliver.enqueue("a", 1)
+    site.config("default: 3")
+    pool = site.start("--burst")
+    until(lambda: waiting.status().waits_for == "the rate of limit partner")
+    before = calls(site, "evalsha")
+    holds_for(3, lambda: len(site.events("delivered")) == 1)
+    assert calls(site, "evalsha") - before < 120
+
+    site.redis.delete("resque:jobpool:limits")  # as a restart does that keeps no data
+    until(lambda: waiting.status().waits_for == "the rate of limit partner")
+    assert waiting.cancel()
+    assert pool.wait() == 0
+
+
+@pytest.mark.full
 def test_jobs_that_only_wait_for_their_turn_are_a_backlog(site, define):
     jobs = define(JOBS.format(limit='jobpool.Limit("partner", running=3, per="tenant")'))
     site.config("default: 0..8")

@@ -88,6 +88,8 @@ class Keys:
         self.parked_counts = f"{own}parked_counts"
         self.parked_runs = f"{own}parked_runs"
         self.lanes = f"{own}lanes:"
+        self.lane_claims = f"{own}lane_claims"
+        self.list_is_next = f"{own}list_is_next"
         self.turns = f"{own}turns:"
         self.blocked = f"{own}blocked:"
         self.blocked_by = f"{own}blocked_by:"

@@ -1,4 +1,4 @@
-"""`Limit`, and how it applies to a job: the key of each call, and the rules that workers send."""
+"""`Limit`, and how it applies to a job: the key of each call, and the rules of a claim."""
 
 import inspect
 import re
@@ -136,29 +136,38 @@ class Rule:
 
 
 class Rules:
-    """The limits of an app's jobs. A worker sends them with each claim, so its code decides."""
+    """The limits of an app's jobs. They are part of a worker's claim, so its code decides."""
 
     def __init__(self) -> None:
         self.by_job: dict[str, Rule] = {}
+        self.by_limit: dict[str, list[Rule]] = {}  # by its name
         self.known: set[str] = set()  # all jobs, those without a limit too
         self.text = b""  # as the claim reads them
 
     def add(self, job: str, limit: Limit | None, signature: Signature | None = None) -> Rule | None:
         """Give a job this limit, or none."""
         self.known.add(job)
-        if limit is None and job not in self.by_job:
+        self._remove(job)
+        if limit is None:
             return None
-        rule = None if limit is None else Rule(job, limit, signature)
-        others = {name: each for name, each in self.by_job.items() if name != job}
-        for other in others.values():
-            if rule and other.limit.name == rule.limit.name and other.limit != rule.limit:
-                raise ValueError(
-                    f"{job} has {rule.limit}, but {other.job} has {other.limit}; jobs that share "
-                    "a limit's name share the limit, so give both the same or rename one"
-                )
-        self.by_job = others | ({job: rule} if rule else {})
-        self.text = "".join(f"\n{each.line}" for each in self.by_job.values()).encode()
+        rule = Rule(job, limit, signature)
+        sharing = self.by_limit.setdefault(limit.name, [])
+        if sharing and (other := sharing[0]).limit != limit:
+            raise ValueError(
+                f"{job} has {limit}, but {other.job} has {other.limit}; jobs that share a "
+                "limit's name share the limit, so give both the same or rename one"
+            )
+        sharing.append(rule)
+        self.by_job[job] = rule
+        self.text += f"\n{rule.line}".encode()
         return rule
+
+    def _remove(self, job: str) -> None:
+        if rule := self.by_job.pop(job, None):
+            self.by_limit[rule.limit.name].remove(rule)
+            if not self.by_limit[rule.limit.name]:
+                del self.by_limit[rule.limit.name]
+            self.text = "".join(f"\n{each.line}" for each in self.by_job.values()).encode()
 
 
 def escape(text: str | bytes) -> str:

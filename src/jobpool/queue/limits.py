@@ -132,7 +132,7 @@ class Limits:
         return counts
 
     def parked(self, queue: str | None = None, limit: str | None = None) -> Iterator[ParkedJob]:
-        """Key by key, each in order. As others start meanwhile, it may leave out some jobs."""
+        """Key by key, each in order."""
         for backlog in self.backlogs():
             if queue in (None, queue_of(backlog.queue)) and limit in (None, backlog.limit):
                 for allowances in self.allowances(backlog):
@@ -144,6 +144,17 @@ class Limits:
             if queue in (None, backlog.queue):
                 for allowances in self.allowances(backlog):
                     yield [b"%s:%s" % (each, backlog.queue.encode()) for each in allowances]
+
+    def lanes_in_turn(self, queue: str) -> list[bytes]:
+        """The names of those that may start a job, the last first.
+
+        Emptied in this order, each leaves the queue's turns without a search.
+        """
+        found: list[bytes] = []
+        key = self._keys.turns + queue
+        for start in range(0, self.client.call("LLEN", key), 4 * PAGE):
+            found += self.client.call("LRANGE", key, start, start + 4 * PAGE - 1)
+        return [b"%s:%s" % (each.lstrip(b"*"), queue.encode()) for each in reversed(found)]
 
     def allowances(self, backlog: Backlog) -> Iterator[list[bytes]]:
         """Those that have a lane in it, a page at a time."""
@@ -174,14 +185,14 @@ class Limits:
                     queue.oldest = max(queue.oldest or 0, oldest / 1e6)
 
     def _jobs(self, queue: str, allowances: list[bytes]) -> Iterator[ParkedJob]:
-        skip = 0
+        start = 0
         while allowances:
-            pages = self.client.run(scripts.READ_LIMITS, "jobs", queue, skip, *allowances)
-            for obstacle, has_more, *jobs in pages:
+            pages = self.client.run(scripts.READ_LIMITS, "jobs", queue, start, *allowances)
+            for obstacle, has_more, first, jobs in pages:
                 limit, key = _split(allowances[0])
                 why = in_words(allowances[0], obstacle)
                 yield from (ParkedJob(queue_of(queue), limit, key, why, job) for job in jobs)
-                skip = skip + len(jobs) if has_more else 0
+                start = first + len(jobs) if has_more else 0
                 allowances = allowances if has_more else allowances[1:]
 
     def _running(self) -> defaultdict[str, Counter[bytes]]:

@@ -1,7 +1,7 @@
 """The Lua scripts, read at import: a deploy may delete this release's files later."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from hashlib import sha1
 from pathlib import Path
 from typing import NamedTuple
@@ -46,7 +46,17 @@ def script(*parts: str | Path | Deferred) -> Script:
         if piece.defines in used:
             kept.append(piece.text)
             used |= piece.words
-    source = "".join(reversed(kept)).encode()
+    return _of("".join(reversed(kept)).encode())
+
+
+@lru_cache(8)
+def with_rules(claim: Script, rules: bytes) -> Script:
+    """A script that includes rules.lua, with an app's rules in its text."""
+    escaped = re.sub(rb"\W", lambda byte: b"\\%03d" % ord(byte[0]), rules)
+    return _of(claim.source.replace(b"local rules = ''", b"local rules = '%s'" % escaped))
+
+
+def _of(source: bytes) -> Script:
     return Script(source, sha1(source, usedforsecurity=False).hexdigest())
 
 

@@ -24,6 +24,7 @@ from jobpool.queue.limits import Limits
 from jobpool.queue.listed import MANY, ListedQueues
 from jobpool.queue.pauses import read_pauses
 from jobpool.queue.payload import Meta
+from jobpool.queue.scripts import Script, with_rules
 
 GLOB_REFRESH = 0.1
 PAUSED_POLL = 0.25
@@ -41,7 +42,6 @@ class Fetcher:
         self.worker, self.client, self.format, self._suffixes = worker, client, format, suffixes
         self.prefetchable = ""  # for the format's `may_prefetch`
         self.rules = Rules()  # by which its claims apply limits
-        self._had_turn = 0  # 1 if its last job came out of a lane
         self.name, self.in_flight = worker_name(worker.record), InFlight(worker.record)
         self.connection = client.connection()
         self.all_paused = False  # by `pause --everywhere`, or Resque's `pause-all-workers`
@@ -137,11 +137,11 @@ class Fetcher:
 
     def standing_claim(self, want: int) -> Command:
         """A claim that takes a job if there is one, and else changes nothing."""
-        return self.connection.invocation(self.format.ack_and_claim, *self._standing(want))
+        return self.connection.invocation(self._script(), *self._standing(want))
 
     def try_standing_claim(self, *, check_arrivals: bool = True) -> list[Claim] | None:
         arguments = self._standing(1, check_arrivals=check_arrivals)
-        return self.accept_standing(self.connection.run(self.format.ack_and_claim, *arguments))
+        return self.accept_standing(self.connection.run(self._script(), *arguments))
 
     def accept_standing(self, reply: Any) -> list[Claim] | None:
         """None if it was refused or could not look everywhere, which a plain claim will mend."""
@@ -154,6 +154,9 @@ class Fetcher:
         if len(reply) > 2:
             return self._accept(reply)
         return None if self.shortlist and (self.shortlist.has_more or reply[0] == b"again") else []
+
+    def _script(self) -> Script:
+        return with_rules(self.format.ack_and_claim, self.rules.text)
 
     def _standing(self, want: int, *, check_arrivals: bool = True) -> tuple[Argument, ...]:
         lists = self.queues()
@@ -193,7 +196,7 @@ class Fetcher:
         shortlist.since = min(shortlist.since, reply[1])  # the clock may have been set back
         if reply[0] == b"arrivals":
             self._hear_of_arrivals(*reply[1:])
-        elif reply[0] in (b"ok", b"turn"):
+        elif reply[0] == b"ok":
             if shortlist.has_more and not reply[2:]:
                 self._state = b"again"
             shortlist.found(named, reply[2].decode() if reply[2:] else None)
@@ -223,7 +226,7 @@ class Fetcher:
         if shortlist := self.shortlist if want else None:
             lists = shortlist.named()
         head = self._arguments(want, 0, lists, len(done), check_arrivals)
-        reply = self.connection.run(self.format.ack_and_claim, *head, *done, *flatten(settled))
+        reply = self.connection.run(self._script(), *head, *done, *flatten(settled))
         self.in_flight.remove(done + [outcome.ticket for outcome in settled])
         self._done, self._outcomes = [], []
         self._buffer.clear()
@@ -248,7 +251,7 @@ class Fetcher:
         ticket, which = self.in_flight.next_ticket, self.prefetchable if want > 1 else ""
         head = (self.name, ticket, want, standing, self._lease, len(queues), done, which)
         since = self.shortlist.since if self.shortlist and check_arrivals else ""
-        return (*head, self.rules.text, self._had_turn, since, *queues)
+        return (*head, since, *queues)
 
     def _accept(self, reply: list[Any]) -> list[Claim]:
         first, payloads = self.in_flight.next_ticket, reply[3:]
@@ -256,7 +259,6 @@ class Fetcher:
         if not payloads:
             return []
         self.now, name, queue, format = reply[1], self.name, reply[2].decode(), self.format
-        self._had_turn = 1 if reply[0] == b"turn" else 0
         self._take_turn(queue, 1)
         return [Claim(name, n, queue, raw, format) for n, raw in enumerate(payloads, first)]
 

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import defaultdict
 
 import msgspec
 
@@ -11,7 +10,7 @@ from jobpool.pool.engine import Context, PeriodicTask
 from jobpool.queue import scripts
 from jobpool.queue.admin import Admin
 from jobpool.queue.keys import queue_of
-from jobpool.queue.limit import Limit, Rules, escape
+from jobpool.queue.limit import Rules, escape
 from jobpool.queue.limits import Backlog, Definition
 
 PERIOD, PUBLISH_EVERY, FORGET_AFTER = 2.0, 60.0, 86400.0
@@ -37,6 +36,8 @@ class LimitUpkeep:
         self._context.wait_for(lambda state: state.serving)
         if self._admin.has_parked_jobs.is_set() and (backlogs := self._limits.backlogs()):
             self._find_outdated(backlogs)
+            if self._lacks_a_definition(backlogs):
+                self._published_at = -math.inf
         for backlog in list(self._to_wake.values()):
             for allowances in self._limits.allowances(backlog):
                 self._client.run(scripts.WAKE_LANES, backlog.queue, *allowances)
@@ -62,16 +63,20 @@ class LimitUpkeep:
                 if outdated:
                     client.call("SREM", key, *outdated)
 
+    def _lacks_a_definition(self, backlogs: list[Backlog]) -> bool:
+        """Whether jobs wait for a limit of this pool's that Redis has lost, as in a restart."""
+        own = {escape(each.limit) for each in backlogs if each.limit in self._rules.by_limit}
+        return bool(own) and None in self._client.call("HMGET", self._client.keys.limits, *own)
+
     def _publish(self) -> None:
         """Write this pool's limits, and delete those that its jobs have given up or nobody has."""
-        client, by_job = self._client, self._rules.by_job
+        client, by_limit = self._client, self._rules.by_limit
         published = self._limits.definitions()
-        if not (published or by_job):
+        if not (published or by_limit):
             return
-        now, jobs = client.now(), defaultdict[Limit, list[str]](list)
-        for job, rule in by_job.items():
-            jobs[rule.limit].append(job)
-        for limit, names in jobs.items():
+        now = client.now()
+        for rules in by_limit.values():
+            limit, names = rules[0].limit, [rule.job for rule in rules]
             name, running = escape(limit.name).encode(), limit.running or 0
             own = Definition(limit.rate, limit.count, limit.period, running, limit.per, names, now)
             client.attempt("HSET", client.keys.limits, name, msgspec.json.encode(own))

@@ -18,6 +18,7 @@ from jobpool.queue.errors import RedisUnavailable
 from jobpool.queue.payload import Payload
 
 QUARANTINE_RETRY = 1.0
+BURST_RECHECK = 1.0  # the last job that a limit holds back may go to another worker
 
 
 class Read(Protocol):
@@ -155,7 +156,9 @@ class Loop(Generic[Job]):
             self.fetcher.shortlist.add_all()
         if claims := self.fetcher.claim(want):
             return claims
-        if not (self.fetcher.all_paused or held_back):
+        if held_back:
+            return self.idle.wait_in_turn(BURST_RECHECK)
+        if not self.fetcher.all_paused:
             self.worker.drained(asked_at)
         self.worker.wait(0.02)
         return []

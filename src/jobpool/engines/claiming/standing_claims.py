@@ -10,6 +10,7 @@ Past sixteen queues, one more peek is at a list that our own enqueues push to, a
 the jobs of other producers. With a shortlist, that poll is the housekeeper's.
 """
 
+import math
 import time
 from functools import partial
 
@@ -19,6 +20,7 @@ from jobpool.queue.claims import Claim
 from jobpool.queue.errors import RedisUnavailable
 
 REST = 2.0  # seconds without a job for the group, after which only one worker keeps its peeks
+LONGEST_IN_LINE = 60.0
 
 
 class StandingClaims:
@@ -28,13 +30,13 @@ class StandingClaims:
         self.fetcher, self.worker = fetcher, fetcher.worker
         self._peeks = Peeks(fetcher.client.connection, LONG_PEEK)
 
-    def wait_in_turn(self) -> list[Claim]:
+    def wait_in_turn(self, longest: float = math.inf) -> list[Claim]:
         """One worker of a group waits, and the rest queue behind it, or a job would wake all."""
         worker, began = self.worker, time.monotonic()
         holder = worker.idle_turn_holder()
-        with worker.idle_turn(REST) if self._peeks else worker.idle_turn() as has_turn:
+        with worker.idle_turn(min(REST if self._peeks else LONGEST_IN_LINE, longest)) as has_turn:
             if has_turn:
-                return self._wait(1)
+                return self._wait(1, until=began + longest)
         if time.monotonic() >= began + REST and worker.idle_turn_holder() == holder:
             self._peeks.watch([])
         return []
@@ -46,16 +48,18 @@ class StandingClaims:
         """
         self._wait(0, wakeup)
 
-    def _wait(self, want: int, *wakeups: int) -> list[Claim]:
+    def _wait(self, want: int, *wakeups: int, until: float = math.inf) -> list[Claim]:
         """If a job is wanted and none comes, a plain claim must follow to void those that stand."""
         try:
-            return self._wait_for_job(want, wakeups) or []
+            return self._wait_for_job(want, wakeups, until) or []
         except RedisUnavailable:
             self._peeks.watch([])
             self.worker.wait(POLL, wakeups)
             return []
 
-    def _wait_for_job(self, want: int, wakeups: tuple[int, ...]) -> list[Claim] | None:
+    def _wait_for_job(
+        self, want: int, wakeups: tuple[int, ...], until: float
+    ) -> list[Claim] | None:
         fetcher, worker, peeks = self.fetcher, self.worker, self._peeks
         if want and not peeks and (claims := fetcher.try_standing_claim()) != []:
             return claims  # a job that is there already need not wait for the peeks to connect
@@ -64,7 +68,7 @@ class StandingClaims:
         turns = fetcher.turn_keys[:MOST_PEEKS] if fetcher.rules.text else []
         peeks.watch(fetcher.queue_keys[:MOST_PEEKS] + turns + many)
         has_globs = worker.queue_list.has_globs
-        while worker.may_take() and fetcher.queues() is queues:
+        while worker.may_take() and fetcher.queues() is queues and time.monotonic() < until:
             if not fetcher.all_paused:
                 peeks.start(fetcher.in_flight.next_ticket, partial(fetcher.standing_claim, want))
             under_way = peeks.under_way()
@@ -72,6 +76,7 @@ class StandingClaims:
             pause = POLL if polling else GLOB_REFRESH if has_globs else peeks.until_overdue()
             if fetcher.all_paused or (fetcher.paused and pause > PAUSED_POLL):
                 pause = PAUSED_POLL
+            pause = max(min(pause, until - time.monotonic()), 0)
             for descriptor in worker.wait(pause, [*under_way, *wakeups]):
                 if descriptor in wakeups:
                     return None

@@ -104,23 +104,23 @@ class Waiting(Jobs):
 
 
 class Parked(Waiting):
-    """The lanes of one limit for one queue. A position is an index, a ZSCAN's cursor and a lane."""
+    """The lanes of one limit for one queue. A position adds a ZSCAN's cursor and a lane."""
 
     def read(self, start: Position | None, most: int) -> Chunk:
-        index, cursor, first = start or Position(0)
+        at, cursor, lane = start or Position(0)
         lanes = self.client.keys.lanes + self.place.part.removeprefix(PARKED)
         following, flat = self.client.call("ZSCAN", lanes, cursor, "COUNT", LANES)
-        names = sorted(name for name in map(bytes.decode, flat[::2]) if name >= first)
-        index = index if names[:1] == [first] else 0
-        pages = self.client.run(READ_LIMITS, "jobs", self._queue, index, *names) if names else []
+        names = sorted(name for name in map(bytes.decode, flat[::2]) if name >= lane)
+        at = at if names[:1] == [lane] else 0
+        pages = self.client.run(READ_LIMITS, "jobs", self._queue, at, *names) if names else []
         entries, rest = list[Entry](), None
-        for name, (obstacle, has_more, *jobs) in zip(names, pages, strict=False):
+        for name, (obstacle, has_more, first, jobs) in zip(names, pages, strict=False):
             more = {"why": f"it waits for {in_words(name.encode(), obstacle)}"}
             entries += [
                 Entry(Position(n, cursor, name), Stored(raw, queue_of(self._queue), more))
-                for n, raw in enumerate(jobs, index)
+                for n, raw in enumerate(jobs, first)
             ]
-            index, rest = 0, Position(index + len(jobs), cursor, name) if has_more else None
+            rest = Position(first + len(jobs), cursor, name) if has_more else None
         if not rest and names[len(pages) :]:
             rest = Position(0, cursor, names[len(pages)])
         elif not rest and int(following):

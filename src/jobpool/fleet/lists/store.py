@@ -109,7 +109,8 @@ class ListStore(Store):
     def _lanes(self, queue: str) -> Iterator[tuple[str, str, int]]:
         limits = Limits(self.client)
         for name in {each.queue for each in limits.backlogs() if queue_of(each.queue) == queue}:
-            yield from ((name, lane.decode(), 0) for lane in chain(*limits.lanes_of(name)))
+            lanes = chain(limits.lanes_in_turn(name), chain.from_iterable(limits.lanes_of(name)))
+            yield from ((name, lane.decode(), 0) for lane in lanes)
 
     def _waiting(self, also: Collection[str], only: str | None) -> Iterator[Source]:
         names = [name for name in self._names(also) if only in (None, queue_of(name))]

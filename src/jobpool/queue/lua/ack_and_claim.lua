@@ -1,19 +1,18 @@
 -- A worker's one round trip: settle the jobs it is through with, and claim the next.
 --
 -- prefix, worker, ticket, jobs wanted, whether this is a standing claim, lease,
--- number of queues, number of finished tickets, a text for `may_prefetch`, the worker's rules,
--- whether its last job came out of a lane, the time from which to check arrivals (or nothing), the
--- queues, those tickets, then outcomes.
+-- number of queues, number of finished tickets, a text for `may_prefetch`, the time from which to
+-- check arrivals (or nothing), the queues, those tickets, then outcomes.
 -- Returns {state, now, queue, payload...}; the payloads have the tickets from `ticket` up.
--- The state is "again" if more jobs lie before the next than one call may drop or park; "turn" if
--- the job comes out of a lane; "paused" if all queues are; "skipped" if the worker has named a
--- queue that is paused; and "repeat" if the ticket has been used. With "arrivals" nothing is claimed,
--- and the third item lists queues that have got jobs, not all of which the worker has named.
+-- The state is "again" if more jobs lie before the next than one call may drop or park; "paused"
+-- if all queues are; "skipped" if the worker has named a queue that is paused; and "repeat" if the
+-- ticket has been used. With "arrivals" nothing is claimed, and the third item lists queues that
+-- have got jobs, not all of which the worker has named.
 --
 -- Only the first call to use a ticket claims. That makes a call safe to repeat after a lost
 -- reply, and lets an idle worker leave a standing claim behind a wait on each of its queues.
 local worker, ticket, want, standing = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5] == '1'
-local first_done = 13 + ARGV[7]
+local first_done = 11 + ARGV[7]
 local first_outcome = first_done + ARGV[8]
 local held = KEY.held .. worker
 local reply = {'ok', now}
@@ -54,13 +53,16 @@ local function first_job(queue, key)
 end
 
 -- One job out of the queue's lanes. It is never prefetched, as it counts from its claim.
-local function claim_in_turn(queue)
-  if ARGV[11] == '0' and call('EXISTS', KEY.turns .. queue) == 0 then return end -- far cheaper
+-- If the queue's list has a job too, the two take turns, so that neither holds up the other.
+local function claim_in_turn(queue, list_has_job)
+  if list_has_job and call('SREM', KEY.list_is_next, queue) == 1 then return end
+  if not any_slots and call('EXISTS', KEY.turns .. queue) == 0 then return end -- far cheaper
   local function hold(job) call('HSET', held, ARGV[3], time[1] .. '\0' .. queue .. '\0' .. job) end
   local job, is_tracked = turns().take(queue, {worker = worker, ticket = ARGV[3],
     hold = hold, is_cancelled = is_cancelled, may_pass = may_pass})
   if not job then return end
-  reply[1], reply[3], reply[4] = 'turn', queue, job
+  reply[3], reply[4] = queue, job
+  if list_has_job then call('SADD', KEY.list_is_next, queue) end
   redis.pcall('HINCRBY', KEY.claimed, queue, '1')
   if is_tracked then outcomes().track(worker, queue, {ARGV[3]}, {job}) end
 end
@@ -97,15 +99,13 @@ local function claim_from_list(queue, key, payload)
 end
 
 local function claim()
-  for i = 13, first_done - 1 do
+  for i = 11, first_done - 1 do
     local queue = ARGV[i]
     local key = queue_key(queue)
     local is_open = not is_skipped(queue)
     local payload = is_open and first_job(queue, key) -- a broken key hides no other queue
-    -- A queue and its lanes take turns, so that a backlog in one does not hold up the other.
-    local lanes_first = not payload or ARGV[11] == '0'
-    if is_open and lanes_first and (any_parked or any_slots) and reply[1] ~= 'again' then
-      claim_in_turn(queue)
+    if is_open and (any_parked or any_slots) and reply[1] ~= 'again' then
+      claim_in_turn(queue, payload)
     end
     if reply[3] or reply[1] == 'again' then return end
     if payload then return claim_from_list(queue, key, payload) end
@@ -115,9 +115,9 @@ end
 local MOST_ARRIVALS = 1000
 
 local function unnamed_arrivals()
-  local found = call('ZRANGEBYSCORE', KEY.arrivals, ARGV[12], whole(now), 'LIMIT', '0', MOST_ARRIVALS)
+  local found = call('ZRANGEBYSCORE', KEY.arrivals, ARGV[10], whole(now), 'LIMIT', '0', MOST_ARRIVALS)
   local is_named = {}
-  for i = 13, found[1] and first_done - 1 or 0 do is_named[ARGV[i]] = true end
+  for i = 11, found[1] and first_done - 1 or 0 do is_named[ARGV[i]] = true end
   for _, queue in ipairs(found) do
     if not is_named[queue] then return found end
   end
@@ -159,7 +159,7 @@ if not last or last < ticket then
   if want > 0 then
     any_pause = call('EXISTS', KEY.pause_all, KEY.paused) > 0
     local all_paused = any_pause and (is_paused() or call('HGET', KEY.paused, ''))
-    arrivals = ARGV[12] ~= '' and not all_paused and unnamed_arrivals()
+    arrivals = ARGV[10] ~= '' and not all_paused and unnamed_arrivals()
     if all_paused then reply[1] = 'paused' elseif not arrivals then claim() end
   end
   if reply[3] or not standing then call('HSET', KEY.tickets, worker, ARGV[3]) end

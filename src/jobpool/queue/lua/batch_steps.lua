@@ -173,7 +173,7 @@ function steps.drop_in_turns(looked, queue)
     if not state or state.finished or tonumber(looked) >= call('LLEN', turns) then return end
     local last = call('LINDEX', turns, -1)
     charge(0)
-    steps.drop_waiting(0, queue, lane_of(string.match(last, '^%*?(.*)'), queue))
+    steps.drop_waiting(0, queue, lane_of(allowance_in_turn(last), queue))
     if call('LINDEX', turns, -1) == last then
       call('LPUSH', turns, last)
       call('LTRIM', turns, 0, -2)

@@ -7,6 +7,8 @@ local SERVED = '*' -- goes before the allowance in `turns` whose job was the las
 
 local function lane_of(allowance, queue) return allowance .. ':' .. queue end
 
+local function allowance_in_turn(entry) return (string.gsub(entry, '^%' .. SERVED, '')) end
+
 local function read_lane(lane) return string.match(lane, '^([^:]*):(.*)$') end
 
 -- Names all the lanes of one limit for one queue.
@@ -20,6 +22,11 @@ local function stated_allowance(job)
   return at and string.match(job, '"limit":"([%w_.~%%=/-]+)","at":%d+}}$', at)
 end
 
+-- A job's position in its lane counts those that were claimed before it, and so stays the same.
+local function claimed_from(lane)
+  return math.max(tonumber(call('HGET', KEY.lane_claims, lane)) or 0, 0)
+end
+
 -- Keep the counts in step with a lane that has grown or shrunk by one job, to this length.
 local function recount(allowance, queue, length, change)
   local backlog = backlog_of(allowance, queue)
@@ -27,6 +34,7 @@ local function recount(allowance, queue, length, change)
     call('ZADD', KEY.lanes .. backlog, whole(length), allowance)
   else
     call('ZREM', KEY.lanes .. backlog, allowance)
+    call('HDEL', KEY.lane_claims, lane_of(allowance, queue))
   end
   if call('HINCRBY', KEY.parked_counts, backlog, whole(change)) <= 0 then
     call('HDEL', KEY.parked_counts, backlog)
@@ -55,6 +63,7 @@ local function park(allowance, queue, job, in_front)
   local lane, run = lane_of(allowance, queue), tracked_run(job)
   local length = call(in_front and 'LPUSH' or 'RPUSH', KEY.parked .. lane, job)
   if length == 1 then give_turn(allowance, queue) end
+  if in_front and length > 1 then call('HINCRBY', KEY.lane_claims, lane, '-1') end
   recount(allowance, queue, length, 1)
   if run then call('HSET', KEY.parked_runs, run, lane) end
 end

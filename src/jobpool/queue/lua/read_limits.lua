@@ -22,7 +22,7 @@ function read.ready(queue)
   for i = 0, 99 do
     local allowance = call('LINDEX', turns, i)
     if not allowance then return {jobs, oldest} end
-    allowance = string.gsub(allowance, '^%' .. SERVED, '')
+    allowance = allowance_in_turn(allowance)
     local lane, limit = KEY.parked .. lane_of(allowance, queue), limit_of(allowance)
     local ready, since = headroom(allowance, limit, limit == UNKNOWN and 1 or call('LLEN', lane))
     if ready > 0 and jobs == 0 then
@@ -48,19 +48,21 @@ function read.run(run)
   return allowance and {allowance, waits_for(allowance)}
 end
 
--- One page of the jobs of these lanes, after so many of the first.
--- Returns for each lane that it has reached {what it waits for, whether it has more, jobs...}.
-function read.jobs(queue, skip, ...)
+-- One page of the jobs of these lanes, from a position in the first. Returns for each lane that it
+-- has reached {what it waits for, whether it has more, the position of its first job, jobs}.
+function read.jobs(queue, start, ...)
   local pages = {}
   for i, allowance in ipairs({...}) do
-    local page, index = {waits_for(allowance), 1}, i == 1 and tonumber(skip) or 0
-    pages[i] = page
+    local lane, jobs, job = lane_of(allowance, queue), {}, nil
+    local claimed = claimed_from(lane)
+    local index = i == 1 and math.max(start - claimed, 0) or 0
     charge(0)
     repeat
-      local job = read_item(KEY.parked .. lane_of(allowance, queue), index + #page - 2)
-      if job then page[#page + 1] = job else page[2] = 0 end
-      if not has_budget() then return pages end
-    until not job
+      job = read_item(KEY.parked .. lane, index + #jobs)
+      jobs[#jobs + 1] = job or nil
+    until not (job and has_budget())
+    pages[i] = {waits_for(allowance), job and 1 or 0, claimed + index, jobs}
+    if not has_budget() then break end
   end
   return pages
 end

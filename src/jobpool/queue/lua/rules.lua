@@ -1,5 +1,7 @@
 -- The claiming worker's rules: a line for each job that has a limit, as limit.py writes them.
-local rules, last_name, last_rule = ARGV[10], nil, nil
+-- `with_rules` in scripts.py fills them in, so that no claim has to send them.
+local rules = ''
+local last_name, last_rule
 
 local function rule_of(payload)
   local name = rules ~= '' and name_of(payload)

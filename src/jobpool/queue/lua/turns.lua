@@ -91,8 +91,11 @@ local function next_in_turn(turns)
 end
 
 local function leave_lane(allowance, queue, job, is_bare)
-  call('LPOP', KEY.parked .. lane_of(allowance, queue))
-  return unparked(allowance, queue, job, is_bare)
+  local lane = lane_of(allowance, queue)
+  call('LPOP', KEY.parked .. lane)
+  local left, run = unparked(allowance, queue, job, is_bare)
+  if left > 0 then call('HINCRBY', KEY.lane_claims, lane, '1') end
+  return left, run
 end
 
 -- Claim a lane's first job, unless its limit blocks the lane. Returns it and its `tracked_run`.

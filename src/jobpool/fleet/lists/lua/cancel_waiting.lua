@@ -2,7 +2,8 @@
 -- lane or "", then the position and the key of each job, the last first.
 -- Returns a letter for as many as the budget allows: "d" done, "g" not there, "f" too far inside.
 local key, MARK = ARGV[2], '\0'
-local length, taken = tonumber(redis.pcall('LLEN', key)) or 0, taken_from(ARGV[4])
+local length = tonumber(redis.pcall('LLEN', key)) or 0
+local taken = ARGV[5] ~= '' and claimed_from(ARGV[5]) or taken_from(ARGV[4])
 local letters, jobs, numbers, low, high = {}, {}, {}, math.huge, 0
 local FARTHEST = 600000 -- to take jobs out, Redis compares all that lie on one side of them
 
