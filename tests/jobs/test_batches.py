@@ -10,6 +10,7 @@ import pytest
 
 import jobpool
 from jobpool.queue import delayed
+from jobpool.queue.batch_cleanup import BatchCleanup
 from jobpool.queue.batches import Batches
 from jobpool.queue.failed import FailedList
 from jobpool.testing import isolated
@@ -52,6 +53,12 @@ class Shop:
     def retry_failures(self):
         failed = FailedList(self.client)
         failed.retry(list(failed.newest_first()))
+
+    def clean_up(self):
+        """As a pool does in two passes."""
+        cleanup = BatchCleanup(self.client)
+        cleanup.run()
+        cleanup.end_stalled()
 
     def lasting_keys(self):
         start = f"{self.client.keys.prefix}jobpool:"
@@ -151,16 +158,19 @@ def test_retrying_a_failed_member_completes_the_batch(shop):
     assert shop.lasting_keys() == set()
 
 
-@pytest.mark.parametrize("end", ["cancel", "wait"])
+@pytest.mark.parametrize("end", ["cancel", "clear"])
 def test_a_failed_batch_is_given_up_and_its_member_can_still_be_retried(shop, end):
     shop.broken = {1}
     with shop.app.batch() as batch:
-        shop.load.options(batch=batch).enqueue(1)
+        shop.load.options(batch=batch).enqueue_many([(1,), (1,)])
         handle = shop.kept.options(after=batch.succeeded).enqueue("succeeded")
     shop.drain()
-    shop.skip(29 * DAY)
+    shop.skip(99 * DAY)
+    shop.clean_up()
     assert handle.status().state == "waiting"
-    batch.cancel() if end == "cancel" else shop.skip(DAY)
+    failed = FailedList(shop.client)
+    failed.clear([next(failed.newest_first())])
+    batch.cancel() if end == "cancel" else shop.clean_up()
     assert_cancelled(handle)
     shop.broken = set()
     shop.retry_failures()
@@ -230,6 +240,8 @@ def test_members_and_closing_jobs_are_cancelled_one_by_one(shop):
         member.enqueue_many([(0,)] * 300)
         handles += [member.enqueue(1), member.options(delay=60).enqueue(1)]
         handles += [job.options(after=batch.ended).enqueue(1) for job in (shop.load, shop.kept)]
+        for job in (shop.load, shop.kept):
+            handles.append(job.options(after=batch.ended, id=f"last {job.name}").enqueue(1))
         member.options(id="x").enqueue(1)
     shop.load.options(id="x", replace=True).enqueue(0)
     assert all(shop.app.find(handle.id).cancel() for handle in handles)
@@ -285,8 +297,62 @@ def test_a_cancellation_whose_caller_died_is_completed(shop):
     batch._step("cancel")
     shop.drain(delayed=False)
     assert counts(batch) == ("cancelled", 452, 0, 0, 450, 2)
-    Batches(shop.client).resume_cancelling()
+    shop.clean_up()
     shop.drain()
+    assert shop.ran == ["ended"]
+    assert shop.lasting_keys() == set()
+
+
+@pytest.mark.parametrize("place", ["queue", "delayed", "lane", "worker"])
+def test_deleted_members_are_written_off_once_no_other_is_left(shop, place):
+    limited = shop.app.job(name="limited", limit=jobpool.Limit("one", running=1))(shop.load)
+    searching = shop.app.job(name="searching")(lambda n: shop.clean_up() or shop.load(n))
+    jobs = {"delayed": shop.load.options(delay=DAY), "lane": limited, "worker": searching}
+    with shop.batch() as batch:
+        shop.load.options(batch=batch, queue="deleted").enqueue_many([(1,), (2,)])
+        for job, options in ((jobs.get(place, shop.load), {"batch": batch}), (shop.load, {})):
+            job.options(**options).enqueue(0)
+        shop.load.enqueue_many([(0,)] * (600 if place == "queue" else 0))  # over a page
+    shop.client.call("DEL", shop.client.keys.queue + "deleted")
+    shop.clean_up()
+    shop.drain()
+    assert counts(batch) == ("running", 3, 1, 0, 0, 2)
+    shop.clean_up()
+    shop.drain()
+    assert [each for each in shop.ran if each] == ["ended"]
+    assert counts(batch) == ("cancelled", 3, 1, 0, 2, 0)
+    assert batch.status().error == "2 member(s) were deleted from Redis"
+    assert shop.lasting_keys() == set()
+
+
+def test_a_member_that_keeps_moving_behind_the_search_is_not_written_off(shop, monkeypatch):
+    @shop.app.job(name="snoozes")
+    def snoozes():
+        raise jobpool.Snooze(DAY)
+
+    def search_while_it_runs_and_is_delayed(*_):
+        shop.skip(DAY)
+        yield from ()
+
+    with shop.batch() as batch:
+        snoozes.options(batch=batch).enqueue()
+    monkeypatch.setattr(BatchCleanup, "_with_members", search_while_it_runs_and_is_delayed)
+    shop.clean_up()
+    assert counts(batch) == ("running", 1, 0, 0, 0, 1)
+
+
+def test_a_cancelled_batch_does_not_expire_before_a_member_that_is_out_of_reach(shop):
+    with shop.batch() as batch:
+        shop.load.options(batch=batch, queue="long").enqueue("member")
+    queue, record = shop.client.keys.queue + "long", shop.client.keys.batch + batch.id
+    shop.client.call("RPUSH", queue, *["{}"] * 101_000)
+    assert batch.cancel()
+    shop.clean_up()
+    assert counts(batch) == ("cancelled", 1, 0, 0, 1, 0)
+    assert (shop.client.call("LLEN", queue), shop.client.call("PTTL", record)) == (101_001, -1)
+    shop.client.call("LTRIM", queue, 0, 0)
+    shop.drain()
+    shop.clean_up()
     assert shop.ran == ["ended"]
     assert shop.lasting_keys() == set()
 
@@ -381,6 +447,19 @@ def test_deaths_and_hard_timeouts_count_as_failures(site, define, forks):
     site.start()
     assert site.await_event("report")["value"] == 0
     assert counts(batch) == ("failed", 3, 1, 2, 0, 0)
+
+
+@pytest.mark.full
+def test_a_pool_ends_a_batch_whose_queue_was_deleted(site, define):
+    jobs = define(POOL_JOBS)
+    site.config("default: 1")
+    with jobs.app.batch() as batch:
+        jobs.nothing.options(batch=batch, queue="deleted").enqueue()
+        jobs.report.options(after=batch.ended).enqueue(batch.id)
+    site.redis.delete("resque:queue:deleted")
+    site.start()
+    until(lambda: site.values("report"), timeout=60)
+    assert counts(batch) == ("cancelled", 1, 0, 0, 1, 0)
 
 
 @pytest.mark.full

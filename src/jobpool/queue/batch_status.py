@@ -38,7 +38,7 @@ class BatchStatus:
     created_at: datetime | None
     closed_at: datetime | None
     finished_at: datetime | None  # None while any member is pending
-    error: str  # why it was abandoned
+    error: str  # why it was abandoned, or that members were deleted
     closing_jobs: list[ClosingJob]  # the first twenty
     closing_total: int
 

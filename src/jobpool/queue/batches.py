@@ -16,12 +16,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from jobpool.queue import scripts, transactions
 from jobpool.queue.batch_status import BatchStatus, ClosingJob, Event
 from jobpool.queue.cancel import POLL, WAIT_FOR_STOP
+from jobpool.queue.connection import pairs
 from jobpool.queue.errors import BatchError, RedisUnavailable
 from jobpool.queue.failure import headline
 from jobpool.queue.handle import in_thread
 from jobpool.queue.limits import Limits
 from jobpool.queue.logger import app_logger
-from jobpool.queue.search import PAGE, claims_of
+from jobpool.queue.search import PAGE, all_claims
 
 if TYPE_CHECKING:
     from jobpool.queue.client import Client
@@ -30,7 +31,8 @@ if TYPE_CHECKING:
 __all__ = ["Batch", "BatchEvent", "BatchStatus", "Batches", "ClosingJob"]
 
 REFUSALS = {
-    b"unknown": "does not exist: it has expired, or was not opened by `with app.batch() as batch:`",
+    b"unknown": "does not exist in this app's Redis and namespace: it has expired, is another "
+    "app's, or was not opened by `with app.batch() as batch:`",
     b"closed": "is closed. Enqueue inside its `with` block, or from a member through `job.batch`",
     b"cancelled": "has been cancelled",
     b"abandoned": "was abandoned: its block raised, or it stayed open for an hour with no new job",
@@ -147,7 +149,7 @@ class Batch:
 
     def _cancel_members(self, wait: float) -> None:
         is_running = self._stop_members()
-        for queue in self.status().queues:
+        for queue in (q for each in self._client.borrow(_read, [self.id]) for q in each.queues):
             self._drop_members("drop_waiting", queue)
             self._drop_parked_members(queue)
         self._drop_members("drop_delayed")
@@ -160,8 +162,7 @@ class Batch:
 
     def _stop_members(self) -> bool:
         """Returns whether any worker holds one."""
-        client, held = self._client, 0
-        claims = client.borrow(claims_of, client.call("ZRANGE", client.keys.leases, 0, -1))
+        claims, held = all_claims(self._client), 0
         while page := claims[:PAGE]:
             looked, members = self._step("stop_members", *chain.from_iterable(page))
             held += members
@@ -219,29 +220,22 @@ class Batches:
         return bool(total) and stopped != b"cancelled" and not final
 
     def attend_to_due(self, ids: Sequence[bytes]) -> None:
-        """Abandon silent batches, release closing jobs, and give up old failed batches."""
+        """Abandon silent batches, and release the closing jobs that one script could not."""
         for id in map(bytes.decode, ids):
             if Batch(self._client, id)._step("attend"):
                 app_logger().error("batch %s is abandoned after an hour with no new job", id)
-
-    def resume_cancelling(self) -> None:
-        """Go on where a caller of `cancel()` has died, or has not waited for running members."""
-        for id in self._client.call("SMEMBERS", self._keys.cancelling_batches):
-            batch = Batch(self._client, id.decode())
-            try:
-                batch._cancel_members(wait=0)
-            except LookupError:  # somebody has deleted it
-                batch._step("finish_cancelling")
 
     def _page(self, key: str, limit: int, offset: int) -> list[BatchStatus]:
         ids = self._client.call("ZRANGE", key, offset, offset + limit - 1, "REV") if limit else []
         return self._client.borrow(_read, list(map(bytes.decode, ids)))
 
 
-def _read(connection: Connection, ids: list[str]) -> list[BatchStatus]:
+def read_records(connection: Connection, ids: list[str]) -> list[dict[str, bytes]]:
+    """Each batch's hash, which is empty if it does not exist."""
     replies = connection.call_each([("HGETALL", connection.keys.batch + id) for id in ids])
-    return [
-        BatchStatus.of(id, dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True)))
-        for id, flat in zip(ids, replies, strict=True)
-        if flat
-    ]
+    return [{name.decode(): value for name, value in pairs(flat)} for flat in replies]
+
+
+def _read(connection: Connection, ids: list[str]) -> list[BatchStatus]:
+    records = zip(ids, read_records(connection, ids), strict=True)
+    return [BatchStatus.of(id, record) for id, record in records if record]

@@ -12,7 +12,7 @@ from jobpool.queue import scripts
 from jobpool.queue.client import Client
 from jobpool.queue.connection import Connection, pairs
 from jobpool.queue.limits import Limits
-from jobpool.queue.search import claims_of
+from jobpool.queue.search import all_claims, claims_of
 
 FORGET_SCHEDULE_AFTER = 400 * 86400
 PAGE, MOST_SUSPECTS = 500, 100_000
@@ -59,8 +59,7 @@ class Cleanup:
         client, keys = self.client, self._keys
         running, stopping = self._entries(keys.running), self._entries(keys.stopping)
         if running or stopping:
-            workers = client.call("ZRANGE", keys.leases, 0, -1)
-            held = set(map(b"\0".join, client.borrow(claims_of, workers)))
+            held = set(map(b"\0".join, all_claims(client)))
             self._delete(keys.running, [entry for entry in running if entry[1] not in held])
             self._delete(keys.stopping, [entry for entry in stopping if entry[0] not in held])
 

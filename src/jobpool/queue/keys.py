@@ -70,6 +70,7 @@ class Keys:
         self.batches_due = f"{own}batches_due"
         self.finished_batches = f"{own}finished_batches"
         self.cancelling_batches = f"{own}cancelling_batches"
+        self.watched_batches = f"{own}watched_batches"
         self.closing = f"{own}closing:"
         self.closing_jobs = f"{own}closing_jobs"
         self.cron = f"{own}cron"

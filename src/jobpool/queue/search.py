@@ -71,8 +71,13 @@ def claims_of(connection: Connection, workers: list[bytes]) -> list[tuple[bytes,
     return [(name, one) for name, tickets in zip(workers, held, strict=True) for one in tickets]
 
 
+def all_claims(client: Client) -> list[tuple[bytes, bytes]]:
+    """Those of every worker."""
+    return client.borrow(claims_of, client.call("ZRANGE", client.keys.leases, 0, -1))
+
+
 def _at_a_worker(client: Client, run: str) -> Found | None:
-    claims = client.borrow(claims_of, client.call("ZRANGE", client.keys.leases, 0, -1))
+    claims = all_claims(client)
     while page := claims[:PAGE]:
         looked, _, _, *job = client.run(scripts.SEARCH, run, "workers", *chain.from_iterable(page))
         if job:

@@ -4,7 +4,7 @@ from typing import ClassVar, NamedTuple
 
 from chaos.kinds.base import JobKind
 
-KEYS = ("batches_due", "closing_jobs")  # which last while a failed batch waits for retries
+KEYS = ("watched_batches", "closing_jobs")  # which last while a failed batch waits for retries
 
 
 class Enqueued(NamedTuple):

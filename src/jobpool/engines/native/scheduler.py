@@ -10,7 +10,7 @@ from jobpool.pool.log import log
 from jobpool.queue import delayed
 from jobpool.queue.admin import Admin
 from jobpool.queue.app import App
-from jobpool.queue.batches import Batches
+from jobpool.queue.batch_cleanup import BatchCleanup
 from jobpool.queue.cleanup import Cleanup
 from jobpool.queue.cron import Cron
 
@@ -24,7 +24,7 @@ class NativeScheduler(Scheduler):
         super().__init__(admin, context)
         self.app, self._cleanup = app, Cleanup(self.client)
         self._cron = Cron(self.client, app.schedules, context.pool_id)
-        self._scan_for = FIRST_SCAN
+        self._batches, self._scan_for = BatchCleanup(self.client), FIRST_SCAN
 
     def tasks(self) -> list[PeriodicTask]:
         return [
@@ -59,8 +59,8 @@ class NativeScheduler(Scheduler):
 
     def _clean_up(self) -> None:
         self.context.wait_for(lambda state: state.serving)
+        self._batches.run()
         began = time.monotonic()
-        Batches(self.client).resume_cancelling()
         if freed := self._cleanup.end_orphans():
             log.warning("freed %d unique id(s) or record(s) whose jobs no longer exist", freed)
         else:

@@ -8,12 +8,14 @@ local function keep_open() call('ZADD', KEY.batches_due, whole(now + LONGEST_SIL
 
 local function close()
   call('HSETNX', key, 'closed', whole(now))
+  call('ZADD', KEY.watched_batches, whole(now), batch)
   call('ZREM', KEY.batches_due, batch)
   finish_batch(batch)
 end
 
 function steps.open()
-  call('HSET', key, 'total', 0, 'succeeded', 0, 'failed', 0, 'cancelled', 0, 'created', whole(now))
+  call('HSET', key, 'total', 0, 'succeeded', 0, 'failed', 0, 'cancelled', 0, 'entries', 0,
+    'created', whole(now))
   call('ZADD', KEY.batches, whole(now), batch)
   keep_open()
 end
@@ -22,7 +24,6 @@ end
 
 -- With a cause, the batch is abandoned.
 function steps.close(cause)
-  pass_when_full()
   if not state then return {'unknown'} end
   if state.closed then return {state.stopped == 'abandoned' and 'abandoned' or nil} end
   if cause then call('HSET', key, 'stopped', 'abandoned', 'error', cause) end
@@ -48,7 +49,7 @@ function steps.add_members(who, name, queue, delay, at, keep)
   end
   call('HINCRBY', key, 'total', added)
   call('HSETNX', key, 'job', name)
-  call('HSET', key, 'queue:' .. queue, '')
+  members_entered(batch, queue)
   if not state.closed then keep_open() end
   return held and {'held', held} or {}
 end
@@ -61,6 +62,7 @@ function steps.add_closing_jobs(event, name, queue, delay, at, keep)
     local payload, id, run = ARGV[i], ARGV[i + 1], ARGV[i + 2]
     local entry = table.concat({batch, queue, delay, at, id, keep, payload}, '\0')
     call('HSET', KEY.closing_jobs, run, entry)
+    if id ~= '' then call('SET', KEY.latest .. id, run) end -- found by its id, before it holds it
     call('RPUSH', KEY.closing .. batch .. ':' .. event, run)
     if keep ~= '0' then create_record(run, id, tonumber(keep), queue, stamp(payload, now), now) end
     local number = call('HINCRBY', key, 'closing', 1)
@@ -74,7 +76,6 @@ end
 
 -- Its time in `batches_due` has come. Returns whether it is abandoned for its silence.
 function steps.attend()
-  pass_when_full()
   local due = tonumber(call('ZSCORE', KEY.batches_due, batch))
   if not due or due > now then return false end
   call('ZREM', KEY.batches_due, batch)
@@ -82,15 +83,11 @@ function steps.attend()
     steps.close('it stayed open for an hour without a new job')
     return true
   end
-  if state and state.finished and now >= state.finished + KEPT_OTHERWISE then
-    call('HSET', key, 'final', 1)
-  end
   finish_batch(batch)
 end
 
 -- From here on no member is claimed or added. Returns "yes", "no" if it has finished, or "again".
 function steps.cancel()
-  pass_when_full()
   if not state then return 'unknown' end
   if state.finished and not state.awaits_retries then return 'no' end
   if state.stopped == 'cancelled' then return 'again' end
@@ -100,19 +97,15 @@ function steps.cancel()
   return 'yes'
 end
 
-local function is_member(text) return select(4, meta_of(text)) == batch end
-
 -- Have the members among these claims stopped: for each, a worker and a ticket.
 -- Returns {how many claims were looked at, how many of them are members}.
 function steps.stop_members()
-  pass_when_full()
   local looked, found = 0, 0
   for i = 4, #ARGV, 2 do
     if not has_budget() then break end
-    local entry = call('HGET', KEY.held .. ARGV[i], ARGV[i + 1]) or ''
-    charge(#entry)
+    local entry = read_claim(ARGV[i], ARGV[i + 1])
     looked = looked + 1
-    if is_member(entry) then
+    if batch_of(entry) == batch then
       call('HSET', KEY.stopping, ARGV[i] .. '\0' .. ARGV[i + 1], (meta_of(entry)))
       found = found + 1
     end
@@ -124,14 +117,12 @@ end
 -- They return how many to skip next time, or nothing at the end.
 
 function steps.drop_delayed(skip)
-  pass_when_full()
   if not state or state.finished then return end
   items_left, skip = 100, tonumber(skip) -- as in promote.lua
   while has_budget() do
-    local entry = call('ZRANGE', KEY.delayed, -1 - skip, -1 - skip)[1]
+    local entry = read_delayed(-1 - skip)
     if not entry then return end
-    charge(#entry)
-    if is_member(entry) then
+    if batch_of(entry) == batch then
       call('ZREM', KEY.delayed, entry)
       call('INCRBY', KEY.removed, 1)
       dropped(entry)
@@ -143,12 +134,11 @@ function steps.drop_delayed(skip)
 end
 
 function steps.drop_waiting(skip, queue, lane)
-  pass_when_full()
   if not state or state.finished or tonumber(skip) > DEEPEST then return end
   local list, MARK, index, members, job = list_of(queue, lane), '\0', -1 - skip, {}, true
   while job and has_budget() do
     job = read_item(list, index)
-    if job and is_member(job) then
+    if job and batch_of(job) == batch then
       call('LSET', list, index, MARK) -- so that one pass over the list removes them all
       members[#members + 1] = job
     end
@@ -196,11 +186,42 @@ function steps.drop_in_lanes(skip, queue)
   return {through, skip}
 end
 
--- No worker holds a member. Any that are left were deleted, or will be dropped when claimed.
+-- No worker holds a member. Any that are left are strays: deleted, or to be dropped when claimed.
 function steps.finish_cancelling()
-  pass_when_full()
-  if state then count_members(batch, 'cancelled', state.pending) end
+  if state and state.pending > 0 then
+    call('HSET', key, 'strays', 1)
+    count_members(batch, 'cancelled', state.pending)
+  end
   call('SREM', KEY.cancelling_batches, batch)
 end
 
-return steps[ARGV[2]](unpack(ARGV, 4, math.min(#ARGV, 9)))
+-- The next two act on a search, and take the batch's `entries` from before it.
+
+-- No member is anywhere. Returns how many were pending.
+function steps.write_off_members(entries)
+  if call('HGET', key, 'entries') ~= entries then return end
+  call('HDEL', key, 'strays')
+  if state.pending > 0 then
+    call('HSETNX', key, 'error', whole(state.pending) .. ' member(s) were deleted from Redis')
+    call('HINCRBY', key, 'cancelled', state.pending)
+  end
+  finish_batch(batch)
+  return state.pending
+end
+
+-- A member's failure has left the failed list, and not by a retry.
+function steps.stop_awaiting_retries(entries)
+  if call('HGET', key, 'entries') ~= entries then return end
+  call('HSET', key, 'final', 1)
+  finish_batch(batch)
+end
+
+-- Somebody has deleted its record.
+function steps.forget()
+  call('ZREM', KEY.batches, batch)
+  call('ZREM', KEY.watched_batches, batch)
+end
+
+local step = ARGV[2]
+if step ~= 'open' and not string.find(step, '^add') then pass_when_full() end
+return steps[step](unpack(ARGV, 4, math.min(#ARGV, 9)))

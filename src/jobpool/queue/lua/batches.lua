@@ -2,22 +2,24 @@
 --
 -- A member is counted by the script that takes its payload out for good. That happens once, however
 -- often the job has run.
-local DAY = 86400e6
+local DAY = 86400e3 -- in milliseconds
 local KEPT_IF_SUCCEEDED, KEPT_OTHERWISE, FINISHED_LISTED = DAY, 30 * DAY, 1000
 local closing_left, closing_bytes_left = 50, 1024 * 1024 -- promote.lua has the rest released
 
 -- Nil if there is no such batch. Fields that it lacks are false.
 local function read_batch(batch)
-  local total, succeeded, failed, cancelled, closed, finished, stopped, final = unpack(call('HMGET',
-    KEY.batch .. batch, 'total', 'succeeded', 'failed', 'cancelled', 'closed', 'finished',
-    'stopped', 'final'))
+  local total, succeeded, failed, cancelled, closed, finished, stopped, final, strays = unpack(
+    call('HMGET', KEY.batch .. batch, 'total', 'succeeded', 'failed', 'cancelled', 'closed',
+      'finished', 'stopped', 'final', 'strays'))
   return total and {
     pending = total - succeeded - failed - cancelled,
-    closed = closed, finished = finished, stopped = stopped, final = final,
+    closed = closed, finished = finished, stopped = stopped, has_strays = strays,
     has_succeeded = succeeded == total and not stopped,
     awaits_retries = failed ~= '0' and cancelled == '0' and not stopped and not final,
   } or nil
 end
+
+local function batch_of(job) return (select(4, meta_of(job))) end
 
 local known_cancelled = {[''] = false}
 local function is_batch_cancelled(batch)
@@ -38,11 +40,13 @@ local function release_closing_job(run, is_wanted)
   local batch, queue, delay, at, id, keep, payload = read_closing_job(run)
   if not batch then return false end
   closing_bytes_left = closing_bytes_left - #payload
+  local is_latest = id ~= '' and call('GET', KEY.latest .. id) == run
+  if is_latest then call('DEL', KEY.latest .. id) end
   is_wanted = is_wanted and not (id ~= '' and holder_of(id))
   if is_wanted then
     admit(queue, payload, math.max(now + delay, tonumber(at)), id, run)
   elseif keep ~= '0' then
-    finish_record(run, '', tonumber(keep), 'cancelled', CANCELLED)
+    finish_record(run, is_latest and id or '', tonumber(keep), 'cancelled', CANCELLED)
   end
   call('HDEL', KEY.closing_jobs, run)
   if call('HGET', KEY.batch .. batch, 'closing:' .. run) then
@@ -66,7 +70,7 @@ end
 local function list_as_finished(batch)
   call('HSET', KEY.batch .. batch, 'finished', whole(now))
   call('ZADD', KEY.finished_batches, whole(now), batch)
-  call('PEXPIRE', KEY.finished_batches, whole(KEPT_OTHERWISE / 1000))
+  call('PEXPIRE', KEY.finished_batches, whole(KEPT_OTHERWISE))
   if call('ZCARD', KEY.finished_batches) > FINISHED_LISTED then
     call('ZREM', KEY.finished_batches, call('ZRANGE', KEY.finished_batches, 0, 0)[1])
   end
@@ -79,20 +83,19 @@ local function finish_batch(batch)
   local state = read_batch(batch)
   if not state or not state.closed or state.pending > 0 then return end
   if not state.finished then list_as_finished(batch) end
-  local kept_until = (state.finished or now)
-    + (state.has_succeeded and KEPT_IF_SUCCEEDED or KEPT_OTHERWISE)
-
   if not ((state.awaits_retries or release_closing_jobs(batch, 'succeeded', state.has_succeeded))
       and release_closing_jobs(batch, 'ended', true)) then
     call('ZADD', KEY.batches_due, whole(now), batch)
     wake(KEY.scheduler_wakeup)
-  elseif state.awaits_retries then -- no expiry, as it may hold jobs
-    call('ZADD', KEY.batches_due, whole(kept_until), batch)
-  else
-    call('ZREM', KEY.batches_due, batch)
-    call('HSET', KEY.batch .. batch, 'final', 1)
-    call('PEXPIRE', KEY.batch .. batch, whole((kept_until - now) / 1000))
+    return
   end
+  call('ZREM', KEY.batches_due, batch)
+  if state.awaits_retries then return end
+  call('HSET', KEY.batch .. batch, 'final', 1)
+  if state.has_strays then return end -- only this record keeps them from running
+  call('ZREM', KEY.watched_batches, batch)
+  local kept = state.has_succeeded and KEPT_IF_SUCCEEDED or KEPT_OTHERWISE
+  call('PEXPIRE', KEY.batch .. batch, whole(kept))
 end
 
 -- So many members have succeeded, failed or been cancelled.
@@ -104,7 +107,15 @@ local function count_members(batch, ending, number)
 end
 
 -- A job has been cancelled, and its payload is gone.
-local function member_removed(job) count_members(select(4, meta_of(job)), 'cancelled', 1) end
+local function member_removed(job) count_members(batch_of(job), 'cancelled', 1) end
+
+-- Members have begun to wait for this queue, for the first time or again. That voids any search for
+-- them that is under way, since it may have passed their place.
+local function members_entered(batch, queue)
+  if batch == '' or call('EXISTS', KEY.batch .. batch) == 0 then return end
+  call('HSET', KEY.batch .. batch, 'queue:' .. queue, '')
+  call('HINCRBY', KEY.batch .. batch, 'entries', 1)
+end
 
 -- A failed member is in this queue again.
 local function member_retried(batch, queue)
@@ -113,7 +124,7 @@ local function member_retried(batch, queue)
   if not failed or final then return end
   -- None has failed if this is a copy, as another dashboard's retry leaves behind.
   if failed == '0' then call('HINCRBY', key, 'total', 1) else call('HINCRBY', key, 'failed', -1) end
-  call('HSET', key, 'queue:' .. queue, '')
+  members_entered(batch, queue)
   if call('HDEL', key, 'finished') == 1 then
     call('ZADD', KEY.batches, created, batch)
     call('ZREM', KEY.finished_batches, batch)

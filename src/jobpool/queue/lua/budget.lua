@@ -13,3 +13,21 @@ local function read_item(key, index)
   charge(#item + math.abs(index) / 16)
   return item
 end
+
+-- A delayed job's entry and due time, or nil.
+local function read_delayed(index)
+  local entry, due = unpack(call('ZRANGE', KEY.delayed, index, index, 'WITHSCORES'))
+  charge(#(entry or ''))
+  return entry, tonumber(due)
+end
+
+-- A claim's entry, which is empty if it has ended; nil without a worker.
+local function read_claim(worker, ticket)
+  local entry = worker and (call('HGET', KEY.held .. worker, ticket) or '')
+  charge(#(entry or ''))
+  return entry
+end
+
+-- Where a search from the end of a list goes on, if so many jobs have been removed meanwhile.
+-- Workers take from the other end, so only a removal can move a job into the part behind it.
+local function skip_after_removals(skip, removals) return math.max(skip - math.max(removals, 0), 0) end

@@ -12,6 +12,6 @@ end
 
 local run, queue = read_place(call('HGET', KEY.replacements, name) or call('HGET', KEY.unique, name))
 if run then return describe(run, name, queue) end
-local held_back = call('HGET', KEY.replacement_jobs, name) or call('HGET', KEY.closing_jobs, name)
 run = call('GET', KEY.latest .. name) or name
+local held_back = call('HGET', KEY.replacement_jobs, run) or call('HGET', KEY.closing_jobs, run)
 return describe(run, nil, nil, held_back and stamp(held_back, 0))

@@ -93,7 +93,11 @@ local function settle_one(worker, ticket, to, counter, data, delay, id, run, res
       record_waiting(run, queue, due)
     end
   end
-  if not goes_on then count_members(batch, to == 'done' and 'succeeded' or to, 1) end
+  if goes_on then
+    members_entered(batch, queue)
+  else
+    count_members(batch, to == 'done' and 'succeeded' or to, 1)
+  end
   count(worker, 'processed', counter ~= '' and 1 or 0)
   count(worker, 'failed', counter == 'failed' and 1 or 0)
 end

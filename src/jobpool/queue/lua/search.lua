@@ -8,20 +8,16 @@ local removed, looked, read = tonumber(call('GET', KEY.removed)) or 0, 0, nil
 
 if where == 'workers' then
   read = function()
-    local worker, ticket = ARGV[4 + 2 * looked], ARGV[5 + 2 * looked]
-    local entry = worker and (call('HGET', KEY.held .. worker, ticket) or '')
-    charge(#(entry or ''))
+    local entry = read_claim(ARGV[4 + 2 * looked], ARGV[5 + 2 * looked])
     return entry, entry and string.match(entry, '^%d+%z(%Z*)'), looked
   end
 else
-  -- Workers take from the other end. Only a cancellation can move a job into the part behind us.
-  looked = math.max(ARGV[5] - math.max(removed - ARGV[6], 0), 0)
+  looked = skip_after_removals(ARGV[5], removed - ARGV[6])
   read = function()
     local index = -1 - looked
     if where == 'queue' then return read_item(queue_key(queue), index), queue, index end
-    local entry, due = unpack(call('ZRANGE', KEY.delayed, index, index, 'WITHSCORES'))
-    charge(#(entry or ''))
-    return entry, entry and string.match(entry, '^%Z*'), tonumber(due)
+    local entry, due = read_delayed(index)
+    return entry, entry and string.match(entry, '^%Z*'), due
   end
 end
 

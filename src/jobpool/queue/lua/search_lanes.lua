@@ -3,7 +3,7 @@
 -- Returns {lanes that are behind it, jobs of the next, removed}, and then if the run was found in
 -- that lane: queue, index, unique id, milliseconds to keep the result.
 local run, removed, lanes = ARGV[2], tonumber(call('GET', KEY.removed)) or 0, 0
-local looked = math.max(ARGV[3] - math.max(removed - ARGV[4], 0), 0)
+local looked = skip_after_removals(ARGV[3], removed - ARGV[4])
 
 while has_budget() and ARGV[5 + lanes] do
   local lane = ARGV[5 + lanes]
