@@ -146,3 +146,15 @@ def test_a_store_on_the_fleets_own_server_is_found_by_whichever_name_that_has(se
 
     elsewhere = Client("redis+sentinel://me:secret@a,b/main/1?sentinel_password=secret", "rq")
     assert Location.of(pools_home, "rq", elsewhere).url == "redis+sentinel://me@a,b/main/1"
+
+
+@pytest.mark.full
+def test_a_heartbeat_that_keeps_failing_is_not_said_to_work_again(site):
+    site.config(RQ_POOL % "")
+    site.start()
+    site.redis.execute_command("ACL", "SETUSER", "default", "-evalsha", "-eval")
+    site.await_log("the rq engine is held up")
+    time.sleep(1.5)
+    assert "the rq engine works again" not in site.log()
+    site.redis.execute_command("ACL", "SETUSER", "default", "+@all")
+    site.await_log("the rq engine works again")

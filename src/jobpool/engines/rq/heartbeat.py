@@ -46,12 +46,13 @@ class RqHousekeeping(Housekeeping):
                 for name in silent:
                     claims.settle(name, "silent", SILENT, in_doubt=name in doubted)
 
-            self._next_heartbeat = time.monotonic() + min(1.0, lease / 5)
+            following = time.monotonic() + min(1.0, lease / 5)
             try:
                 each(add_worker, [worker for worker in workers if worker.scratch[ENROLLED]])
                 each(add_group, self._context.state.groups(self._engine))
             finally:
                 each(send, list(living))
+            self._next_heartbeat = following  # only now, or a skipped try would pass for a success
         return max(0.0, self._next_heartbeat - time.monotonic())
 
     def recover(self, worker: WorkerIdentity, death: Death) -> Sequence[Ending]:
