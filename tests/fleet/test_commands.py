@@ -205,3 +205,13 @@ def test_the_manual_has_every_method_and_field():
     for name, cell in re.findall(r"(?m)^\| `([A-Z]\w+)` \| (.*) \|$", PAGE):
         fields = re.findall(r"`(\w+)`", re.sub(r"\(.*?\)", "", cell))
         assert tuple(fields) == getattr(interface, name).__struct_fields__
+
+
+def test_a_queue_named_beside_a_glob_is_listed_and_a_glob_cannot_be_paused(site, fleet):
+    site.config("'mail,ma*,post': 1")
+    site.start()
+    queues = until(fleet.queues)
+    assert [(queue.name, queue.workers) for queue in queues] == [("mail", 1), ("post", 1)]
+    said = site.run("pause", "--queue", "*[lt]", status=2).stderr
+    assert "write --queue mail --queue post" in said
+    assert not fleet.pauses().queues

@@ -1,6 +1,8 @@
 """`pause` and `resume` with `--queue` or `--everywhere`."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Collection, Sequence
+from fnmatch import fnmatchcase
 
 import click
 
@@ -22,6 +24,8 @@ def set_pauses(
         raise click.UsageError(printable(str(error))) from None
     fleet = fleet_of(selection, may_create=paused)
     known, before = {queue.name for queue in fleet.queues()}, fleet.pauses()
+    for unknown in set(queues) - known if paused else ():
+        _refuse_glob(unknown, known)
     for name in names:
         (fleet.pause if paused else fleet.resume)(name)
         what = "all queues" if name is None else name
@@ -37,3 +41,12 @@ def set_pauses(
         after = fleet.pauses()
         for each in described([*after.queues, *[EVERYWHERE] * bool(after.everywhere)]):
             click.echo(printable(f"note: {each.in_words}"))
+
+
+def _refuse_glob(name: str, known: Collection[str]) -> None:
+    """Taken as a name, it would pause nothing, and seem to have worked."""
+    if set(name) & set("*?["):
+        meant = sorted(queue for queue in known if fnmatchcase(queue, name))
+        options = "".join(f" --queue {shlex.quote(queue)}" for queue in meant[:20])
+        hint = f"write{options}{' ...' * bool(meant[20:])}" if meant else "see `jobpool queues`"
+        raise click.UsageError(printable(f"--queue takes a name, and {name} is a glob; {hint}"))

@@ -38,9 +38,9 @@ class Conditions:
                     self._groups[group.name].append((pool, group))
         lists = list(map(QueueList.parse, self._groups))
         self._globs = [each for each in lists if each.has_globs]
-        self.named = defaultdict[str, list[str]](list)  # the groups without globs, by queue
+        self.named = defaultdict[str, list[str]](list)  # the groups that name it outright, by queue
         for each in lists:
-            for queue in () if each.has_globs else each.expand(()):
+            for queue in each.expand(()):
                 self.named[queue].append(each.name)
         self._service = cache(self._service_by)  # thousands of queues share a few groups
 
@@ -72,7 +72,7 @@ class Conditions:
 
     def _service_of(self, queue: str) -> Service:
         globs = (each.name for each in self._globs if each.serves(queue))
-        return self._service(*self.named.get(queue, ()), *globs)
+        return self._service(*dict.fromkeys((*self.named.get(queue, ()), *globs)))
 
     def _service_by(self, *names: str) -> Service:
         groups = [each for name in names for each in self._groups[name]]
