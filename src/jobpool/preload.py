@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from jobpool import integrations
-from jobpool.config import Config, ConfigError, Settings, load, redact
+from jobpool.config import DEFAULT_NAMESPACE, Config, ConfigError, Settings, load, redact
 from jobpool.config.paths import absolute_url
 from jobpool.engines.claiming.in_flight import is_sibling
 from jobpool.engines.custom import CustomEngine
@@ -21,7 +21,7 @@ from jobpool.pool.control import Refused
 from jobpool.pool.engine import Engine, SpawnedWork, Worker
 from jobpool.pool.generation import Application
 from jobpool.pool.log import log
-from jobpool.queue import handle
+from jobpool.queue import celery, handle
 from jobpool.queue.app import App
 from jobpool.queue.client import Client
 from jobpool.queue.registration import check_outermost
@@ -195,7 +195,9 @@ def _use_celerys_broker(app: App, config: Config) -> None:
     from jobpool.engines.celery.discovery import celery_app
 
     broker = Broker.of(celery_app(config.settings.app))
-    app.redis, app.namespace = broker.url, broker.namespace
+    key_prefix = broker.namespace.removesuffix(celery.NAMESPACE)
+    app.redis = broker.url
+    app.namespace = config.settings.namespace or key_prefix + DEFAULT_NAMESPACE
 
 
 def _check_jobs(app: App, settings: Settings) -> None:

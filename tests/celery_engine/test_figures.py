@@ -12,7 +12,7 @@ from support import Pool, until
 
 @pytest.mark.full
 def test_tasks_are_shown_and_counted_once_however_they_end(project):
-    client = Client(project.server.url, "celery-jobpool")
+    client = Client(project.server.url, "resque")
     project.start()
     id = project.client("""
         add.delay(1, 2), fail.delay("no")

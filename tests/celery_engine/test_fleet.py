@@ -27,7 +27,7 @@ def listed(project, *command):
 def test_tasks_are_listed_paused_cancelled_and_retried(project):
     project.tasks(TASKS, beat_schedule=BEAT)
     project.pool(celery_beat=True)
-    fleet = Fleet(project.server.url, "celery-jobpool")
+    fleet = Fleet(project.server.url, "resque")
     project.run("pause", "--queue", "celery")
     project.start()
     project.client("""
@@ -42,6 +42,7 @@ def test_tasks_are_listed_paused_cancelled_and_retried(project):
     assert [queue[name] for name in ("name", "engine", "waiting", "paused")] == [
         *("celery", "celery", 7, True)
     ]
+    until(lambda: fleet.pools() and fleet.counts().waiting == 7)  # from the default namespace
     project.redis.config_resetstat()
     time.sleep(1)
     assert project.redis.info("commandstats")["cmdstat_evalsha"]["calls"] < 40

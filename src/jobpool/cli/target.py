@@ -67,7 +67,7 @@ class Target:
             return Client(self.pool.redis, self.pool.namespace)
         url, namespace = self.config.settings.redis, self.config.settings.namespace
         if self._is_celerys:  # whose app says where its broker is, whatever the file does
-            url, namespace = self._url, os.environ.get("JOBPOOL_NAMESPACE")
+            url = self._url
         if url is None or namespace is None:
             try:
                 url, namespace = url or self.app.redis, namespace or self.app.namespace
@@ -80,13 +80,11 @@ class Target:
             # An empty one answers the same.
             url = f"embedded:{click.get_current_context().with_resource(TemporaryDirectory())}"
         start_if_embedded(url)
-        return Client(
-            url, namespace or (celery.NAMESPACE if self._is_celerys else DEFAULT_NAMESPACE)
-        )
+        return Client(url, namespace or DEFAULT_NAMESPACE)
 
     @cached_property
     def fleet(self) -> Fleet:
-        """With RQ's servers as far as they are known here, which no pool may have named yet."""
+        """With other engines' stores as far as known here, since no pool may have run."""
         if self._names_a_redis():
             home = self.client
             groups = map(self.config.group, {**self.config.counts, **self.config.groups})
@@ -94,6 +92,9 @@ class Target:
                 group.rq for group in groups if group.engine == "rq" and "config" not in group.rq
             )
             stores = [*{("rq", str(options.get("url") or home.url), "rq") for options in plain}]
+            if self._is_celerys:
+                key_prefix = home.namespace.rpartition(DEFAULT_NAMESPACE)[0]
+                stores.append(("celery", home.url, key_prefix + celery.NAMESPACE))
         else:
             stores = self._ask_the_engines()
             home = Client(stores[0][1], DEFAULT_NAMESPACE)
