@@ -24,6 +24,10 @@ def listed(project, *command):
     return json.loads(project.run(*command, "--json").stdout)
 
 
+def status(project, id):
+    return (project.result(id) or {}).get("status")
+
+
 def test_tasks_are_listed_paused_cancelled_and_retried(project):
     project.tasks(TASKS, beat_schedule=BEAT)
     project.pool(celery_beat=True)
@@ -48,12 +52,13 @@ def test_tasks_are_listed_paused_cancelled_and_retried(project):
     assert project.redis.info("commandstats")["cmdstat_evalsha"]["calls"] < 40
     rows = [row for n in (0, 2) for row in fleet.all_jobs("waiting", Filter(grep=f"n{n}"))]
     assert fleet.cancel(row.ref for row in rows) == Changed(done=2) and not project.events()
+    until(lambda: all(status(project, row.id) == "REVOKED" for row in rows))
 
     fleet.resume("celery")
     project.await_event("start")
     [held] = fleet.all_jobs("running")
     project.run("jobs", "cancel", held.id)
-    until(lambda: (project.result(held.id) or {}).get("status") == "REVOKED")
+    until(lambda: status(project, held.id) == "REVOKED")
     assert fleet.run_now([row.ref for row in fleet.all_jobs("scheduled")]) == Changed(done=1)
     project.await_event("mark", "later")
     until(fleet.schedules)
@@ -87,3 +92,17 @@ def test_a_pool_of_two_engines_shows_both_after_it_has_stopped(project):
     assert [(q.name, q.engine) for q in fleet.queues()] == [("celery",) * 2, ("default", "native")]
     assert fleet.clear_queue(fleet.queues()[0].ref) == Changed(done=2)
     assert not project.redis.exists("celery")
+
+
+def test_tasks_cancelled_with_no_pool_running_are_revoked_by_the_next(project):
+    member, whole, later = project.client("""
+        result = chord([add.s(1, 2), add.s(3, 444)])(mark.s())
+        print(result.parent[1].id, result.id, mark.apply_async(["later"], countdown=600).id)
+    """).split()
+    project.run("jobs", "cancel", member)
+    project.start()
+    until(lambda: (status(project, member), status(project, whole)) == ("REVOKED", "FAILURE"))
+    until(lambda: listed(project, "jobs", "list", "--state", "scheduled"))
+    project.run("jobs", "cancel", later)
+    until(lambda: status(project, later) == "REVOKED")
+    until(lambda: not project.redis.keys("*cancelled*"))

@@ -4,7 +4,6 @@ import sys
 import pytest
 
 from jobpool import App
-from jobpool.queue.celery import NAMESPACE
 from support import until
 from support.dashboard import Visitor
 
@@ -37,9 +36,6 @@ def celery(site, serializer):
     return f"import tasks; tasks.sign_in.apply_async({CALL})"
 
 
-NAMESPACES = {rq: "resque", celery: NAMESPACE}
-
-
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("engine", "serializer"), [(rq, "pickle"), (celery, "json"), (celery, "pickle")]
@@ -48,7 +44,7 @@ def test_another_engines_failure_is_shown_without_secrets_and_retried(site, engi
     """The dashboard has none of the jobs' code."""
     site.run("-c", engine(site, serializer), program=sys.executable)
     site.start(env={"C_FORCE_ROOT": "1"})
-    user = Visitor.in_flask(App(redis=site.server.url, namespace=NAMESPACES[engine]), "ada")
+    user = Visitor.in_flask(App(redis=site.server.url, namespace="resque"), "ada")
     groups = until(lambda: "PermissionError" in (page := user.get("/failures")).text and page)
     job = groups.follow("ada has not got ***")
     assert re.search(r"sign_in \S+/tasks\.py:\d", job.text) and "page" in job.text

@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from jobpool.queue import pauses
+from jobpool.queue import celery, pauses
 from jobpool.queue.client import Client
 from jobpool.queue.compat import fullness
 from jobpool.queue.connection import Connection
@@ -20,6 +20,7 @@ from jobpool.store import Pause, QueueStats, Stats
 
 PAGE = 500  # keys, queues or seconds in one request: Redis does nothing else meanwhile
 RECENT = 300.0
+BINDINGS = "_kombu.binding."  # and an exchange, which for a queue made on first use has its name
 
 
 class Survey(NamedTuple):
@@ -82,6 +83,11 @@ class Admin:
         names = self.scan_keys(self.client.keys.queue, seconds)
         self._scanned.update(map(str.encode, names))
         return names
+
+    def scan_celery_queues(self, seconds: float) -> set[str]:
+        """Search on through kombu's bindings for the queues that producers have declared."""
+        names = self.scan_keys(celery.queue_key(self.client.keys, BINDINGS), seconds)
+        return {name for name in names if not name.endswith(("celeryev", ".pidbox"))}
 
     def scan_keys(self, beginning: str, seconds: float) -> set[str]:
         """Search on for keys that begin so, and return the rest of each.

@@ -104,5 +104,7 @@ class Keys:
         self.beat_runs = f"{own}beat_runs:"
         self.beat_requests = f"{own}beat_requests:"
         self.beat_schedules = f"{own}beat_schedules"
+        self.cancelled_tasks = f"{own}cancelled_tasks:"
+        self.cancelled_queues = f"{own}cancelled_queues"
         self.revoked = f"{own}revoked"
         self.nothing = f"{own}nothing"  # never exists; for requests that are to change nothing

@@ -10,6 +10,7 @@ from celery.utils.functional import maybe_list
 from celery.worker import control
 from celery.worker.state import SOFTWARE_INFO
 
+from jobpool.engines.celery.cancelled import CancelledTasks
 from jobpool.engines.celery.events import OFF, ON
 from jobpool.engines.celery.inspection import Inspection
 from jobpool.engines.celery.node import Node
@@ -47,6 +48,7 @@ class Commands:
         self.node, self._client, self._sidecar = node, client, sidecar
         self.events = node.open_events(sidecar)
         self.revocations = Revocations(client, sidecar)
+        self.cancelled = CancelledTasks(node, client, sidecar)
         self.terminations = Terminations(sidecar)
         self._inspection = Inspection(node, client, queues, sidecar)
 

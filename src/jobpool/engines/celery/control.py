@@ -114,6 +114,8 @@ class Control:
     def _do_periodic_work(self) -> None:
         self._commands.terminations.enforce()
         state, now = self._sidecar.state, time.monotonic()
+        if state.current:
+            self._commands.cancelled.report()
         if state.current and now >= self._heartbeat_at:
             signals.heartbeat_sent.send(sender=self._commands.node)  # liveness probes hang on it
             self._commands.announce("worker-heartbeat" if self._heartbeat_at else "worker-online")

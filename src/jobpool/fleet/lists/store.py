@@ -15,16 +15,19 @@ from jobpool.fleet.lists.sources import PARKED, Finished, Parked, Running, Sched
 from jobpool.fleet.refs import JobRef, Place, Position, QueueRef
 from jobpool.fleet.stores import DONE, GONE, PAGE, Backlog, Source, Store, paged
 from jobpool.fleet.types import JobDetail
+from jobpool.queue.admin import Admin
 from jobpool.queue.cancel import cancel
 from jobpool.queue.client import Client
 from jobpool.queue.connection import Connection
 from jobpool.queue.format import format_of
-from jobpool.queue.keys import queue_of
+from jobpool.queue.keys import SUFFIX, queue_of
 from jobpool.queue.limits import Limits
 from jobpool.queue.search import find, look_up
 from jobpool.queue.status import State, read_status
 
 SOURCES = {"waiting": Waiting, "scheduled": Scheduled, "running": Running, "failed": Failed}
+SCAN_TIME = 0.05
+PRIORITIES = "", *(f"{SUFFIX}\x06\x16{step}" for step in (3, 6, 9))  # kombu's default lists
 
 
 class ListState(NamedTuple):
@@ -131,6 +134,9 @@ class ListStore(Store):
 
     def _names(self, also: Collection[str]) -> list[str]:
         listed = self.client.call("SMEMBERS", self.client.keys.queues)
+        if not listed and self.engine == "celery":  # whose queues only a pool lists
+            declared = Admin(self.client).scan_celery_queues(SCAN_TIME)
+            also = [*also, *(queue + suffix for queue in declared for suffix in PRIORITIES)]
         return list({*also, *(name.decode(errors="backslashreplace") for name in listed)})
 
     def _lists(self, also: Collection[str]) -> Iterator[ListState]:

@@ -23,6 +23,10 @@ end
 if jobs[1] then
   call('LREM', key, length - low < high and -#jobs or #jobs, MARK)
   call('INCRBY', KEY.removed, #jobs)
-  for i, letter in ipairs(end_removed(jobs, ARGV[5])) do letters[numbers[i]] = letter end
+  local queue = string.match(ARGV[5], ':(.*)') or ARGV[4]
+  for i, letter in ipairs(end_removed(jobs, ARGV[5])) do
+    letters[numbers[i]] = letter
+    keep_for_celery(queue, jobs[i])
+  end
 end
 return table.concat(letters)

@@ -9,3 +9,13 @@ local function end_removed(jobs, lane)
   end
   return letters
 end
+
+-- Only a pool can store that a task of Celery's was revoked, so its message is kept for one.
+local function keep_for_celery(list_name, job)
+  if not string.find(prefix, 'celery%-jobpool:$') then return end
+  local queue, WEEK = string.match(list_name, '^[^\31]*'), 604800000
+  call('RPUSH', KEY.cancelled_tasks .. queue, job)
+  call('PEXPIRE', KEY.cancelled_tasks .. queue, WEEK)
+  call('SADD', KEY.cancelled_queues, queue)
+  call('PEXPIRE', KEY.cancelled_queues, WEEK)
+end

@@ -28,7 +28,10 @@ for i = 3, #ARGV, 3 do
     if letter == 'd' then
       call('ZREM', KEY.delayed, entry)
       call('INCRBY', KEY.removed, 1)
-      if ARGV[2] == 'cancel' then letter = end_removed({job}, '')[1] end
+      if ARGV[2] == 'cancel' then
+        letter = end_removed({job}, '')[1]
+        keep_for_celery(queue, job)
+      end
     end
   end
   letters[#letters + 1] = letter
