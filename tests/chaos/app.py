@@ -1,19 +1,28 @@
-"""The app of both pools."""
+"""The apps of both pools."""
 
 import os
 from pathlib import Path
+
+from celery import signals
 
 import jobpool
 from chaos import internals, recorder
 from chaos.journal import firing_number
 from chaos.kinds import all_kinds
+from chaos.kinds.celery import celery_app
 
 app = jobpool.App()
 site = Path(os.environ["TEST_SITE"])
-kinds = all_kinds(app)
+celery = celery_app(os.environ["CHAOS_SENTINEL"], os.environ["CHAOS_RESULTS"])
+kinds = all_kinds(app, celery, site.parent / "sent")
 
 if os.environ.get("CHAOS_WITHOUT_RECOVERY"):
     internals.disable_recovery()
+
+
+@signals.setup_logging.connect
+def keep_the_pools_log(**_):
+    """Celery's lines then join it, each traceback on one line."""
 
 
 @app.after_fork

@@ -1,13 +1,14 @@
 """The pass conditions for all jobs, as pure functions of the evidence. Kinds add their own."""
 
 import heapq
+import math
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from operator import attrgetter
 
-from chaos.engines import HORSE_DIED, WORKER_DIED, Failure
+from chaos.engines import CELERY, HORSE_DIED, WORKER_DIED, WORKER_LOST, Failure
 from chaos.faults import Fault
 from chaos.journal import Run, Sign
 from chaos.kinds.base import JobKind
@@ -57,7 +58,7 @@ class Audit:
                     pairs.append((earlier, run))
                 self._last_run[run.number] = run
         self.repeats = [(run, self._cause(run, again)) for run, again in pairs]
-        self.killed_for_good = set(self._killed_for_good())
+        self.killed_for_good = {*self._killed_for_good(), *self._lost_their_workers()}
 
     def problems(self):
         """Returns what is wrong, under the name of each condition that does not hold."""
@@ -98,6 +99,22 @@ class Audit:
         sizes = (len(list(batch)) for batches in claims for _, batch in batches)
         return sum(size for size in sizes if size > 1)
 
+    def struck_after_their_end(self):
+        """Returns Celery's tasks whose worker a fault may have ended just as they had finished."""
+        runs = (run for run in self._celery_runs() if run.sign is Sign.FINISHED)
+        return {run.number for run in runs if self._was_struck(run)}
+
+    def _was_struck(self, run):
+        return self._may_be_unreported(run) and self._fault_behind(
+            run, replace(run, started=math.inf)
+        )
+
+    def _celery_runs(self):
+        jobs = self.evidence.jobs
+        return [
+            r for r in self.evidence.runs if r.number in jobs and jobs[r.number].engine is CELERY
+        ]
+
     def _fault_behind(self, run, again):
         """Returns the fault that justifies running a job `again` after this `run`, if any."""
         if again.started < run.last_seen:
@@ -117,6 +134,8 @@ class Audit:
         is_next = again.attempt == run.attempt + 1 <= kind.retries + 1
         if is_next and run.failed:
             return RETRY if run.last_seen <= again.started else None
+        if kind.at_most_once:
+            return None
         if again.attempt == run.attempt or (is_next and kind.may_fail_unseen):
             fault = self._fault_behind(run, again)
             return fault and fault.kind
@@ -128,6 +147,8 @@ class Audit:
                 return self._was_in_hand(run)
             case FaultKind.KILL_WORKER:  # of a job's own process
                 return run.pid in fault.pids and _soon_after(run, fault)
+            case FaultKind.TERM if self.evidence.jobs[run.number].engine is CELERY:
+                return run.last_seen >= fault.at and not self._later(run)  # or in Celery's own code
             case FaultKind.TERM:
                 overdue = run.last_seen >= fault.at + SHUTDOWN_TIMEOUT
                 return overdue and run.sign is Sign.INTERRUPTED
@@ -174,7 +195,7 @@ class Audit:
         """Yields the jobs that failed because a fault killed their last process."""
         kills = [fault for fault in self.evidence.faults if fault.kind in KILLS]
         unrecorded = self._kills_before_a_job_began(kills)
-        for number, exception, worker_pid in self.evidence.failures:
+        for number, exception, worker_pid, _ in self.evidence.failures:
             if exception not in (WORKER_DIED, HORSE_DIED):
                 continue
             last = self._last_run.get(number)
@@ -189,6 +210,34 @@ class Audit:
                 unrecorded -= 1
                 yield number
 
+    def _lost_their_workers(self):
+        """Yields Celery's tasks that failed because a fault struck their worker.
+
+        Each such fault may cost one task that was in hand, but had not yet written its first sign.
+        """
+        runs = defaultdict(list)
+        for run in self._celery_runs():
+            runs[run.number, run.attempt].append(run)
+        others = {
+            w.pid for w in self._runs_by if GROUPS[w.group].settings.get("engine") != "celery"
+        }
+        unrecorded = sum(
+            not others.intersection(fault.pids) and not fault.parent
+            if fault.kind is FaultKind.KILL_WORKER
+            else fault.kind in (FaultKind.LOSE_HOST, FaultKind.TERM)
+            for fault in self.evidence.faults
+        )
+        for number, exception, _, attempt in self.evidence.failures:
+            if exception != WORKER_LOST or number not in self.evidence.jobs:
+                continue
+            own = runs[number, attempt]
+            if own and self._was_struck(own[-1]):
+                if self.evidence.jobs[number].at_most_once or len(own) > 1:
+                    yield number
+            elif not own and unrecorded and self.evidence.jobs[number].at_most_once:
+                unrecorded -= 1
+                yield number
+
     def _kills_before_a_job_began(self, kills):
         """Counts the killed job processes that left no record. In RQ each fails its job."""
         forked = defaultdict(list)
@@ -199,15 +248,15 @@ class Audit:
         return sum(not any(_soon_after(run, k) for run in forked[k.pids[0]]) for k in kills)
 
     def _is_due(self, failure):
-        if failure.exception in (WORKER_DIED, HORSE_DIED):
+        if failure.exception in (WORKER_DIED, HORSE_DIED, WORKER_LOST):
             return failure.number in self.killed_for_good
         kind = self.evidence.jobs.get(failure.number)
         return kind and failure.exception == kind.due_failure(failure.number)
 
     def _wrong_failures(self):
         failures = self.evidence.failures
-        times = Counter(failure.number for failure in failures)
-        return [str(f) for f in failures if not self._is_due(f) or times[f.number] > 1]
+        times = Counter((failure.number, failure.attempt) for failure in failures)
+        return [str(f) for f in failures if not self._is_due(f) or times[f.number, f.attempt] > 1]
 
     def _lost(self):
         ended = {run.number for run in self.evidence.runs if run.sign is Sign.FINISHED}

@@ -1,5 +1,6 @@
 """What each engine keeps in Redis, as its documentation describes it."""
 
+import base64
 import json
 import re
 from typing import NamedTuple
@@ -9,14 +10,16 @@ import rq
 from chaos.journal import firing_number
 from chaos.plan import GROUPS, POOLS
 
-WORKER_DIED, HORSE_DIED = "WorkerDied", "the work horse died"
+WORKER_DIED, HORSE_DIED, WORKER_LOST = "WorkerDied", "the work horse died", "WorkerLostError"
 
 
 # One script, so that no job is missed on its way from one key to another.
 _PENDING = """
 local function count(pattern) return #redis.call('KEYS', pattern) end
-return count('resque:queue:*') + count('resque:jobpool:held:*') + count('resque:jobpool:delayed')
-  + count('resque:jobpool:parked:*')
+local ours = ARGV[1] .. ':jobpool:'
+local found = count(ours .. 'held:*') + count(ours .. 'delayed') + count(ours .. 'parked:*')
+for i = 2, #ARGV do found = found + count(ARGV[i]) end
+return found
 """
 
 
@@ -24,6 +27,7 @@ class Failure(NamedTuple):
     number: int
     exception: str
     worker_pid: int | None = None  # where the record names it
+    attempt: int = 1  # in Celery, where each is a message of its own
 
 
 class Native:
@@ -39,7 +43,8 @@ class Native:
     def is_at_rest(self, redis):
         """No job waits or is held, and no dead worker is listed."""
         workers = len(POOLS) * sum(group.count for group in _groups("native").values())
-        return redis.scard("resque:workers") == workers and not redis.eval(_PENDING, 0)
+        pending = redis.eval(_PENDING, 0, "resque", "resque:queue:*")
+        return redis.scard("resque:workers") == workers and not pending
 
     def failures(self, redis):
         for record in map(json.loads, redis.lrange("resque:failed", 0, -1)):
@@ -82,7 +87,36 @@ class Rq:
         return self.keys_of_job(failure.number)
 
 
-NATIVE, RQ = ENGINES = Native(), Rq()
+class Celery:
+    # Celery's control channel has bindings, which a killed process leaves, as a stock worker does.
+    lasting_keys = (
+        r"_kombu\.binding.+|celery-jobpool:(queues|failed|stat:(processed|failed)|jobpool:"
+        r"(taken|steady|removed|pools|pool_reports|deploys|stores|(job_)?history:.+))"
+    )
+    stores_every_outcome = False
+
+    def backlog(self, redis):
+        return redis.llen("celery")
+
+    def is_at_rest(self, redis):
+        workers = len(POOLS) * sum(group.count for group in _groups("celery").values())
+        pending = redis.eval(_PENDING, 0, "celery-jobpool", "celery", "celery.*")
+        return redis.zcard("celery-jobpool:jobpool:beats") == workers and not pending
+
+    def failures(self, redis):
+        for record in map(json.loads, redis.lrange("celery-jobpool:failed", 0, -1)):
+            headers = json.loads(base64.b64decode(record["raw_base64"]))["headers"]
+            number = int(headers["id"].removeprefix("task-"))
+            yield Failure(number, record["exception"], attempt=headers["retries"] + 1)
+
+    def task_id(self, number):
+        return f"task-{number}"
+
+    def keys_of_failure(self, failure):
+        return ()
+
+
+NATIVE, RQ, CELERY = ENGINES = Native(), Rq(), Celery()
 
 
 def _groups(engine):

@@ -15,14 +15,14 @@ from support import Site
 
 CONFIG = {name: group.count for name, group in GROUPS.items()} | {
     "settings": {
-        "app": "chaos.app",
+        "app": ["chaos.app", "chaos.app:celery"],
         "run_dir": "run",
         "recover_after": RECOVER_AFTER,
         "shutdown_timeout": SHUTDOWN_TIMEOUT,
         "groups": {name: group.settings for name, group in GROUPS.items() if group.settings},
     }
 }
-PLANNED = re.compile(r"[\w.]*\b(PlannedError|Retry|JobTimeout|JobTimeoutException|WorkerLost)\b")
+PLANNED = re.compile(r"[\w.]*\b(PlannedError|Retry|JobTimeout(Exception)?|WorkerLost(Error)?)\b")
 OUTAGE = re.compile(r"redis\.exceptions\.(Connection|Timeout|BusyLoading|OutOfMemory)Error")
 
 
@@ -53,9 +53,9 @@ class Host:
         return undisturbed and self._process and self.site.pid() == self._manager
 
     def is_whole(self):
-        """It has its manager, housekeeper and workers, and no others but a stand-in."""
+        """It has its manager, housekeeper, control process and workers, and at most a stand-in."""
         workers = sum(group.count for group in GROUPS.values())
-        return self.serving and len(self.site.processes()) == 2 + workers + self._has_stand_in
+        return self.serving and len(self.site.processes()) == 3 + workers + self._has_stand_in
 
     def tend(self):
         self._follow_swap()

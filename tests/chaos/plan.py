@@ -24,6 +24,7 @@ GROUPS = {
     "async": Group(1, {"concurrency": 8}),
     "rq_forked": Group(1, {"engine": "rq"}),
     "rq_simple": Group(1, {"engine": "rq", "fork_per_job": False}),
+    "celery": Group(1, {"engine": "celery"}),
 }
 
 

@@ -6,12 +6,13 @@ import pytest
 
 import jobpool
 from chaos.audit import RETRY, Audit, Evidence
-from chaos.engines import HORSE_DIED, WORKER_DIED, Failure
+from chaos.engines import HORSE_DIED, WORKER_DIED, WORKER_LOST, Failure
 from chaos.faults import Fault
 from chaos.host import surprises_in
 from chaos.journal import Run, Sign, Worker, firing_number
 from chaos.kinds import Async, Cron, Plain, Result, Retried, RqPlain, Timeout, Unique, all_kinds
 from chaos.kinds.batches import Batched, Enqueued
+from chaos.kinds.celery import CeleryChord, CeleryLate, CeleryPlain
 from chaos.kinds.exports import Export
 from chaos.kinds.limited import PERIOD, OneAtATime, Rated
 from chaos.kinds.results import FAILED, MISSING, value_of
@@ -323,3 +324,45 @@ def test_the_seed_decides_the_plan():
     first, same, other = ([step[:4] for step in plan(seed, 500, 20, kinds)] for seed in (1, 1, 2))
     assert first == same != other
     assert [job.number for jobs, *_ in first for job in jobs] == list(range(500))
+
+
+IN_CELERY = FIRST._replace(group="celery")
+
+
+def test_a_task_without_acks_late_may_lose_its_worker_but_never_runs_twice():
+    cut_short, lost = [ran(0, IN_CELERY, 1, 2, Sign.ALIVE)], [Failure(0, WORKER_LOST)]
+    assert problems(cut_short, CeleryPlain, faults=[kill(2)], failures=lost) == set()
+    assert problems(cut_short, CeleryPlain, faults=[kill(2)]) == {"lost"}
+    unjust = {"lost", "failed without cause"}
+    assert problems(cut_short, CeleryPlain, faults=[kill(2, pid=99)], failures=lost) == unjust
+    assert problems(cut_short, CeleryLate, faults=[kill(2)], failures=lost) == unjust
+    assert excused(cut_short, CeleryPlain, [kill(2)]) == set()
+    assert excused(cut_short, CeleryLate, [kill(2)]) == {0}
+
+
+def test_a_kill_may_cost_one_task_that_had_not_yet_written_its_sign():
+    def lose(count):
+        lost = [Failure(number, WORKER_LOST) for number in range(count)]
+        return problems([], CeleryPlain, numbers=range(count), faults=[kill(2)], failures=lost)
+
+    assert lose(1) == set()
+    assert lose(2) == {"lost", "failed without cause"}
+
+
+def test_a_chords_body_follows_its_header_or_fails_with_it():
+    def chord(runs, *states, **more):
+        collected = {"headers": {0: [1]}, "states": dict(enumerate(states))}
+        return problems(runs, CeleryChord, numbers=range(2), collected=collected, **more)
+
+    member, body = ran(1, IN_CELERY, 1, 2), ran(0, IN_CELERY, 3, 4)
+    assert chord([member, body], "SUCCESS", "SUCCESS") == set()
+    assert chord([member, body], "PENDING", "SUCCESS") == {"wrong result"}
+    assert chord([member], "PENDING", "SUCCESS") == {"lost"}
+    assert chord([member], "PENDING", "SUCCESS", faults=[kill(2)]) == set()
+    late = ran(1, IN_CELERY, 5, 6)
+    assert chord([late, body], "SUCCESS", "SUCCESS") == {"chord's body too early"}
+
+    cut_short = [ran(1, IN_CELERY._replace(pid=n), n, n + 0.5, Sign.ALIVE) for n in (1, 2, 3)]
+    more = {"faults": [kill(n + 0.5, n) for n in (1, 2, 3)], "failures": [Failure(1, WORKER_LOST)]}
+    assert chord(cut_short, "FAILURE", "FAILURE", **more) == set()
+    assert chord(cut_short, "PENDING", "FAILURE", **more) == {"wrong result"}

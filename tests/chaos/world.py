@@ -1,5 +1,6 @@
 """Two hosts, their Redis, and the producer."""
 
+import gc
 import re
 from collections import defaultdict
 
@@ -7,8 +8,10 @@ import jobpool
 from chaos.engines import ENGINES
 from chaos.host import Host
 from chaos.kinds import all_kinds
+from chaos.kinds.celery import celery_app
 from chaos.plan import POOLS
 from chaos.redis_servers import RedisServers
+from support import RedisServer
 
 
 class World:
@@ -17,9 +20,16 @@ class World:
         self.journal = path / "journal"
         self.journal.touch()
         env = {} if recovery else {"CHAOS_WITHOUT_RECOVERY": "1"}
+        (path / "sent").mkdir()
+        self._results = RedisServer(path / "results").start()
+        self._celery = celery_app(self.servers.sentinel.port, self._results.url)
+        env |= {
+            "CHAOS_SENTINEL": str(self.servers.sentinel.port),
+            "CHAOS_RESULTS": self._results.url,
+        }
         self.hosts = [Host(path / name, self.servers, env) for name in POOLS]
         self.producer = jobpool.App(self.servers.url, "resque")
-        self.kinds = {kind.name: kind for kind in all_kinds(self.producer)}
+        self.kinds = {kind.name: kind for kind in all_kinds(self.producer, self._celery)}
         self.accepted = {}
         self._unsent = defaultdict(list)
 
@@ -69,4 +79,9 @@ class World:
     def close(self):
         for host in self.hosts:
             host.site.close()
+        for pending in self._celery.backend._pending_results:
+            pending.clear()
+        gc.collect()  # now, for Celery's results speak to their store as they go
+        self._celery.close()
+        self._results.stop()
         self.servers.close()

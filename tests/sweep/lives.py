@@ -5,9 +5,11 @@ A life enqueues, and returns for each job the runs it should have and the place 
 
 import contextlib
 import json
+from collections import ChainMap
 from datetime import timedelta
 from typing import NamedTuple
 
+import celery
 import rq
 
 import jobpool
@@ -68,6 +70,42 @@ LIMITED_JOB = """
             step(name, "return")
             raise jobpool.Snooze(0.02, hold_limit=True)
         step(name, *acts)
+"""
+
+CELERY_APP = """
+    import celery
+
+    tasks = celery.Celery(broker=os.environ["REDIS_URL"], backend=os.environ["REDIS_URL"])
+    tasks.conf.update(task_default_queue="default", task_ignore_result=True)
+
+    def celery_step(name, *acts):
+        step(name, *acts)
+
+    for name, options in {
+        "early": {},
+        "late": {"acks_late": True, "reject_on_worker_lost": True},
+        "rated": {"rate_limit": "50/s"},
+        "with errors stored": {"store_errors_even_if_ignored": True},
+    }.items():
+        tasks.task(celery_step, name=name, **options)
+"""
+
+# One script, so that no task is missed on its way from one key to another.
+CELERY_PLACES = """
+local found, ours = {}, 'celery-jobpool:'
+local function look(place, pattern, command, ...)
+  for _, key in ipairs(redis.call('KEYS', pattern)) do
+    for _, task in ipairs(redis.call(command, key, ...)) do
+      if string.find(task, ARGV[1], 1, true) then found[#found + 1] = place end
+    end
+  end
+end
+look('waiting', 'default*', 'LRANGE', 0, -1)
+look('held', ours .. 'jobpool:held:*', 'HVALS')
+look('delayed', ours .. 'jobpool:delayed', 'ZRANGE', 0, -1)
+look('parked', ours .. 'jobpool:parked:*', 'LRANGE', 0, -1)
+look('failed', ours .. 'failed', 'LRANGE', 0, -1)
+return found
 """
 
 
@@ -304,3 +342,48 @@ class Rq:
 
 class RqSimple(Rq):
     settings = f"{Rq.settings}, fork_per_job: false"
+
+
+class Celery:
+    """Its lives send no message from a task, since kombu repeats a push whose reply is lost."""
+
+    settings = "engine: celery, app: 'jobs:tasks'"
+    spares_enqueues = True  # they are Celery's own
+
+    def __init__(self, site):
+        self.site = site
+        self.app = celery.Celery(broker=site.server.server.url, set_as_current=False)
+
+    def plain(self, name):
+        return self._enqueue("early", name, ["return"], Expected(1, []))
+
+    def prefetched(self, name):
+        names = (f"{name}-{number}" for number in range(12))
+        return ChainMap(*(self._enqueue("late", n, ["return"], Expected(1, [])) for n in names))
+
+    def delayed(self, name):
+        return self._enqueue("early", name, ["return"], Expected(1, []), countdown=0.1)
+
+    def rate_limited(self, name):
+        first = self._enqueue("rated", name, ["return"], Expected(1, []))
+        return first | self._enqueue("rated", f"{name}-b", ["return"], Expected(1, []))
+
+    def failed(self, name):
+        return self._enqueue("early", name, ["raise"], Expected(1, ["failed"]))
+
+    def killed(self, name):
+        expected = Expected(1, ["failed", "WorkerLostError"])
+        return self._enqueue("with errors stored", name, ["die", "return"], expected)
+
+    def killed_and_run_again(self, name):
+        return self._enqueue("late", name, ["die", "return"], Expected(2, []))
+
+    def places(self, name):
+        redis = self.site.redis
+        places = [place.decode() for place in redis.eval(CELERY_PLACES, 0, json.dumps(name))]
+        stored = redis.get(f"celery-task-meta-{name}")
+        return places + ([json.loads(stored)["result"]["exc_type"]] if stored else [])
+
+    def _enqueue(self, task, name, acts, expected, **options):
+        self.app.send_task(task, [name, *acts], task_id=name, queue="default", **options)
+        return {name: expected}

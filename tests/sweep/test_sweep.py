@@ -15,7 +15,7 @@ from engines.conftest import PINNED
 
 from support import until
 from sweep.faults import LATE, WAYS, Fault, FaultyProxy
-from sweep.lives import JOBS, LIMITED_JOB, Expected, Native, Rq, RqSimple
+from sweep.lives import CELERY_APP, JOBS, LIMITED_JOB, Celery, Expected, Native, Rq, RqSimple
 
 QUICK = {(Native, "result_and_id"), (Native, "retried_and_failed"), (Rq, "plain")}
 QUICK |= {(RqSimple, "retried_later")}
@@ -26,7 +26,7 @@ LIVES = [
         id=f"{engine.__name__}-{life}",
         marks=() if (engine, life) in QUICK else pytest.mark.full,
     )
-    for engine in (Native, Rq, RqSimple)
+    for engine in (Native, Rq, RqSimple, Celery)
     for life in dir(engine)
     if callable(getattr(engine, life)) and life[0] != "_" and life != "places"
 ]
@@ -100,7 +100,8 @@ def proxy(server):
 @pytest.mark.parametrize(("engine", "life"), LIVES)
 def test_each_request_fails_in_each_way(new_site, proxy, engine, life):
     site = new_site(proxy)
-    site.app(JOBS + LIMITED_JOB if life.startswith("limited") else JOBS)
+    more = CELERY_APP if engine is Celery else LIMITED_JOB if life.startswith("limited") else ""
+    site.app(JOBS + more)
     site.config(f"default: 1\nsettings: {{{engine.settings}}}")
     pool = site.start()
     sweep = Sweep(engine(site), life, proxy)
@@ -126,7 +127,7 @@ def test_the_same_with_an_older_rq(tmp_path, version):
     """In a run of its own, so that the producer has that RQ too."""
     install = ["pip", "install", "--quiet", "--no-deps", "--target", tmp_path, *PINNED[version]]
     subprocess.run([sys.executable, "-m", *install], check=True)
-    lives = [f"{__file__}::test_each_request_fails_in_each_way", "-m", "", "-k", "not Native"]
+    lives = [f"{__file__}::test_each_request_fails_in_each_way", "-m", "", "-k", "Rq"]
     env = os.environ | {"PYTHONPATH": str(tmp_path)}
     assert subprocess.run([sys.executable, "-m", "pytest", *lives], env=env).returncode == 0
 

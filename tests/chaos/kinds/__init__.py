@@ -1,6 +1,7 @@
 """The kinds of job. To add a feature to the run, write a JobKind and list it here."""
 
 from chaos.kinds.batches import Batched
+from chaos.kinds.celery import CeleryChord, CeleryDelayed, CeleryLate, CeleryPlain, CeleryRetried
 from chaos.kinds.cron import Cron
 from chaos.kinds.exports import AsyncExport, Export
 from chaos.kinds.limited import AsyncOneAtATime, OneAtATime, Rated
@@ -22,8 +23,13 @@ KINDS = (
     *(Export, AsyncExport),
     *(OneAtATime, AsyncOneAtATime, Rated),
     Cron,
+    *(CeleryPlain, CeleryLate, CeleryDelayed, CeleryRetried, CeleryChord),
 )
 
 
-def all_kinds(app):
-    return [kind(app) for kind in KINDS]
+def all_kinds(app, celery_app=None, sent=None):
+    kinds = [kind(app) for kind in KINDS]
+    for kind in kinds:
+        if celery_app and isinstance(kind, CeleryPlain):
+            kind.join(celery_app, sent)
+    return kinds

@@ -23,6 +23,7 @@ class JobKind:
     options: ClassVar = {}  # of @app.job
     retries = 0
     has_result = False
+    at_most_once = False  # whether it must fail where another would run again
     may_fail_unseen = False  # whether an attempt can fail without the journal showing that
 
     def __init__(self, app):
