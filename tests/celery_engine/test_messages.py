@@ -74,3 +74,21 @@ def test_an_unknown_task_waits_for_its_release_and_is_then_kept(project):
     project.tasks("@app.task\ndef new(x, y): return x * y")
     project.run("swap")
     assert until(lambda: project.result("new"))["result"] == 2
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("each_celery")
+def test_arguments_arrive_as_kombu_would_read_them(project):
+    project.tasks("""
+        import datetime, decimal
+
+        VALUES = [10**30 + 1, -(2**63) - 1, 1.0, 1e-7, float("inf"), "\\ud800", "é", {"a": [None]}]
+        VALUES += [datetime.date(2001, 2, 3), decimal.Decimal("1.10")]
+
+        @app.task
+        def same(n, value):
+            note("same", repr(value) == repr(VALUES[n]))
+    """)
+    project.client("for n, value in enumerate(VALUES): same.apply_async([n, value], argsrepr='')")
+    project.run("--burst")
+    assert project.values("same") == [True] * 10

@@ -9,7 +9,7 @@ from celery.exceptions import InvalidTaskError
 from celery.utils.imports import symbol_by_name
 from celery.worker.request import Request
 from celery.worker.strategy import hybrid_to_proto2, proto1_to_proto2
-from kombu.serialization import prepare_accept_content
+from kombu.serialization import prepare_accept_content, registry
 from kombu.transport import virtual
 from kombu.utils import json
 
@@ -22,7 +22,9 @@ from jobpool.queue.errors import LONGEST_DURATION
 from jobpool.queue.keys import queue_of
 from jobpool.queue.payload import Payload
 
-_decode = msgspec.json.Decoder(Envelope).decode
+JSON, TYPED = "application/json", b'"__type__"'  # by which kombu marks a date, a UUID or bytes
+
+_decode, _decode_body = msgspec.json.Decoder(Envelope).decode, msgspec.json.Decoder().decode
 
 
 class Delivery(msgspec.Struct):
@@ -44,6 +46,20 @@ class _Codecs:
     codecs, decode_body = virtual.Channel.codecs, virtual.Channel.decode_body
 
 
+class _Message(virtual.Message):
+    """kombu's message, with a quicker parser for a plain JSON body."""
+
+    def _decode(self) -> Any:
+        is_accepted = self.content_type == JSON and (self.accept is None or JSON in self.accept)
+        if is_accepted and registry._decoders.get(JSON) is json.loads:  # the app may have its own
+            try:
+                if TYPED not in self.body:
+                    return _decode_body(self.body)
+            except (ValueError, TypeError, RecursionError):
+                pass  # kombu reads NaN and lone surrogates, and has its own errors
+        return super()._decode()
+
+
 class Reader:
     """Reads messages as Celery's consumer would, with the same refusals."""
 
@@ -54,7 +70,7 @@ class Reader:
         self._classes: dict[str, type[Request]] = {}
 
     def message(self, envelope: Envelope) -> virtual.Message:
-        return virtual.Message(envelope, self._channel, accept=self._accept)
+        return _Message(envelope, self._channel, accept=self._accept)
 
     def request(self, message: virtual.Message, task: Task, **callbacks: Any) -> Request:
         if message.errors:  # of its decompression
@@ -97,7 +113,7 @@ def _check(request: Request) -> None:
 def envelope_of(raw: bytes) -> Envelope:
     """Raises BadPayload. kombu's parser is the slower, and differs only in these rare cases."""
     try:
-        if b'"__type__"' not in raw and type((envelope := _decode(raw)).get("properties")) is dict:
+        if TYPED not in raw and type((envelope := _decode(raw)).get("properties")) is dict:
             return envelope
     except (ValueError, RecursionError):
         pass
