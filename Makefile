@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 RELEASE_0_1_0 := 09207d54fdf9857b7a1aadf13e8318324cef81f3
 
-.PHONY: test test-full lint demo demo-web chaos bench
+.PHONY: test test-full lint demo demo-web chaos celery-suite bench
 
 test: $(VENV)/.dev
 	@scripts/ensure-programs server postgres logrotate systemd-analyze unshare npm openssl chromium
@@ -31,6 +31,10 @@ demo-web: $(VENV)/.web
 chaos: $(VENV)/.dev
 	@scripts/ensure-programs server
 	PYTHONPATH=tests $(BIN)/python -m chaos $(ARGS)
+
+celery-suite: $(VENV)/.dev
+	@scripts/ensure-programs server
+	PYTHONPATH=tests $(BIN)/python -m celery_suite $(ARGS)
 
 bench: .venv-bench/.installed
 	@scripts/ensure-programs server
