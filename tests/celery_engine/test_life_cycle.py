@@ -95,9 +95,9 @@ def test_dev_logs_each_task_and_follows_the_source(project):
 
 REFUSED = {
     "needs Redis as the broker, but the app's is memory://": "app.conf.broker_url = 'memory://'",
-    "all is a broadcast queue": """
+    "celery is a broadcast queue": """
         from kombu.common import Broadcast
-        app.conf.task_queues = [Broadcast("all")]
+        app.conf.task_queues = [Broadcast("celery")]
     """,
     "consumer bootsteps (Extra)": """
         from celery import bootsteps

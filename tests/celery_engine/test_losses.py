@@ -215,3 +215,57 @@ def test_a_task_whose_result_cannot_be_stored_is_kept(project, new_server):
     (failure,) = until(project.failures)
     assert failure["payload"]["class"] == "tasks.hold" and "maxmemory" in failure["error"]
     assert pool.workers() == {worker}
+
+
+@full
+@pytest.mark.parametrize("ending", ["killed", "timed out"])
+def test_a_loss_is_stored_once_the_result_store_is_back(project, new_server, ending):
+    store = new_server().start()
+    project.tasks(result_backend=store.url, task_time_limit=3 if ending == "timed out" else None)
+    project.start()
+    project.client("""
+        member = hold.s("a").set(task_id="a").on_error(errback.s())
+        chord([member])(total.s().set(task_id="chord"))
+    """)
+    worker = project.await_event("start", "a")["pid"]
+    store.client.config_set("maxmemory", 1)
+    if ending == "killed":
+        os.kill(worker, signal.SIGKILL)
+    project.await_log("the result store has not taken the end of tasks.hold[a]")
+    store.client.config_set("maxmemory", 0)
+
+    (failure,) = until(project.failures)
+    error = "WorkerLostError" if ending == "killed" else "TimeLimitExceeded"
+    assert failure["exception"] == error and project.values("errback") == [error]
+    assert error.encode() in store.client.get("celery-task-meta-a")
+    assert b"ChordError" in store.client.get("celery-task-meta-chord")
+    assert project.values("start") == ["a"]
+
+
+@full
+@pytest.mark.usefixtures("each_celery")
+def test_a_task_cannot_swallow_its_time_limit(project):
+    project.tasks("""
+        class Wrapping(app.Task):
+            def __call__(self, *args):
+                return super().__call__(*args)
+
+        def swallow(then):
+            try:
+                time.sleep(60)
+            except BaseException:
+                return 1 / then
+
+        plain = app.task(swallow, name="plain", time_limit=0.1)
+        wrapped = app.task(swallow, name="wrapped", time_limit=0.1, base=Wrapping)
+    """)
+    project.start()
+    project.client("""
+        tasks = {"returns": plain.s(1), "raises": plain.s(0), "wrapped": wrapped.s(1)}
+        for id, task in tasks.items():
+            task.apply_async(task_id=id, link=mark.s(), link_error=errback.s())
+    """)
+    until(lambda: len(project.failures()) == 3)
+    results = [await_result(project, id) for id in ("returns", "raises", "wrapped")]
+    assert results == project.values("errback") == ["TimeLimitExceeded"] * 3
+    assert not project.events("mark") and not project.redis.exists("celery")

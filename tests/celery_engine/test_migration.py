@@ -1,6 +1,7 @@
 """From Celery's own workers to a pool and back, as docs/celery-migration.md says."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -148,6 +149,27 @@ def test_hand_back_leaves_a_task_that_must_not_run_twice_to_a_pool(project):
     project.close()
     until(lambda: "1 whose worker has died" in project.run("hand-back", status=None).stderr)
     assert not project.redis.llen("celery")
+
+
+@full
+def test_hand_back_returns_due_tasks_to_their_lists_but_no_lost_one(project):
+    pool = project.start()
+    project.client("""
+        for n in range(3):
+            mark.apply_async([n], countdown=3 + n / 2, task_id=str(n), priority=3)
+        hold.apply_async(["a"], priority=3)""")
+    until(lambda: project.redis.llen("celery.jobpool-first") == 3)
+    project.run("pause")
+    os.kill(project.await_event("start", "a")["pid"], signal.SIGKILL)
+    until(lambda: project.redis.llen("celery.jobpool-first") == 4)
+    pool.signal(signal.SIGTERM)
+    pool.wait()
+
+    done = project.run("hand-back", status=1)
+    assert "handed back 3 delayed" in done.stdout and "1 whose worker has died" in done.stderr
+    messages = map(json.loads, project.redis.lrange("celery\x06\x163", 0, -1))
+    assert [message["headers"]["id"] for message in messages] == ["2", "1", "0"]
+    assert project.redis.llen("celery.jobpool-first") == 1
 
 
 @full

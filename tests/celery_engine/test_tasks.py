@@ -111,3 +111,28 @@ def test_canvas_retries_and_times_work_as_under_celery(project):
         ("tasks.waits", "RuntimeError"),
         ("tasks.stubborn", "TimeLimitExceeded"),
     ]
+
+
+@pytest.mark.full
+def test_tasks_whose_eta_has_come_run_next_and_in_order(project):
+    project.tasks("""
+        from celery.exceptions import Reject
+
+        @app.task(bind=True, acks_late=True)
+        def shy(self):
+            if not self.request.delivery_info["redelivered"]:
+                raise Reject(requeue=True)
+            note("mark", "rejected")
+    """)
+    project.start()
+    project.client("""
+        for n in 2, 0, 1:
+            mark.apply_async([f"due {n}"], countdown=4 + n)
+        shy.apply_async(countdown=3)
+        hold.delay("a"), mark.delay("waiting")
+    """)
+    until(lambda: project.redis.llen("celery.jobpool-first") == 4)
+    project.open("a")
+    project.await_event("mark", count=5)
+    marks = project.values("mark")
+    assert marks[:3] == ["due 0", "due 1", "due 2"] and marks[3:] == ["waiting", "rejected"]

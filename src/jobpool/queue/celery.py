@@ -14,12 +14,15 @@ import msgspec
 from jobpool.queue import payload
 from jobpool.queue.errors import BadPayload
 from jobpool.queue.failure import encodable
-from jobpool.queue.keys import SUFFIX, Keys
+from jobpool.queue.keys import SUFFIX, Keys, queue_of
 from jobpool.queue.payload import Meta, Payload
 
 NAMESPACE = "celery-jobpool"  # of our keys on the broker, after its global_keyprefix
-LOST = f"{SUFFIX}.jobpool-lost"  # ends the name of a queue's list of tasks that lost their worker
-LOSS = "jobpool_loss"  # the field in which such a task's message says how
+# Ends the name of a queue's first list, which only pools serve. It has the tasks that have lost
+# their worker, and those whose ETA has come, which Celery too runs before all that wait.
+FIRST = f"{SUFFIX}.jobpool-first"
+LOSS = "jobpool_loss"  # the field in which a lost task's message says how
+HOME = "jobpool_list"  # that in which a task with an ETA names the list that it was sent to
 UNNAMED = "(protocol 1)"  # whose name is in the body
 
 Envelope = dict[str, Any]
@@ -60,6 +63,14 @@ def meta_of(envelope: Envelope) -> Meta:
         return msgspec.convert(envelope.get("jobpool", {}), Meta)
     except ValueError as error:
         raise BadPayload(f"the message's field `jobpool` is not ours: {error}") from None
+
+
+def home_of(envelope: Envelope, found_in: str) -> str:
+    """The list to which a task goes back."""
+    if not found_in.endswith(FIRST):
+        return found_in
+    home, queue = str(envelope.get(HOME)), queue_of(found_in)
+    return home if queue_of(home) == queue and "\0" not in home else queue
 
 
 def describe(envelope: Envelope) -> Description:

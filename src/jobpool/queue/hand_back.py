@@ -4,12 +4,12 @@ import contextlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from jobpool.config import QueueList
 from jobpool.queue import celery, revoked
 from jobpool.queue.client import Client
 from jobpool.queue.errors import BadPayload
-from jobpool.queue.format import CELERY
 from jobpool.queue.keys import queue_of
 from jobpool.queue.limits import Limits
 from jobpool.queue.scripts import script
@@ -43,7 +43,11 @@ class HandBack:
     def run(self) -> Tally:
         self._move_parked()
         self._move_delayed()
-        self._count_interrupted()
+        for name in map(bytes.decode, self._client.call("SMEMBERS", self._keys.queues)):
+            if name.endswith(celery.FIRST) and not self._is_served(queue_of(name)):
+                self._move_due(name)
+        held = (self._keys.held.encode() + worker for worker in self._silent)
+        self.tally.interrupted += sum(len(self._client.call("HKEYS", key)) for key in held)
         return self.tally
 
     def _move_delayed(self) -> None:
@@ -66,6 +70,20 @@ class HandBack:
                 )
         self.tally.served += served
         self.tally.blocked += blocked
+
+    def _move_due(self, name: str) -> None:
+        """Those whose ETA has come. The lost tasks in the same list stay."""
+        left = 0
+        while page := self._client.run(HAND_BACK, "read_due", name, left):
+            for home, group in groupby(page, lambda raw: _home_if_due(raw, name)):
+                tasks = [(raw, raw) for raw in group]
+                moved = self._move(["move_due", name, str(left), home], tasks) if home else 0
+                left += len(tasks) - moved
+                self.tally.delayed += moved
+                if home:
+                    self.tally.blocked += len(tasks) - moved
+                else:
+                    self.tally.interrupted += len(tasks)
 
     def _move_parked(self) -> None:
         limits = Limits(self._client)
@@ -94,14 +112,12 @@ class HandBack:
                     return celery.write(envelope | {"headers": headers | {"expires": LONG_AGO}})
         return b""
 
-    def _count_interrupted(self) -> None:
-        call, keys = self._client.call, self._keys
-        for name in map(bytes.decode, call("SMEMBERS", keys.queues)):
-            if name.endswith(celery.LOST) and not self._is_served(queue_of(name)):
-                self.tally.interrupted += call("LLEN", CELERY.queue_key(keys, name))
-        self.tally.interrupted += sum(
-            len(call("HKEYS", keys.held.encode() + w)) for w in self._silent
-        )
-
     def _is_served(self, queue: str) -> bool:
         return any(queue in queues.expand([queue]) for queues in self._served)
+
+
+def _home_if_due(raw: bytes, found_in: str) -> str | None:
+    with contextlib.suppress(BadPayload):
+        if celery.LOSS not in (envelope := celery.parse(raw)):
+            return celery.home_of(envelope, found_in)
+    return None

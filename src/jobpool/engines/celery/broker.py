@@ -11,7 +11,7 @@ from kombu import Connection
 from kombu.transport.redis import Channel
 
 from jobpool.config import ConfigError, redact
-from jobpool.queue.celery import LOST, NAMESPACE
+from jobpool.queue.celery import FIRST, NAMESPACE
 from jobpool.queue.client import Client
 from jobpool.queue.keys import SUFFIX
 
@@ -44,7 +44,7 @@ class Broker:
         if strategy and strategy not in STRATEGIES:
             raise ConfigError(f"queue_order_strategy must be one of {', '.join(STRATEGIES)}")
         steps = options.get("priority_steps") or Channel.priority_steps
-        suffixes = (LOST, *(f"{SUFFIX}{sep}{step}" if step else "" for step in steps))
+        suffixes = (FIRST, *(f"{SUFFIX}{sep}{step}" if step else "" for step in steps))
         namespace = (options.get("global_keyprefix") or "") + NAMESPACE
         return cls(_url(settings), namespace, suffixes, strategy or Channel.queue_order_strategy)
 

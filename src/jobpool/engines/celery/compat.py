@@ -23,6 +23,7 @@ INTERNALS = {
         f"Channel.{name}"
         for name in ("_put", "_q_for_pri", "_get_message_priority", "_get_publish_topic")
     ],
+    "kombu.serialization": ["registry._decoders"],
     "celery.worker.strategy": ["hybrid_to_proto2", "proto1_to_proto2"],
     "celery.worker.request": [
         f"Request.{name}"
@@ -52,12 +53,6 @@ def check_app(app: Celery) -> None:
             f"the app has consumer bootsteps ({', '.join(steps)}), which engine celery cannot "
             "run, as it has no consumer; leave them to a `celery worker`"
         )
-    for queue in app.amqp.queues.values():
-        if queue.exchange and queue.exchange.type == "fanout":
-            raise ConfigError(
-                f"{queue.alias or queue.name} is a broadcast queue, whose messages Redis does not "
-                "keep, so engine celery cannot claim them; leave it to a `celery worker`"
-            )
     for name, task in app.tasks.items():
         if symbol_by_name(task.Strategy) is not strategy.default:
             raise ConfigError(

@@ -51,10 +51,12 @@ class CeleryEngine(Engine):
         self.client = self.broker.client()
         self.admin = Admin(shared_client(self.client.url, self.client.namespace))
         self.queues = Queues(app, self.broker, self.admin)
+        self.queues.refuse_broadcasts(map(QueueList.parse, [*groups, *self.node.added_queues]))
         self.scheduler = schedulers.choose(app, config.settings.celery_beat)
 
     def work(self, worker: Worker) -> None:
         self._apply_settings(worker)
+        self.queues.refuse_broadcasts([worker.queue_list])  # a reload may have added it
         self.node.open_events(worker)
         with self.node.worker_process():
             fetcher = Fetcher(worker, self.client, CELERY, self.broker.suffixes)

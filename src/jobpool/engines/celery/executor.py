@@ -1,5 +1,6 @@
 """One task: from the claimed bytes, through Celery's tracer, to an outcome."""
 
+import functools
 import logging
 import os
 import signal
@@ -11,12 +12,14 @@ from billiard.einfo import ExceptionInfo
 from celery import Task, signals, states
 from celery.app import trace
 from celery.exceptions import SoftTimeLimitExceeded
+from celery.worker import strategy
 from celery.worker.request import Request
+from msgspec.structs import replace
 
 from jobpool.engines.celery import failures, telemetry
 from jobpool.engines.celery.delivery import Delivery, Reader, envelope_of, name_of
 from jobpool.engines.celery.events import announce_receipt
-from jobpool.engines.celery.loss import Cause, Loss, redelivered
+from jobpool.engines.celery.loss import Cause, Loss, postponed, redelivered
 from jobpool.engines.celery.node import Node
 from jobpool.engines.celery.rate_limits import as_sent, has_passed_by, once_more
 from jobpool.engines.celery.revocations import Revocations
@@ -60,11 +63,12 @@ class Executor(Loop[Delivery]):
         self.node, self._reader, self._tasks = node, Reader(node), node.app.tasks
         self._revocations = revocations
         self._running: Request | None = None
+        self._attempt: Attempt | None = None  # the latest
         signal.signal(END_SOFTLY, self._end_softly)
         self._tracers: dict[str, Callable[..., Any]] = {}
         self._limited = fetcher.rules.by_job
         self._makes_spans = telemetry.needs_our_spans()
-        self._logs_receipt = trace.logger.isEnabledFor(logging.INFO)
+        self._logs_receipt = strategy.logger.isEnabledFor(logging.INFO)
 
     def read(self, claim: Claim) -> Delivery | Outcome:
         try:
@@ -74,6 +78,8 @@ class Executor(Loop[Delivery]):
         except BadPayload as error:
             log.error("a message in %r went to the failed list unread: %s", claim.queue, error)
             return self._not_run(claim, outcomes.unreadable(claim, error))
+        if celery.HOME in envelope:
+            claim = replace(claim, queue=celery.home_of(envelope, claim.queue))
         message, rejections = None, list[bool]()
         try:
             name = name_of(message := self._reader.message(envelope))
@@ -92,20 +98,23 @@ class Executor(Loop[Delivery]):
         if request.eventer and not loss:
             announce_receipt(request)
         try:
-            if self._is_revoked(request, was_lost=bool(loss)):
+            if self._is_revoked(request, meta, was_lost=bool(loss)):
                 return outcomes.succeeded(claim, meta)
         except RedisUnavailable:  # it is asked about again once Redis is back
             return self._not_run(claim, outcomes.later(claim, meta, 0), is_new=False)
+        except failures.NotStored:
+            return self._not_run(claim, postponed(claim, meta), is_new=False)
         if loss:
             outcome = failures.lost(delivery, loss, limits_of(request, self.worker)[0])
             return self._not_run(claim, outcome or outcomes.succeeded(claim, meta), is_new=False)
         if wait > 0:
-            return self._not_run(claim, outcomes.later(claim, meta, wait))
+            raw = celery.write(celery.parse(claim.raw) | {celery.HOME: claim.queue})
+            return self._not_run(claim, outcomes.later(replace(claim, raw=raw), meta, wait))
         if self._limited and as_sent(name) in self._limited and has_passed_by(envelope, meta):
             return self._not_run(claim, once_more(claim, meta, name))
         return delivery
 
-    def _is_revoked(self, request: Request, *, was_lost: bool) -> bool:
+    def _is_revoked(self, request: Request, meta: Meta, *, was_lost: bool) -> bool:
         """If it is, Celery has recorded that by now."""
         revocations, task = self._revocations, (request.id, request.request_dict)
         # Such a task may have been killed for `jobpool jobs cancel`, which sets no bit.
@@ -113,7 +122,7 @@ class Executor(Loop[Delivery]):
         is_listed = (had_begun or revocations.may_apply(*task)) and revocations.applies(*task)
         if not is_listed and (was_lost or not request.expires or not request.maybe_expire()):
             return False
-        with failures.errors_logged(request.humaninfo()):
+        with failures.storing(request.humaninfo(), meta):
             if is_listed and had_begun:
                 request._announce_revoked("terminated", True, signal.SIGKILL, False)
             else:
@@ -163,7 +172,9 @@ class Executor(Loop[Delivery]):
 
     def _announce(self, request: Request, attempt: Attempt, watched: bool) -> None:
         if self._logs_receipt:
-            trace.info(trace.LOG_RECEIVED, {"id": request.id, "name": request.name})
+            data = {"id": request.id, "name": request.name, "eta": request.eta}
+            data |= {"args": request.argsrepr, "kwargs": request.kwargsrepr}
+            strategy.logger.info(trace.LOG_RECEIVED, data, extra={"data": data})
         if signals.task_received.receivers:
             signals.task_received.send(sender=self.node, request=request)
         if watched:
@@ -175,7 +186,7 @@ class Executor(Loop[Delivery]):
     def _trace(self, request: Request, attempt: Attempt, soft: float | None) -> Any:
         tracer = self._tracers.get(request.type) or self._first_of(request.task)
         try:
-            attempt.on_interrupt, self._running = throw, request
+            self._attempt, self._running, attempt.on_interrupt = attempt, request, throw
             if not soft:
                 return tracer(request.id, request.args, request.kwargs, request.request_dict)
             with soft_limit(request, self.worker, attempt, soft):
@@ -188,11 +199,26 @@ class Executor(Loop[Delivery]):
     def _first_of(self, task: Task) -> Callable[..., Any]:
         """Make a task's tracer. Libraries replace `build_tracer`, so it is looked up only now."""
         app, fetcher = self.node.app, self.fetcher
+        type(task).__call__ = self._unable_to_swallow(task, type(task).__call__)
         tracer = trace.build_tracer(task.name, task, app.loader, self.node.hostname, app=app)
         self._tracers[task.name] = task.__trace__ = tracer
         if task.acks_late and len(fetcher.prefetchable) < MOST_PREFETCHABLE:
             fetcher.prefetchable += f"\0{as_sent(task.name)}\0"
         return self._tracers[task.name]
+
+    def _unable_to_swallow(self, task: Task, call: Callable[..., Any]) -> Callable[..., Any]:
+        """Celery would have killed the task, so its tracer must not store what it ends with."""
+
+        @functools.wraps(call)
+        def guarded(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return call(*args, **kwargs)
+            finally:
+                attempt, request = self._attempt, self._running
+                if attempt and attempt.interrupt and request and request.task is task:
+                    raise attempt.interrupt
+
+        return guarded
 
     def _raised(
         self, job: Delivery, details: ExceptionInfo, info: Any, *, was_stored: bool = True
@@ -201,7 +227,8 @@ class Executor(Loop[Delivery]):
         with failures.errors_logged(request.humaninfo()):
             request.on_failure(details, return_ok=was_stored)
         if any(job.rejections):  # to the end of its queue, as kombu would put it
-            return Ending.INTERRUPTED, outcomes.later(redelivered(claim), meta, 0)
+            outcome = outcomes.later(redelivered(claim), meta, 0)
+            return Ending.INTERRUPTED, outcome._replace(queue=claim.queue)
         if info.state in (states.RETRY, states.IGNORED):  # a retry is a new message
             return Ending.RETRIED if info.state == states.RETRY else Ending.SUCCEEDED, None
         if self._makes_spans:

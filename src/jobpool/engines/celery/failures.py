@@ -1,6 +1,7 @@
 """Telling Celery of the failures that its tracer does not see, and the outcomes of those."""
 
 import contextlib
+import traceback
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -13,7 +14,7 @@ from kombu import Message
 
 from jobpool.engines.celery import compat, telemetry
 from jobpool.engines.celery.delivery import Delivery
-from jobpool.engines.celery.loss import Loss
+from jobpool.engines.celery.loss import MOST_STORE_TRIES, Loss, postponed
 from jobpool.engines.celery.node import Node
 from jobpool.integrations.observed_job import ObservedJob
 from jobpool.pool.engine import with_backtrace
@@ -24,9 +25,23 @@ from jobpool.queue.failure import Failure
 from jobpool.queue.keys import queue_of
 from jobpool.queue.payload import Meta
 
+# Methods of Celery's result backends.
+ENDINGS, WRITES = {"mark_as_failure", "mark_as_revoked"}, {"store_result", "on_chord_part_return"}
+
+
+class NotStored(Exception):
+    """The result store has not taken a task's end, of which no errback or hook has heard yet."""
+
 
 def lost(delivery: Delivery, loss: Loss, time_limit: float | None) -> Outcome | None:
     """None if nothing is left to do: the task had stored its success, or Celery has retried it."""
+    try:
+        return _lost(delivery, loss, time_limit)
+    except NotStored:
+        return loss.hand_over_later(delivery.claim, delivery.payload.meta)
+
+
+def _lost(delivery: Delivery, loss: Loss, time_limit: float | None) -> Outcome | None:
     claim, meta, request = delivery.claim, delivery.payload.meta, delivery.request
     late, rerun = request.task.acks_late, loss.rerun(claim, meta)
     if late and rerun and loss.is_from_outside:
@@ -37,7 +52,7 @@ def lost(delivery: Delivery, loss: Loss, time_limit: float | None) -> Outcome | 
     events = _events_of(request)
     if not late:
         request.acknowledge()
-    with errors_logged(request.humaninfo()), telemetry.reported_by_us():
+    with storing(request.humaninfo(), meta), telemetry.reported_by_us():
         if loss.cause == "aborted":
             _fail(request, error)
         elif loss.cause == "timeout":
@@ -67,7 +82,10 @@ def unknown(node: Node, claim: Claim, meta: Meta, message: Message, name: str) -
     outcome = outcomes.unknown(claim, meta, name)
     if outcome.to == "failed":
         error = NotRegistered(name)
-        id = _store_failure(node, claim, message, error)
+        try:
+            id = _store_failure(node, claim, message, error, meta)
+        except NotStored:
+            return postponed(claim, meta)
         signals.task_unknown.send(sender=node, message=message, exc=error, name=name, id=id)
     level = log.error if outcome.to == "failed" else log.warning
     level("no task is named %.200s; %s", name, outcome.in_words)
@@ -93,15 +111,41 @@ def errors_logged(task: str) -> Iterator[None]:
         log.exception("Celery could not record how %s has ended", task)
 
 
-def _store_failure(node: Node, claim: Claim, message: Message, error: Exception) -> str:
+@contextlib.contextmanager
+def storing(task: str, meta: Meta | None) -> Iterator[None]:
+    """As `errors_logged`, but raises NotStored if a task with this `meta` may be tried again.
+
+    Stores have no error class in common, so it goes by where the error has come from.
+    """
+    failure = None
+    with errors_logged(task):
+        try:
+            yield
+        except Exception as error:
+            calls = {frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)}
+            is_the_stores = (
+                calls & ENDINGS and calls & WRITES and "_call_task_errbacks" not in calls
+            )
+            if not (is_the_stores and meta and meta.postponed < MOST_STORE_TRIES):
+                raise
+            failure = Failure.of(error).summary
+    if failure:
+        log.error("the result store has not taken the end of %s, which waits: %s", task, failure)
+        raise NotStored
+
+
+def _store_failure(
+    node: Node, claim: Claim, message: Message, error: Exception, meta: Meta | None = None
+) -> str:
     """So that nobody waits for ever for the result. Returns the task's id."""
     task = celery.describe(celery.parse(claim.raw))
     addresses = {name: message.properties.get(name) for name in ("correlation_id", "reply_to")}
     request = SimpleNamespace(name=task.name, chord=None, errbacks=None, root_id=None, **addresses)
-    with errors_logged(task.id):
-        telemetry.report_failure(ObservedJob(task.name, queue_of(claim.queue), task.id), error)
+    with storing(task.id, meta):
         if task.id:
             node.app.backend.mark_as_failure(task.id, error, request=request)
+    with errors_logged(task.id):
+        telemetry.report_failure(ObservedJob(task.name, queue_of(claim.queue), task.id), error)
     return task.id
 
 

@@ -12,12 +12,14 @@ import msgspec
 from msgspec.structs import replace
 
 from jobpool.queue import celery, outcomes
-from jobpool.queue.celery import LOSS, LOST, Envelope
+from jobpool.queue.celery import FIRST, HOME, LOSS, Envelope
 from jobpool.queue.claims import Claim, Outcome
 from jobpool.queue.errors import BadPayload
 from jobpool.queue.failure import Failure
 from jobpool.queue.keys import queue_of
 from jobpool.queue.payload import Meta
+
+LONGEST_STORE_DELAY, MOST_STORE_TRIES = 60, 24 * 60  # for a day, as long as results are kept
 
 Cause = Literal["died", "vanished", "stopped", "timeout", "aborted"]
 
@@ -48,7 +50,12 @@ class Loss(msgspec.Struct, omit_defaults=True):
     def hand_over(self, claim: Claim) -> Outcome:
         """To the list from which a worker will tell Celery."""
         data = celery.write(celery.parse(claim.raw) | {LOSS: msgspec.to_builtins(self)})
-        return outcomes.given_back(claim)._replace(data=data, queue=queue_of(self.queue) + LOST)
+        return outcomes.given_back(claim)._replace(data=data, queue=queue_of(self.queue) + FIRST)
+
+    def hand_over_later(self, claim: Claim, meta: Meta) -> Outcome:
+        """For when the result store is back."""
+        now = self.hand_over(claim)
+        return postponed(replace(claim, raw=now.data), meta)._replace(queue=now.queue)
 
     def rerun(self, claim: Claim, meta: Meta) -> Outcome | None:
         """Back to its queue, unless it has used up its deliveries."""
@@ -69,9 +76,16 @@ class Loss(msgspec.Struct, omit_defaults=True):
         return replace(claim, queue=self.queue, raw=celery.write(envelope))
 
 
+def postponed(claim: Claim, meta: Meta) -> Outcome:
+    """For a task whose end the result store has not taken."""
+    delay = min(2 ** min(meta.postponed, 10), LONGEST_STORE_DELAY)
+    return outcomes.later(claim, replace(meta, postponed=meta.postponed + 1), delay)
+
+
 def redelivered(claim: Claim) -> Claim:
     """With the mark by which a task knows that it may have run before."""
     envelope = celery.parse(claim.raw)
+    envelope.pop(HOME, None)  # it has had its turn at the front
     with contextlib.suppress(LookupError, TypeError):
         envelope["properties"]["delivery_info"]["redelivered"] = True
     return replace(claim, raw=celery.write(envelope))

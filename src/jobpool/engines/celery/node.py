@@ -43,6 +43,7 @@ class Node(WorkController):
                 platforms.check_privileges(app.conf.accept_content)
             self.setup_defaults(loglevel=mlevel(log_level), task_events=settings.celery_events)
             self.setup_queues(queues)
+            self.setup_includes(())
         except (ImproperlyConfigured, SecurityError) as error:
             raise ConfigError(" ".join(str(error).split())) from None
         signals.worker_init.send(sender=self)

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Iterable, Mapping
+from itertools import product
 
 from celery import Celery
 from celery.utils.functional import maybe_list
 from redis import RedisError
 
-from jobpool.config import QueueList, redact
+from jobpool.config import ConfigError, QueueList, redact
 from jobpool.engines.celery.broker import Broker
 from jobpool.pool.engine import Context
 from jobpool.queue import celery
@@ -23,7 +24,18 @@ class Queues:
 
     def __init__(self, app: Celery, broker: Broker, admin: Admin) -> None:
         self._app, self._broker, self._admin = app, broker, admin
-        self.of_app = _named_by(app)
+        fanned = [q for q in app.amqp.queues.values() if q.exchange and q.exchange.type == "fanout"]
+        self._broadcasts = [queue.alias or queue.name for queue in fanned]
+        self.of_app = _named_by(app) - {*self._broadcasts, *(queue.name for queue in fanned)}
+
+    def refuse_broadcasts(self, served: Iterable[QueueList]) -> None:
+        for queues, name in product(served, self._broadcasts):
+            if queues.serves(name):
+                raise ConfigError(
+                    f"{name} is a broadcast queue, whose messages Redis does not keep, so engine "
+                    f"celery cannot claim them; leave it to a `celery worker`, and after a glob "
+                    f"write `!{name}`"
+                )
 
     def declare(self, served: Iterable[QueueList]) -> None:
         names = {name for each in served for name in each.expand(self.of_app)}

@@ -46,6 +46,7 @@ class CeleryRecovery(Recovery):
         except BadPayload as error:
             return outcomes.unreadable(claim, error)
         if not earlier:
+            loss = replace(loss, queue=celery.home_of(envelope, claim.queue))
             runs_again = loss.is_from_outside and task.name in self._late
             outcome = (loss.rerun(claim, meta) if runs_again else None) or loss.hand_over(claim)
         elif earlier.handovers + 1 < outcomes.MAX_DELIVERIES:

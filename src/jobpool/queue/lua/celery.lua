@@ -11,6 +11,12 @@ local function put_first(key, payload) return call('RPUSH', key, payload) end
 
 local function put_last(key, payload) return redis.pcall('LPUSH', key, payload) end
 
+-- See FIRST and HOME in celery.py.
+local function list_when_due(queue, payload)
+  local has_eta = string.find(payload, '"jobpool_list":', 1, true)
+  return has_eta and queue_of(queue) .. '\31.jobpool-first' or queue
+end
+
 local function is_bare(payload) return not string.find(payload, '"at":%d+}}$', -32) end
 
 local function task_of(payload)

@@ -34,12 +34,26 @@ function steps.move_delayed(...)
   return moved
 end
 
+function steps.read_due(list, skip)
+  return read(function(n) return job_at(queue_key(list), skip + n) end)
+end
+
+function steps.move_due(list, skip, home, ...)
+  local key, tasks, moved = queue_key(list), {...}, 0
+  for i = 1, #tasks, 2 do
+    if job_at(key, skip) ~= tasks[i] or not give(home, tasks[i], tasks[i + 1]) then break end
+    moved = moved + call('LREM', key, -1, tasks[i])
+  end
+  return moved
+end
+
 function steps.read_parked(lane)
   return read(function(n) return call('LINDEX', KEY.parked .. lane, n) end)
 end
 
 function steps.move_parked(lane, ...)
   local key, tasks, moved, _, queue = KEY.parked .. lane, {...}, {}, read_lane(lane)
+  if string.find(queue, '%.jobpool%-first$') then queue = queue_of(queue) end
   for i = 1, #tasks, 2 do
     if call('LINDEX', key, 0) ~= tasks[i] or not give(queue, tasks[i], tasks[i + 1]) then break end
     moved[#moved + 1] = call('LPOP', key)

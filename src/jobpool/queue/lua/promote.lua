@@ -11,7 +11,8 @@ local function promote()
     if not entry or tonumber(due) > now then return tonumber(due) end
     charge(#entry)
     local cut = string.find(entry, '\0', 1, true)
-    if append(string.sub(entry, 1, cut - 1), string.sub(entry, cut + 1)) then
+    local payload = string.sub(entry, cut + 1)
+    if append(list_when_due(string.sub(entry, 1, cut - 1), payload), payload) then
       call('ZREM', delayed, entry)
     else
       call('ZADD', delayed, whole(now + 60000000), entry) -- a broken key must not hold up the rest

@@ -15,6 +15,9 @@ local function put_first(key, payload) return call('LPUSH', key, payload) end
 -- Returns the list's length, or an error table.
 local function put_last(key, payload) return redis.pcall('RPUSH', key, payload) end
 
+-- The list that a delayed job of this queue joins.
+local function list_when_due(queue, _payload) return queue end
+
 -- Quickly, whether a job of ours has nothing but its run and due time.
 local function is_bare(payload)
   local _, stop = string.find(payload, '"jobpool":{"run":"', -80, true)
