@@ -97,8 +97,9 @@ class Commands:
         if isinstance(headers, list):  # from the command line
             headers = dict(each.split("=", 1) for each in headers)
         running = self._revoke_all(revoked.of_stamps(headers), terminate, signal)
-        ended = f"terminated {', '.join(running)}" if terminate and running else "not terminated"
-        return {"ok": f"headers {headers} flagged as revoked, and {ended}"}
+        ids = ", ".join(running) if terminate else ""
+        ended = f"and terminated {ids}" if ids else "but not terminated"
+        return {"ok": f"headers {headers} flagged as revoked, {ended}"}
 
     def _revoke_all(self, revocations: list[bytes], terminate: bool, signal: Any) -> list[str]:
         """Returns the ids of those that run here."""
