@@ -158,3 +158,13 @@ def test_a_heartbeat_that_keeps_failing_is_not_said_to_work_again(site):
     assert "the rq engine works again" not in site.log()
     site.redis.execute_command("ACL", "SETUSER", "default", "+@all")
     site.await_log("the rq engine works again")
+
+
+@pytest.mark.full
+def test_a_pool_is_shown_whose_app_speaks_resp3_as_django_rq_does(site, fleet):
+    site.write("own.py", f"REDIS_URL = '{site.server.url}?protocol=3'")
+    site.config(RQ_POOL % ", rq: {config: own}")
+    fleet.pause("low")
+    site.start()
+    until(lambda: "pause --queue low" in site.run("status").stdout, timeout=15)
+    until(lambda: [queue.engine for queue in fleet.queues()] == ["rq", "rq"])

@@ -171,9 +171,11 @@ def send_large(connection: Any, send: Callable[..., None], packed: bytes) -> Non
     connection.can_read(len(packed) / BUFFERED_RATE)  # a proxy's progress cannot be seen
 
 
-def pairs(flat: list[bytes]) -> Iterator[tuple[bytes, bytes]]:
-    """A hash's fields and values, from a reply that lists them in turn."""
-    return zip(flat[::2], flat[1::2], strict=True)
+def pairs(reply: list[bytes] | dict[bytes, bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """A hash's fields and values. An app's own connection may speak RESP3, which sends a map."""
+    if isinstance(reply, dict):
+        return iter(reply.items())
+    return zip(reply[::2], reply[1::2], strict=True)
 
 
 def is_lasting(error: BaseException | None) -> bool:
