@@ -52,7 +52,9 @@ def test_the_documented_acl_has_every_command_in_the_source_and_no_other(server)
     words = {word.lower() for word in re.findall(r"""[( ]["']([A-Z]{3,})["'][,)]""", text)}
     commands = words & server.client.command().keys() - {"sentinel"}
     granted = {rule[1:] for rule in documented_acl() if rule.startswith("+")}
-    assert granted == commands | {"select", "hvals", "lrange"}  # the last two for 0.1.0
+    celerys = {"zmscore", "zremrangebyrank"}  # which the page names with Celery's keys
+    assert all(f"`{command}`" in MANUAL.read_text() for command in celerys)
+    assert granted == commands - celerys | {"select", "hvals", "lrange"}  # two for 0.1.0
 
 
 @pytest.mark.parametrize("rule", ["-evalsha", "-hset", "resetkeys"])
