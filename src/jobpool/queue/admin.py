@@ -154,11 +154,8 @@ class Admin:
         lists = {name: self._list(name, survey.now, *s) for name, s in states if name in every}
         names = sorted(every)
         left = [name for name in names if name not in lists]
-        while left:
-            now, replies = connection.run(format_of(keys).queue_stats, *left[:PAGE])
-            states = zip(left, replies, strict=False)
-            lists |= {name: self._list(name, now, *state) for name, state in states}
-            del left[: len(replies)]
+        for state in format_of(keys).list_states(connection.run, left):
+            lists[state[0]] = self._list(*state)
         queues = _by_queue(lists[name] for name in names)
         is_calm = not any(queue.waiting or queue.waits for queue in queues)
         until = time.monotonic() + reread_after(len(names)) if is_calm else 0

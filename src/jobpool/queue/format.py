@@ -1,8 +1,9 @@
 """What claims and recovery need to know of a kind of queue: its keys, and how to read its jobs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, AnyStr
 
 import msgspec
 
@@ -10,6 +11,8 @@ from jobpool.queue import celery, payload
 from jobpool.queue.keys import Keys
 from jobpool.queue.payload import Meta, Payload
 from jobpool.queue.scripts import PUSH, Deferred, script
+
+PAGE = 500  # lists in one request
 
 
 @dataclass
@@ -37,6 +40,17 @@ class Format:
         self.queue_stats = script(*own, "budget", "queue_stats")
         self.find_arrivals = script(*own, "push", "find_arrivals")
         self.store_stats = script(*own, Deferred(("budget", "queue_stats")), "store_stats")
+
+    def list_states(
+        self, run: Callable[..., Any], names: Sequence[AnyStr]
+    ) -> Iterator[tuple[AnyStr, int, int, int, int]]:
+        """Each list's name, the time, its length, the jobs claimed, and when its first was due."""
+        done = 0
+        while page := names[done : done + PAGE]:
+            now, replies = run(self.queue_stats, *page)
+            for name, (length, claimed, due) in zip(page, replies, strict=False):
+                yield name, now, length, claimed, due
+            done += len(replies)
 
     def rewrite_open(self, raw: bytes, meta: Meta) -> bytes:
         """As `rewrite`, for a job to which Lua's `stamp` is to give a new due time."""

@@ -13,7 +13,7 @@ from jobpool.fleet.lists.failures import Failed
 from jobpool.fleet.lists.held_back import CLOSING, REPLACING, HeldBack
 from jobpool.fleet.lists.sources import PARKED, Finished, Parked, Running, Scheduled, Waiting
 from jobpool.fleet.refs import JobRef, Place, Position, QueueRef
-from jobpool.fleet.stores import DONE, GONE, PAGE, Backlog, Source, Store, paged
+from jobpool.fleet.stores import DONE, GONE, Backlog, Source, Store, paged
 from jobpool.fleet.types import JobDetail
 from jobpool.queue.admin import Admin
 from jobpool.queue.cancel import cancel
@@ -140,12 +140,9 @@ class ListStore(Store):
         return list({*also, *(name.decode(errors="backslashreplace") for name in listed)})
 
     def _lists(self, also: Collection[str]) -> Iterator[ListState]:
-        names = self._names(also)
-        while names:
-            time, replies = self.client.run(self.format.queue_stats, *names[:PAGE])
-            for name, reply in zip(names, replies, strict=False):
-                yield ListState(name, reply[0], max(reply[1], 0), reply[2], time)
-            del names[: len(replies)]
+        states = self.format.list_states(self.client.run, self._names(also))
+        for name, time, length, claimed, due in states:
+            yield ListState(name, length, max(claimed, 0), due, time)
 
     def _backlog(self, queue: str, lists: list[ListState], parked: int) -> Backlog:
         count, oldest, ends = parked, None, []
