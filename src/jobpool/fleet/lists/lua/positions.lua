@@ -12,7 +12,7 @@ end
 -- The rank of the first delayed job that is not due before this time.
 local function rank_of(due)
   local rank = redis.pcall('ZCOUNT', KEY.delayed, '-inf', '(' .. due)
-  if type(rank) == 'table' then error(redis.error_reply(rank.err .. ' (ZCOUNT)')) end
+  if type(rank) == 'table' then error(rank.err .. ' (ZCOUNT)', 0) end -- 6.2 takes only text
   return rank
 end
 
