@@ -11,11 +11,9 @@ from redis import RedisError
 from jobpool.config import ConfigError, QueueList, redact
 from jobpool.engines.celery.broker import Broker
 from jobpool.pool.engine import Context
-from jobpool.queue import celery
 from jobpool.queue.admin import Admin
 from jobpool.store import StoreUnavailable
 
-BINDINGS = "_kombu.binding."  # and an exchange, which for a queue made on first use has its name
 SCAN_TIME, LOOK_EVERY = 0.02, 1.0
 
 
@@ -51,9 +49,7 @@ class Queues:
     def find(self, served: Iterable[QueueList], seconds: float) -> None:
         """Let globs match the queues that producers have made up."""
         if globs := [each for each in served if each.has_globs]:
-            start = celery.queue_key(self._admin.client.keys, BINDINGS)
-            control = ("celeryev", f"{self._app.conf.control_exchange}.pidbox")
-            found = {n for n in self._admin.scan_keys(start, seconds) if not n.endswith(control)}
+            found = self._admin.scan_celery_queues(seconds)
             names = {name for name in found if any(each.serves(name) for each in globs)}
             self._admin.list_queues(self._broker.lists(names))
 
