@@ -93,7 +93,8 @@ def main() -> None:
             shutil.copy(HERE / name, folder)
         os.chdir(folder)
         sys.path[0] = folder
-        subprocess.run([*JOBPOOL, "--daemon", "--appname", "shop"], check=True)
+        if status := subprocess.call([*JOBPOOL, "--daemon", "--appname", "shop"]):
+            sys.exit(status)  # the pool has said why
         try:
             with contextlib.suppress(KeyboardInterrupt):
                 run()

@@ -32,7 +32,7 @@ class Failure(NamedTuple):
 
 class Native:
     lasting_keys = (
-        r"resque:(queues|failed|stat:(processed|failed)|jobpool:(taken|steady|removed"
+        r"resque:(queues|failed|stat:(processed|failed)|jobpool:(taken|steady|removed|parameters"
         r"|pools|pool_reports|deploys|stores|(job_)?history:.+|cron_(definitions|fired)))"
     )
     stores_every_outcome = False  # the host remembers a plain success for a worker that has left
@@ -61,7 +61,9 @@ class Native:
 
 class Rq:
     # RQ's list of workers is among them: it drops those of a lost host only after some minutes.
-    lasting_keys = r"rq:(queues|jobpool:steady|(failed|finished):\w+|clean_.+|worker.+)"
+    lasting_keys = (
+        r"rq:(queues|jobpool:(steady|parameters)|(failed|finished):\w+|clean_.+|worker.+)"
+    )
     stores_every_outcome = True
 
     def backlog(self, redis):
@@ -91,7 +93,7 @@ class Celery:
     # Celery's control channel has bindings, which a killed process leaves, as a stock worker does.
     lasting_keys = (
         r"_kombu\.binding.+|celery-jobpool:(queues|failed|stat:(processed|failed)|jobpool:"
-        r"(taken|steady|removed|pools|pool_reports|deploys|stores|(job_)?history:.+))"
+        r"(taken|steady|removed|parameters|pools|pool_reports|deploys|stores|(job_)?history:.+))"
     )
     stores_every_outcome = False
 
