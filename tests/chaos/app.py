@@ -22,7 +22,7 @@ if os.environ.get("CHAOS_WITHOUT_RECOVERY"):
 
 @signals.setup_logging.connect
 def keep_the_pools_log(**_):
-    """Celery's lines then join it, each traceback on one line."""
+    """Or Celery would take over the root logger, and with it the other engines' lines."""
 
 
 @app.after_fork

@@ -17,7 +17,8 @@ from chaos.plan import GROUPS, SHUTDOWN_TIMEOUT, FaultKind
 LEAST_BATCHED = 0.25
 PID_REUSE = 90  # seconds
 RELOAD_LAG = 10  # a HUP waits for a start or reload under way, whose workers it then replaces
-RETRY = "a retry"
+LONGEST_SENDING = 10
+RETRY, REJECT = "a retry", "Reject"
 KILLS = {FaultKind.KILL_WORKER, FaultKind.LOSE_HOST}
 STOPS = {
     FaultKind.TERM,
@@ -58,6 +59,7 @@ class Audit:
                     pairs.append((earlier, run))
                 self._last_run[run.number] = run
         self.repeats = [(run, self._cause(run, again)) for run, again in pairs]
+        self.unable_to_retry = set(self._unable_to_retry())
         self.killed_for_good = {*self._killed_for_good(), *self._lost_their_workers()}
 
     def problems(self):
@@ -103,6 +105,24 @@ class Audit:
         """Returns Celery's tasks whose worker a fault may have ended just as they had finished."""
         runs = (run for run in self._celery_runs() if run.sign is Sign.FINISHED)
         return {run.number for run in runs if self._was_struck(run)}
+
+    def ended_in_an_outage(self, run):
+        """Whether Redis was failing as its task sent the next message, which kombu may give up."""
+        later = self._later(run)
+        end = min(later[0].started if later else math.inf, run.last_seen + LONGEST_SENDING)
+        outages = (fault for fault in self.evidence.faults if fault.kind in OUTAGES)
+        return any(fault.at < end and run.last_seen < fault.until for fault in outages)
+
+    def _unable_to_retry(self):
+        """Yields the tasks that Celery has rejected because it could not send their retry."""
+        rejected = {(f.number, f.attempt) for f in self.evidence.failures if f.exception == REJECT}
+        for run in self._celery_runs():
+            if (
+                (run.number, run.attempt) in rejected
+                and run.failed
+                and self.ended_in_an_outage(run)
+            ):
+                yield run.number
 
     def _was_struck(self, run):
         return self._may_be_unreported(run) and self._fault_behind(
@@ -250,6 +270,8 @@ class Audit:
     def _is_due(self, failure):
         if failure.exception in (WORKER_DIED, HORSE_DIED, WORKER_LOST):
             return failure.number in self.killed_for_good
+        if failure.exception == REJECT:
+            return failure.number in self.unable_to_retry
         kind = self.evidence.jobs.get(failure.number)
         return kind and failure.exception == kind.due_failure(failure.number)
 

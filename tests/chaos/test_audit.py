@@ -12,7 +12,7 @@ from chaos.host import surprises_in
 from chaos.journal import Run, Sign, Worker, firing_number
 from chaos.kinds import Async, Cron, Plain, Result, Retried, RqPlain, Timeout, Unique, all_kinds
 from chaos.kinds.batches import Batched, Enqueued
-from chaos.kinds.celery import CeleryChord, CeleryLate, CeleryPlain
+from chaos.kinds.celery import CeleryChord, CeleryLate, CeleryPlain, CeleryRetried
 from chaos.kinds.exports import Export
 from chaos.kinds.limited import PERIOD, OneAtATime, Rated
 from chaos.kinds.results import FAILED, MISSING, value_of
@@ -359,6 +359,9 @@ def test_a_chords_body_follows_its_header_or_fails_with_it():
     assert chord([member, body], "PENDING", "SUCCESS") == {"wrong result"}
     assert chord([member], "PENDING", "SUCCESS") == {"lost"}
     assert chord([member], "PENDING", "SUCCESS", faults=[kill(2)]) == set()
+    full = [fault(FaultKind.FILL_REDIS, 2)]
+    assert chord([member], "FAILURE", "SUCCESS", faults=full) == set()
+    assert chord([member], "PENDING", "SUCCESS", faults=full) == {"lost"}
     late = ran(1, IN_CELERY, 5, 6)
     assert chord([late, body], "SUCCESS", "SUCCESS") == {"chord's body too early"}
 
@@ -366,3 +369,13 @@ def test_a_chords_body_follows_its_header_or_fails_with_it():
     more = {"faults": [kill(n + 0.5, n) for n in (1, 2, 3)], "failures": [Failure(1, WORKER_LOST)]}
     assert chord(cut_short, "FAILURE", "FAILURE", **more) == set()
     assert chord(cut_short, "PENDING", "FAILURE", **more) == {"wrong result"}
+
+
+def test_only_an_outage_may_keep_celery_from_sending_a_retry():
+    def reject(outage_at):
+        more = {"faults": [fault(FaultKind.FILL_REDIS, outage_at)]}
+        runs = [ran(1, IN_CELERY, 1, 2, Sign.RAISED)]
+        return problems(runs, CeleryRetried, failures=[Failure(1, "Reject")], **more)
+
+    assert reject(2) == set()
+    assert reject(1) == reject(60) == {"lost", "failed without cause", "wrong attempts"}

@@ -113,7 +113,14 @@ class CeleryChord(CeleryLate):
     def never_due(self, audit):
         """Celery stores a result, counts it, and sends the body in steps that a death can part."""
         excused = audit.killed_for_good | audit.struck_after_their_end()
-        return {body for body, header in self.headers.items() if excused.intersection(header)}
+        runs = (run for run in audit.evidence.runs if run.number in self.states)
+        unable_to_send = {run.number for run in runs if audit.ended_in_an_outage(run)}
+        return {
+            body
+            for body, header in self.headers.items()
+            if excused.intersection(header)
+            or (unable_to_send.intersection(header) and self.states[body] == states.FAILURE)
+        }
 
     def collect(self, redis):
         numbers = [number for body, header in self.headers.items() for number in (body, *header)]
@@ -125,6 +132,8 @@ class CeleryChord(CeleryLate):
         ended = {run.number: run.last_seen for run in reversed(runs) if run.sign is Sign.FINISHED}
         lost = {each.number for each in audit.evidence.failures if each.exception == WORKER_LOST}
         due = dict.fromkeys(ended, states.SUCCESS) | dict.fromkeys(lost, states.FAILURE)
+        for body in self.headers.keys() & ended.keys() & self.never_due(audit):
+            del due[body]  # Celery may have failed one that it had sent after all
         early = []
         for body, header in self.headers.items():
             if lost.intersection(header) and body not in began:

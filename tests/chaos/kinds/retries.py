@@ -41,7 +41,7 @@ class Retried(JobKind):
                 f"job {number} made attempts {sorted(made)}"
                 for number, made in attempts.items()
                 if made != set(range(1, min(failing_attempts(number), RETRIES) + 2))
-                and number not in audit.killed_for_good
+                and number not in audit.killed_for_good | audit.unable_to_retry
             ]
         }
 
