@@ -10,6 +10,17 @@ from support.shop import Shop
 from support.web import Web
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    """Of a `matrix` test, leave all cases but the first quick one to `make test-full`."""
+    seen = set()
+    for item in items:
+        if item.get_closest_marker("matrix") and not item.get_closest_marker("full"):
+            if item.function in seen:
+                item.add_marker("full")
+            seen.add(item.function)
+
+
 @pytest.fixture
 def new_server(tmp_path):
     """Makes private Redis servers, not yet started, and ends them after the test."""

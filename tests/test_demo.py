@@ -2,9 +2,12 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
+
 TOUR = Path(__file__).parents[1] / "examples/demo/tour.py"
 
 
+@pytest.mark.full
 def test_the_demo_shows_a_job_surviving_its_worker_and_stops_by_itself(site):
     output = site.run(TOUR, program=sys.executable, env={"TMPDIR": str(site.path)}).stdout
     assert len(re.findall(r"worker \d+ welcomed", output)) == 3

@@ -32,6 +32,7 @@ def unharmed(site, command=("swap",)):
     assert len(site.events("start", "job")) == 1
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("deploy", ["swap", "hot-swap"], indirect=True)
 def test_releases_that_fail(site, deploy, short_path):
     with unharmed(site, deploy()) as refused:
@@ -48,6 +49,7 @@ def test_releases_that_fail(site, deploy, short_path):
         refused("pool.yml, line 1", status=2)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("code", "cause"),
     [
@@ -65,6 +67,7 @@ def test_a_release_that_hangs(site, code, cause):
         refused(cause)
 
 
+@pytest.mark.full
 def test_a_good_release_after_refused_ones_gets_the_port(site, swap):
     config, port = "default: 1\nsettings: {http: '127.0.0.1:%d'}", free_port()
     site.config(config % port)
@@ -81,6 +84,7 @@ def test_a_good_release_after_refused_ones_gets_the_port(site, swap):
     assert swap().pid == site.pid()
 
 
+@pytest.mark.full
 def test_releases_that_do_not_get_as_far_as_jobpool(site, releases):
     releases.link("1", config=IMPATIENT)
     site.start(program=releases.jobpool, cwd="current")

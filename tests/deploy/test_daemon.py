@@ -106,6 +106,7 @@ def test_the_pidfile_appears_only_when_the_pool_is_ready(site):
     assert alive(site.pid(DEFAULT_PIDFILE))
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     "content", ["", "-1", "{bystander}", pytest.param("\xff junk", marks=pytest.mark.full)]
 )
@@ -183,6 +184,7 @@ def test_a_start_waits_for_whoever_holds_the_lock_exclusively(site):
 SWALLOWING = "try:\n    hold('import')\nexcept BaseException:\n    pass"
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("number", "code"),
     [
@@ -204,6 +206,7 @@ def test_a_stop_during_the_import_claims_no_job(site, number, code):
     assert not list(site.path.glob("state/jobpool/*"))
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("how", ["ctrl-c", "stop"])
 def test_a_daemon_that_is_still_importing_can_be_stopped(site, how):
     site.app("hold('import')")
@@ -264,6 +267,7 @@ def test_run_fails_as_the_command_does(site):
     assert "pool.yml, line 1" in said
 
 
+@pytest.mark.full
 def test_run_can_start_a_daemon_that_a_swap_starts_again(site, swap):
     script = "import jobpool, jobs\njobpool.run(jobs.app, daemon=True)\njobs.record('returned')"
     site.run(site.write("pool.py", script), program=sys.executable)

@@ -29,6 +29,7 @@ def servers(site):
     return [process.pid for process in site.processes() if is_server(process)]
 
 
+@pytest.mark.full
 def test_producers_find_it_even_in_a_deep_folder_and_it_has_no_port(site):
     site.config(f"default: 1\nsettings: {{redis: 'embedded:{'deep/' * 40}data'}}")
     site.start()
@@ -40,6 +41,7 @@ def test_producers_find_it_even_in_a_deep_folder_and_it_has_no_port(site):
     site.run("stop")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("ending", ["stop", "kill"])
 def test_it_keeps_waiting_jobs_for_the_next_start(site, ending):
     site.start()
@@ -54,6 +56,7 @@ def test_it_keeps_waiting_jobs_for_the_next_start(site, ending):
     site.await_event("note", "kept")
 
 
+@pytest.mark.full
 def test_it_passes_to_the_next_manager(site, deploy):
     command = deploy()
     old, before = Pool(site.pid()), servers(site)
@@ -66,6 +69,7 @@ def test_it_passes_to_the_next_manager(site, deploy):
     until(lambda: not site.processes())
 
 
+@pytest.mark.full
 def test_it_is_adopted_after_the_manager_was_killed(site):
     killed = site.start()
     site.hold("orphan")
@@ -80,6 +84,7 @@ def test_it_is_adopted_after_the_manager_was_killed(site):
     assert site.values("start") == ["orphan"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "arguments",
     [[], pytest.param(["--run-dir", ".jobpool"], marks=pytest.mark.full)],

@@ -99,6 +99,7 @@ def supervisorctl(site, releases, short_path):
     return lambda verb: site.run(*SUPERVISORCTL, verb, "jobpool", program=sys.executable).stdout
 
 
+@pytest.mark.full
 def test_under_supervisor_a_pool_deploys_refuses_restarts_and_stops(site, releases, supervisorctl):
     swap = (".venv/bin/jobpool", "swap", "--run-dir", site.path / "shared/run")
     assert releases.running() == "1"

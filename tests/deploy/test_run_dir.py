@@ -104,6 +104,7 @@ def test_a_pool_can_be_stopped_while_the_file_that_names_its_run_directory_is_br
     assert pool.wait() == 0
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("files", ["*", "control.sock", "slots-*"])
 def test_a_pool_that_loses_it_finishes_its_jobs_and_fails_with_the_cause(site, files):
     port = free_port()

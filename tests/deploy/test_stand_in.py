@@ -33,6 +33,7 @@ def swapped(request, site, swap):
     return first, current
 
 
+@pytest.mark.matrix
 def test_it_passes_signals_to_the_current_manager(site, swapped):
     first, current = swapped
     first.signal(29)

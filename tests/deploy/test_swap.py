@@ -115,6 +115,7 @@ def test_a_free_slot_passes_at_once_and_a_busy_one_when_its_job_ends(site, deplo
     assert sorted(site.values("end")) == ["long", "report"]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("deploy", ["swap", "hot-swap"], indirect=True)
 def test_pidfile_lock_and_port_pass_on_without_a_gap(site, deploy):
     port, lock, named = free_port(), site.path / "tmp/jobpool.lock", []

@@ -86,6 +86,7 @@ def test_in_a_burst_returning_means_done(site):
     assert len(site.events("once")) == 2
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("engine", "status", "cause"),
     [

@@ -53,6 +53,7 @@ def test_a_job_that_outlasts_term_by_long_has_one_successor(current_rq, site):
     assert (rq.status(job), len(rq.waiting())) == ("finished", 1)
 
 
+@pytest.mark.full
 def test_an_apps_worker_class_can_do_without_a_fork(rq, site):
     rq.tasks(CLASSES)
     rq.config(settings="fork_per_job: false", rq="worker_class: tasks.ShopWorker")
@@ -69,6 +70,7 @@ def test_an_apps_worker_class_can_do_without_a_fork(rq, site):
     assert "derived from rq.SimpleWorker" in rq.run(status=2).stderr
 
 
+@pytest.mark.full
 def test_jobs_go_on_after_postgresql_has_dropped_a_connection(current_rq, site, postgres):
     rq = current_rq
     rq.tasks(f"""

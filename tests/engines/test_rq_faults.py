@@ -22,6 +22,7 @@ def proxied(new_site, server):
         yield RqApp(new_site(proxy), Path(sys.executable).parent)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("restart", ["here", pytest.param("elsewhere", marks=pytest.mark.full)])
 def test_of_the_jobs_that_die_with_a_whole_pool_only_the_hog_fails(current_rq, site, restart):
     """The test plays the kernel: it kills the pool whenever the hog runs."""
@@ -51,6 +52,7 @@ def test_of_the_jobs_that_die_with_a_whole_pool_only_the_hog_fails(current_rq, s
     assert "WorkerLost: delivered 3 times" in site.log()
 
 
+@pytest.mark.full
 def test_a_third_death_that_others_shared_fails_no_job(current_rq, site):
     rq = current_rq
     rq.config("default: 2")
@@ -64,6 +66,7 @@ def test_a_third_death_that_others_shared_fails_no_job(current_rq, site):
     rq.await_status(suspect, "finished")
 
 
+@pytest.mark.full
 def test_callbacks_and_handlers_get_the_apps_client(rq, site, worker_class):
     rq.tasks("""
         def patience(connection):

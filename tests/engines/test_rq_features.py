@@ -4,6 +4,8 @@ import json
 import os
 import signal
 
+import pytest
+
 from support import alive, holds_for, until
 
 
@@ -30,6 +32,7 @@ def test_results_callbacks_retries_and_dependents(rq, site, worker_class):
     assert rq.ask("rq.Worker.count(connection=connection)") == 0
 
 
+@pytest.mark.matrix
 def test_stop_job_suspend_and_shutdown_commands(rq, site, worker_class):
     pool = rq.start()
     (worker,) = pool.workers()

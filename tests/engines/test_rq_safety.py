@@ -25,6 +25,7 @@ DAWDLER = """
 """
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_between_the_pop_and_the_bookkeeping(rq, site, number):
     rq.tasks(DAWDLER)
@@ -37,6 +38,7 @@ def test_a_signal_between_the_pop_and_the_bookkeeping(rq, site, number):
     assert site.values("note") == [1]
 
 
+@pytest.mark.matrix
 def test_term_to_every_process_lets_the_job_finish(rq, site, worker_class):
     pool = rq.start()
     job, started = rq.hold("a")
@@ -49,6 +51,7 @@ def test_term_to_every_process_lets_the_job_finish(rq, site, worker_class):
     assert (rq.status(job), rq.waiting(), site.values("start")) == ("finished", [later], ["a"])
 
 
+@pytest.mark.matrix
 def test_the_deadline_of_term_puts_the_job_back_and_counts_nothing(rq, site, worker_class):
     rq.config(
         settings="shutdown_timeout: 0.1",
@@ -78,6 +81,7 @@ def test_a_killed_worker_takes_its_horse_along_and_the_job_runs_again(rq, site):
     assert rq.ask("[w.pid for w in rq.Worker.all(connection=connection)]") == [second["parent"]]
 
 
+@pytest.mark.matrix
 def test_a_job_that_kills_its_worker_is_delivered_three_times(rq, site, worker_class):
     rq.start()
     job = rq.enqueue("kill_worker, on_failure=tasks.on_failure, retry=rq.Retry(max=5)")
@@ -94,6 +98,7 @@ def test_a_job_that_no_worker_can_even_load_ends_as_failed(current_rq, site):
     assert site.redis.zrange("rq:failed:default", 0, -1) == [job.encode()]
 
 
+@pytest.mark.matrix
 def test_usr1_aborts_and_usr2_pauses(rq, site, worker_class):
     pool = rq.start()
     workers = pool.workers()
@@ -123,6 +128,7 @@ def test_a_job_that_swallows_its_interruption_is_not_finished(rq, site, worker_c
     assert rq.waiting() == [stopped]
 
 
+@pytest.mark.matrix
 def test_a_timeout_ends_a_subprocess_in_a_session_of_its_own(rq, site, worker_class):
     rq.start()
     job, started = rq.hold("a", "True, True, job_timeout=1")
@@ -130,6 +136,7 @@ def test_a_timeout_ends_a_subprocess_in_a_session_of_its_own(rq, site, worker_cl
     until(lambda: not alive(started["child"]))
 
 
+@pytest.mark.full
 def test_a_job_that_swallows_its_timeout_is_killed_and_fails(rq, site):
     rq.start()
     job = rq.enqueue("stubborn, 'a', job_timeout=1")
@@ -262,6 +269,7 @@ def test_jobs_wait_while_redis_takes_no_more_clients(rq, site):
     assert site.values("note") == ["first", *range(20)]
 
 
+@pytest.mark.full
 def test_a_worker_leaves_connections_that_have_gone_silent(new_site, server):
     with Proxy(server) as proxy:
         rq = RqApp(site := new_site(proxy), Path(sys.executable).parent)
@@ -300,6 +308,7 @@ def test_a_dead_hosts_job_is_taken_back_after_the_clock_was_set_back(current_rq,
     assert site.await_event("start", "a", count=2)["pid"] != started["pid"]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
@@ -374,6 +383,7 @@ def test_reloads_and_swaps_in_a_backlog_run_each_job_once(rq, site, deploys):
     assert Counter(site.values("note")) == Counter(range(total))
 
 
+@pytest.mark.full
 def test_a_hook_that_fails_in_the_horse_costs_no_job_and_fails_health(current_rq, site):
     rq = current_rq
     rq.tasks("""

@@ -58,6 +58,7 @@ STANDARD_LIBRARY = {
 }
 
 
+@pytest.mark.matrix
 def test_loops_and_executors_work_without_a_warning(trial):
     trial.start(STANDARD_LIBRARY)
     for _ in range(2):
@@ -65,6 +66,7 @@ def test_loops_and_executors_work_without_a_warning(trial):
     assert "import" not in trial.site.log()
 
 
+@pytest.mark.full
 def test_a_queue_listener_writes_each_line_once(trial):
     code = """
         import logging.handlers, multiprocessing, queue, time
@@ -110,6 +112,7 @@ def test_each_worker_reads_a_file_from_its_own_position_and_loses_nothing_that_i
     assert (trial.site.path / "report").read_text() == "header row row "
 
 
+@pytest.mark.matrix
 def test_only_generators_without_a_seed_differ(trial):
     unseeded = ["random.Random()", "default_rng()", "RandomState()", "default_rng().spawn(1)[0]"]
     unseeded += ["used(default_rng(), 2_000_000)", "used(RandomState(), 5000)"]
@@ -143,6 +146,7 @@ def test_pytorch_draws_other_numbers_in_each_worker(trial):
     assert len({float(results["torch"]) for results in trial.on_both_workers()}) == 2
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("trial", ["native", "rq"], indirect=True)
 def test_a_process_pool_with_a_fork_server_works_and_leaves_no_folder(trial, tmp_path_factory):
     """That is the default from Python 3.14."""
@@ -214,6 +218,7 @@ DATABASES = {
 }
 
 
+@pytest.mark.matrix
 def test_each_worker_has_its_own_connections(trial, postgres):
     trial.start(DATABASES, DATABASE=postgres.url, ENGINE=postgres.sqlalchemy_url)
     backends = [backend for results in trial.on_both_workers() for backend in results.values()]
@@ -263,6 +268,7 @@ def test_a_task_that_outlasts_the_import_fails_its_waiter_with_the_cause(site):
 SCRIPT = ("-c", "import jobpool; jobpool.run('jobs', pidfile='pool.pid')")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("from_script", [False, True])
 def test_exit_handlers_run_once_and_after_the_last_job(site, from_script):
     site.app("""

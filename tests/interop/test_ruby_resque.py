@@ -10,6 +10,7 @@ import pytest
 from support import until
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("group", ["high,low", "*", "mail_*,!mail_bulk"])
 def test_a_ruby_worker_would_neither_prune_ours_nor_choke_on_them(site, group):
     site.config(json.dumps({group: 2}))

@@ -199,6 +199,7 @@ def test_an_async_job_that_runs_alone_has_its_result_and_timeout(site, jobs, set
     assert jobs.wait.enqueue("a").result(30) == "a"
 
 
+@pytest.mark.full
 def test_a_job_that_ignores_its_timeout_is_killed_and_its_neighbour_put_back(site, jobs):
     _, [neighbour] = start_waiting(site, jobs, "a")
     with pytest.raises(jobpool.JobFailed, match=r"JobTimeout.*killed"):
@@ -274,6 +275,7 @@ def test_only_the_job_that_kills_its_worker_alone_is_blamed(site, jobs):
     assert failure["payload"]["jobpool"]["deaths"] == 2  # before the last of three on its own
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("how", ["sleeping", "holding the GIL"])
 def test_a_worker_whose_loop_is_blocked_claims_nothing(site, jobs, how):
     site.config("default: 1\nsettings: {concurrency: 3, recover_after: 1h}")
@@ -289,6 +291,7 @@ def test_a_worker_whose_loop_is_blocked_claims_nothing(site, jobs, how):
     site.await_event("tiny")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("how", ["sleeping", "holding the GIL"])
 def test_jobs_claimed_with_one_that_blocks_the_loop_go_to_a_free_worker(site, jobs, how):
     site.config("default: 1\nsettings: {concurrency: 9, recover_after: 1h}")

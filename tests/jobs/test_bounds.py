@@ -74,6 +74,7 @@ def test_long_ids_count_towards_an_enqueues_size(app, most_in_a_script):
     assert 0 < most_in_a_script(enqueue, "RPUSH", "queue:") < 600
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("action", ["retry", "clear", "expire"])
 def test_the_failed_list(app, site, most_in_a_script, action):
     fields = {"failed_at": "2001/01/01 00:00:00 UTC", "queue": "default"}

@@ -95,6 +95,7 @@ def test_the_mark_of_a_job_in_a_deleted_queue_is_forgotten(site, define, monkeyp
     assert_nothing_is_left(site)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("settings", ["", "fork_per_job: true"])
 def test_a_running_job_is_interrupted_and_not_retried(site, define, settings):
     jobs = define(JOBS)
@@ -129,6 +130,7 @@ def test_of_async_jobs_only_the_cancelled_ones_end(site, define):
     assert_nothing_is_left(site)
 
 
+@pytest.mark.full
 def test_a_job_that_does_not_end_is_killed_and_one_whose_worker_dies_stays_cancelled(site, define):
     jobs = define(JOBS)
     site.config("default: 3")

@@ -200,6 +200,7 @@ def test_a_clock_that_is_put_back_a_little_repeats_no_tick(app, site):
     assert int(site.redis.hget(CRON, plan.key)) == fired
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("zone", ["UTC", "Europe/Berlin"])
 def test_a_jobs_schedules_for_different_queues_each_fire(site, zone):
     site.app(f"""

@@ -55,6 +55,7 @@ def test_wait_prints_the_result_or_the_failure(site):
     assert "no\\x1b[2Jbody" in site.run("enqueue", "jobs.send", '""', "--wait", status=1).stderr
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("place", ["flag", "variable", "file", "code"])
 def test_without_a_pool_the_commands_look_where_it_would(site, new_server, place):
     other, flags = new_server().start(), []
@@ -74,6 +75,7 @@ def test_without_a_pool_the_commands_look_where_it_would(site, new_server, place
     assert not site.redis.keys()
 
 
+@pytest.mark.full
 def test_a_running_pool_tells_its_redis_and_its_jobs(site, new_server):
     other = new_server().start()
     site.app(SEND, name="tasks.py")
@@ -90,6 +92,7 @@ def test_a_running_pool_tells_its_redis_and_its_jobs(site, new_server):
     assert len(site.waiting()) == 1
 
 
+@pytest.mark.full
 def test_an_embedded_redis_is_started_for_the_command_alone(site):
     site.config("default: 1\nsettings: {redis: embedded}")
     assert site.run("failed", "list").stdout == "no failed jobs\n"
@@ -101,6 +104,7 @@ def test_an_embedded_redis_is_started_for_the_command_alone(site):
     assert not site.processes()
 
 
+@pytest.mark.full
 def test_a_release_that_cannot_be_imported_does_not_hide_the_failures(site):
     site.start()
     site.app("raise KeyError('SECRET_KEY')")

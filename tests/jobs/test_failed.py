@@ -68,6 +68,7 @@ def test_a_password_in_an_error_is_hidden(site):
         assert "@db/0" in text and "hunter2" not in text
 
 
+@pytest.mark.full
 def test_records_of_other_tools_are_listed_and_retried_with_their_exact_bytes(site):
     done = record(1, retried_at="2026/01/02 03:04:05 UTC")
     site.redis.rpush(FAILED, RUBY, "", NODE, "not json", '{"payload": 7, "queue": null}', done)
@@ -91,6 +92,7 @@ def test_an_unreadable_payload_gets_its_bytes_back(site):
     assert site.redis.lrange("resque:queue:default", 0, -1) == [b"\xff{", b""]
 
 
+@pytest.mark.full
 def test_a_retried_job_starts_afresh_with_its_id_and_its_handle(site, define):
     job = define("""
         @app.job(retries=1, keep_result=600)

@@ -15,6 +15,7 @@ DECORATORS = """
 """
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("decorator", ["transaction.atomic", "bare", "functools.cache"])
 def test_a_decorator_above_the_job_is_refused(site, decorator):
     site.app(f"{DECORATORS}\n    @{decorator}\n    @app.job\n    def pay(): pass")

@@ -50,6 +50,7 @@ def test_it_reschedules_and_debounces(site, define):
     assert_nothing_is_left(site)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("ending", ["succeeds", "raises", "is killed", "is cancelled"])
 def test_the_last_starts_after_a_running_job_and_in_place_of_its_retry(site, define, ending):
     jobs = define(JOBS)

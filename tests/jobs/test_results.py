@@ -43,6 +43,7 @@ def calls(site, command):
     return stats.get("calls", 0) + stats.get("rejected_calls", 0)
 
 
+@pytest.mark.matrix
 def test_a_result_is_the_value_or_the_last_failure(site, define, wait):
     jobs = define(JOBS)
     site.start()
@@ -57,6 +58,7 @@ def test_a_result_is_the_value_or_the_last_failure(site, define, wait):
         assert wait(jobs.echo.handle(handle.run), 0) == value
 
 
+@pytest.mark.matrix
 def test_every_waiter_blocks_without_polling_and_the_result_still_expires(site, define, wait):
     handle = define(JOBS).echo.enqueue("late")
     with ThreadPoolExecutor() as threads:
@@ -93,6 +95,7 @@ def test_a_wait_outlasts_a_restart_of_redis(site, define, wait):
         assert waiter.result() == "back"
 
 
+@pytest.mark.matrix
 def test_a_wait_on_a_silent_redis_ends(site, define, wait):
     handle = define(JOBS).echo.enqueue(1)
     with ThreadPoolExecutor() as threads:
@@ -148,6 +151,7 @@ PARENTS = """
 """
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "settings", ["{}", pytest.param("{fork_per_job: true}", marks=pytest.mark.full)]
 )
@@ -182,6 +186,7 @@ def test_async_jobs_that_fill_their_worker_with_waits_are_a_deadlock(site):
     assert (pool.wait(), len(site.waiting()), site.failures()) == (0, 4, [])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("where", [pytest.param("here", marks=pytest.mark.full), "in another pool"])
 def test_a_stop_lets_a_job_wait_for_one_that_is_running(site, where):
     site.config(f"default,first: {2 if where == 'here' else 1}")

@@ -33,6 +33,7 @@ JOBS = """
 """
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("keyword", "settings"),
     [
@@ -66,6 +67,7 @@ def test_a_job_steers_its_retries_and_keeps_its_headers(site, define, keyword, s
     assert site.values("outside") == [None]
 
 
+@pytest.mark.full
 def test_retry_on_and_backoff_hold_for_a_job_that_had_to_be_killed(site, define):
     jobs = define("""
         import signal

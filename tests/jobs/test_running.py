@@ -64,6 +64,7 @@ def test_a_burst_runs_what_its_jobs_enqueue_and_leaves_what_is_not_due(site, def
     assert site.redis.zcard("resque:jobpool:delayed") == 1
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("kind", ["def", "async def"])
 def test_hooks_nest_around_each_attempt_and_see_its_exception(site, define, kind):
     jobs = define(f"""

@@ -7,6 +7,7 @@ import pytest
 NO_URL = {"REDIS_URL": "unix:///nonexistent"}
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("cwd", ["project/scripts/nightly", "elsewhere"])
 def test_a_producer_in_another_folder_finds_the_projects_file(site, cwd):
     site.path.joinpath("pool.yml").unlink()

@@ -38,6 +38,7 @@ JOBS = """
 """
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("name", "settings"),
     [("export", ""), ("export", "fork_per_job: true"), ("async_export", "concurrency: 5")],
@@ -160,6 +161,7 @@ def test_a_result_without_a_record_has_a_state(site, define):
     assert (handle.result(), handle.status().state, handle.cancel()) == (7, "succeeded", False)
 
 
+@pytest.mark.full
 def test_the_record_of_a_deleted_job_ends(site, define):
     jobs = define(JOBS)
     handle = jobs.export.options(queue="other").enqueue("a")

@@ -43,6 +43,7 @@ def test_an_id_is_held_while_its_job_waits_runs_or_is_delayed(site, define):
     assert hold.enqueue("a")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("how", "exceptions"),
     [

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from support import until
 from support.shop import shops
 
@@ -13,6 +15,7 @@ def report():
 """
 
 
+@pytest.mark.matrix
 @shops("native", "rq", slow=["fork_per_job", "rq-no-fork", "custom"])
 def test_status_names_a_late_import_with_its_cost_and_the_line_that_preloads_it(shop, site):
     site.write("heavy.py", "import time, part; time.sleep(0.1)")
@@ -35,6 +38,7 @@ def test_status_names_a_late_import_with_its_cost_and_the_line_that_preloads_it(
     assert not [note for note in shop.notes() if "heavy" in note]
 
 
+@pytest.mark.matrix
 @shops("native", "rq-no-fork")
 def test_status_says_that_reading_preloaded_data_costs_each_worker(shop, site):
     code = """

@@ -1,5 +1,7 @@
 """What a job changes for its whole process does not reach the next job."""
 
+import pytest
+
 from support.shop import shops
 
 STATE = """
@@ -35,6 +37,7 @@ def import_late():
 """
 
 
+@pytest.mark.matrix
 @shops("native", "rq-no-fork", "custom")
 def test_the_next_job_finds_the_process_as_it_was(shop, site):
     site.env["LC_ALL"] = "C.UTF-8"

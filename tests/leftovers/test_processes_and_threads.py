@@ -72,6 +72,7 @@ def use_threads():
 """
 
 
+@pytest.mark.matrix
 @shops("native", "rq", slow=["fork_per_job", "rq-no-fork", "custom"])
 def test_a_jobs_processes_end_with_their_worker_but_for_a_daemon(shop, site):
     pool = shop.start(PROCESSES, "max_jobs: 2")
@@ -99,6 +100,7 @@ def test_so_they_do_when_an_idle_worker_or_its_manager_is_killed(shop, site, kil
     until(lambda: not any(map(alive, started["value"])))
 
 
+@pytest.mark.matrix
 @shops("native", "rq", slow=["fork_per_job", "rq-no-fork", "custom"])
 def test_a_timed_out_jobs_tasks_end_with_it(shop, site):
     shop.start(THREADS, "timeout: 1" if "rq" in shop.engine else "timeout: 0.3")
@@ -117,6 +119,7 @@ def test_an_executors_with_block_waits_for_no_more_tasks_and_the_worker_stays(sh
     assert site.await_event("note")["pid"] == site.await_event("task")["pid"]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("job", ["leave_thread", "leave_call"])
 def test_a_thread_that_goes_on_costs_its_worker(shop, site, job):
     shop.start(THREADS, "timeout: 0.3")
@@ -135,6 +138,7 @@ def test_a_timeout_leaves_no_broken_process_pool_to_the_next_job(shop, site):
     site.await_event("used")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("concurrency", [1, 5])
 def test_async_jobs_run_on_the_apps_loop_and_their_work_ends_with_them(shop, site, concurrency):
     code = """
@@ -169,6 +173,7 @@ async def linger():
     assert pool.wait() == 0
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("preload", ["true", "false"])
 def test_a_pool_of_spawned_processes_ends_and_its_semaphores_are_removed(shop, site, preload):
     code = """

@@ -71,6 +71,7 @@ CASES = [
 ]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
 @pytest.mark.parametrize("library", LIBRARIES)
 @pytest.mark.parametrize(("shop", "job"), CASES, indirect=["shop"])

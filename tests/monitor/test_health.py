@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from jobpool.monitor.http import MOST_CLIENTS
@@ -32,6 +33,7 @@ def await_health(web, status):
     until(lambda: web.get("/health")[0] == status)
 
 
+@pytest.mark.full
 def test_a_redis_outage_fails_health_but_not_liveness(site, web, status):
     site.start()
     await_health(web, 200)

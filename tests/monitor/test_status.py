@@ -2,6 +2,8 @@ import json
 import signal
 import time
 
+import pytest
+
 from jobpool.queue.admin import PAGE
 from support import Pool, until
 
@@ -76,6 +78,7 @@ def test_odd_queues_are_shown_as_text_and_hide_no_others(site, status):
     assert all(line.isprintable() for line in text.split("\n"))
 
 
+@pytest.mark.full
 def test_workers_of_an_older_release_are_shown_until_they_end(site, status):
     site.start()
     old = site.hold("gate")
@@ -110,6 +113,7 @@ def test_signal_29_logs_the_status_and_hands_it_to_hooks(site, status):
     assert "jobs.hold (default)" in site.log()
 
 
+@pytest.mark.full
 def test_stacks_reach_a_job_that_is_stuck_in_c_code(site):
     site.config("default: 2")
     site.app("""
@@ -172,6 +176,7 @@ def test_an_error_from_a_job_stays_one_line_of_the_log(site):
         assert " jobpool[" in line
 
 
+@pytest.mark.full
 def test_the_delayed_count_has_other_clients_jobs(site, status):
     seconds = range(4_000_000_000, 4_000_000_000 + PAGE + 1)
     with site.redis.pipeline() as pipeline:

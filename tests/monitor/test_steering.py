@@ -2,12 +2,15 @@ import contextlib
 import signal
 import stat
 
+import pytest
+
 from jobpool.pool import control
 from jobpool.pool.manager.events import MOST_CLIENTS
 from jobpool.pool.run_dir import RunDir
 from support import Pool, holds_for, until
 
 
+@pytest.mark.full
 def test_a_scale_holds_until_the_count_changes_in_the_file(site, status):
     site.config('"high,low": 1')
     pool = site.start()
@@ -37,6 +40,7 @@ def test_a_pause_outlasts_a_swap_and_scales_nothing_up(site, status):
     site.await_event("note")
 
 
+@pytest.mark.full
 def test_a_range_grows_with_a_backlog_and_shrinks_around_a_running_job(site):
     site.config("default: 0..3")
     pool = site.start()

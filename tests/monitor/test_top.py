@@ -44,6 +44,7 @@ def test_200_workers_fit_80_by_24_with_the_longest_job_first(site, status):
     assert lines[-1] == "q quits; 200 busy; not shown: 189 workers"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("ending", ["q", "stop"])
 def test_top_runs_in_a_terminal_and_gives_it_back(site, ending):
     site.start()

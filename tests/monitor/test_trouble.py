@@ -39,6 +39,7 @@ def health(site):
     return site.run("health", status=None).stdout
 
 
+@pytest.mark.full
 def test_free_workers_that_start_nothing_fail_health_in_every_engine(site, status):
     site.config("default: 1\nmail: 1\nsettings: {groups: {mail: {engine: rq}}}")
     site.app(HANGS_ON_A_SIGNAL)
@@ -88,6 +89,7 @@ def test_a_pause_in_redis_is_a_note_and_resume_says_how_to_lift_it(site, status)
     assert status()["notes"] == []
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("info", ["+info", "-info"])
 def test_a_full_redis_is_named(site, status, info):
     site.start()

@@ -86,6 +86,7 @@ def test_deaths_in_doubt_have_a_limit_too():
     assert places == ["back"] * 5 + ["failed"]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("failing", "cause"),
     [("raise OSError('no database')", "OSError: no database"), ("os._exit(5)", "status 5")],
@@ -202,6 +203,7 @@ def test_failures_that_no_stop_explains_stay_failures(site):
     assert site.failures()[1]["error"] == "its own fault"
 
 
+@pytest.mark.full
 @FORK_OR_NOT
 def test_every_kind_of_failure_is_counted_and_logged_as_an_error(site, fork_per_job):
     site.config(f"default: 2\nsettings: {{fork_per_job: {fork_per_job}}}")
@@ -230,6 +232,7 @@ def test_every_kind_of_failure_is_counted_and_logged_as_an_error(site, fork_per_
     assert ["ERROR" in line.upper() for line in lines] == [True] * 5
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("step", [timedelta(days=1), timedelta(minutes=10)])
 def test_a_dead_host_is_recovered_on_time_after_the_clock_is_set_back(site, new_site, step):
     other = new_site(site.server, "other")

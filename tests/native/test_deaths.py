@@ -56,6 +56,7 @@ def test_a_killed_workers_job_is_next_in_its_queue_with_its_bytes_unharmed(site)
     assert (site.failures(), stat(site, "failed")) == ([], 0)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("fork_per_job", ["false", "true"])
 def test_a_dead_workers_processes_are_gone_before_its_job_runs_again(site, fork_per_job):
     site.config(f"default: 2\nsettings: {{fork_per_job: {fork_per_job}}}")
@@ -69,6 +70,7 @@ def test_a_dead_workers_processes_are_gone_before_its_job_runs_again(site, fork_
     pool.await_workers(2, "Waiting")
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("fork_per_job", ["false", "true"])
 def test_a_job_that_always_kills_its_worker_fails_after_three_deliveries(site, fork_per_job):
     site.config(f"default: 1\nsettings: {{fork_per_job: {fork_per_job}}}")
@@ -138,6 +140,7 @@ def test_another_pool_takes_back_the_jobs_of_a_dead_host(site, new_site):
     other.await_log("gone silent")
 
 
+@pytest.mark.full
 def test_an_orphan_that_still_works_keeps_its_job_across_a_restart(site):
     site.config(quick_to_recover(2))
     pool = site.start()
@@ -153,6 +156,7 @@ def test_an_orphan_that_still_works_keeps_its_job_across_a_restart(site):
     assert (len(site.events("start")), stat(site, "processed")) == (1, 1)
 
 
+@pytest.mark.full
 def test_a_job_that_holds_the_gil_runs_once_whatever_the_hosts_clocks_say(site, new_site):
     skewed = """
         import ctypes

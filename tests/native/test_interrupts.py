@@ -58,6 +58,7 @@ def await_no_children(site):
     until(lambda: not any(alive(pid) for e in site.events("start") for pid in e["children"]))
 
 
+@pytest.mark.matrix
 @FORK_OR_NOT
 def test_a_timeout_ends_the_job_and_its_subprocesses_and_spares_the_worker(site, fork_per_job):
     site.config(f"default: 2\nsettings: {{timeout: 1s, fork_per_job: {fork_per_job}}}")
@@ -75,6 +76,7 @@ def test_a_timeout_ends_the_job_and_its_subprocesses_and_spares_the_worker(site,
     assert pool.await_workers(2, "Waiting") == workers
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("hooked", [False, True])
 def test_a_job_that_swallows_its_timeout_and_returns_has_failed(site, hooked):
     site.config("default: 1\nsettings: {timeout: 0.2s}")
@@ -101,6 +103,7 @@ def test_a_job_that_swallows_its_timeout_and_returns_has_failed(site, hooked):
     assert site.values("reported") == ["JobTimeout"] * hooked
 
 
+@pytest.mark.full
 def test_a_job_that_will_not_end_is_killed_and_the_failure_shows_where_it_was(site):
     site.config("""
         plain: 2
@@ -126,6 +129,7 @@ def test_a_job_that_will_not_end_is_killed_and_the_failure_shows_where_it_was(si
     pool.await_workers(5, "Waiting")
 
 
+@pytest.mark.full
 def test_a_kill_spares_what_an_earlier_job_has_detached(site):
     site.config("default: 1\nsettings: {timeout: 1s}")
     site.app(f"""{APP}

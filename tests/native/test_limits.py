@@ -3,6 +3,7 @@
 import base64
 import itertools
 
+import pytest
 from native.rig import await_calm, await_failures, job, push_all, stat
 
 from jobpool.queue.payload import MAX_BYTES, MAX_DEPTH
@@ -98,6 +99,7 @@ def test_a_limit_that_no_fresh_worker_meets_is_said_once_and_starts_no_storm(sit
     assert site.log().count("before any job") == 1
 
 
+@pytest.mark.full
 def test_fork_per_job_gives_each_job_a_fresh_process_and_brings_back_its_outcome(site):
     site.config("default: 1\nsettings: {fork_per_job: true}")
     site.app("""

@@ -166,6 +166,7 @@ def test_workers_wait_while_redis_is_loading(new_server, new_site):
     assert {site.await_event("note")["pid"]} == workers
 
 
+@pytest.mark.full
 def test_workers_wait_while_redis_is_read_only(site):
     site.config("default: 2")
     workers = site.start().workers()
@@ -195,6 +196,7 @@ def test_no_worker_goes_on_watching_a_demoted_master(remote, proxy, new_server):
     remote.await_event("note")
 
 
+@pytest.mark.full
 def test_workers_drain_the_backlog_that_filled_redis(site):
     site.config("default: 2")
     site.app("@app.job(retries=1)\ndef retry(): record('try'); raise jobpool.Retry(0)")
@@ -223,6 +225,7 @@ def test_a_policy_that_may_evict_jobs_is_named_at_the_start(new_server, new_site
     site.await_log("may evict jobs (maxmemory-policy allkeys-lru)")
 
 
+@pytest.mark.full
 def test_term_works_in_an_outage_and_the_next_pool_repeats_no_finished_job(remote, proxy):
     remote.config("default: 2")
     pool = remote.start()
@@ -238,6 +241,7 @@ def test_term_works_in_an_outage_and_the_next_pool_repeats_no_finished_job(remot
     assert (len(remote.events("start")), stat(remote, "processed")) == (1, 1)
 
 
+@pytest.mark.full
 def test_a_stalled_redis_costs_no_job_and_holds_up_no_enqueue_for_good(site):
     site.config("default: 2\nsettings: {recover_after: 2s}")
     site.start()
@@ -271,6 +275,7 @@ def assert_nothing_is_recovered_before_the_living_can_beat(site, proxy):
     assert len(held(site)) == 1
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("two_pools")
 def test_nobody_recovers_anything_just_after_a_long_outage(site, proxy):
     site.redis.save()
@@ -281,6 +286,7 @@ def test_nobody_recovers_anything_just_after_a_long_outage(site, proxy):
     assert_nothing_is_recovered_before_the_living_can_beat(site, proxy)
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("two_pools")
 def test_nobody_recovers_anything_just_after_a_restart_from_an_old_snapshot(site, proxy):
     site.redis.save()

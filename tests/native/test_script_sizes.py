@@ -80,6 +80,7 @@ def fill(site, ending="succeeds", **more):
     push_all(site, [job("bulky", n, ending, "x" * SIZE, **more) for n in range(COUNT)])
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("tries", [0, 1])
 def test_claims_retries_and_failures_go_in_pages(site, tries):
     fill(site, "fails", jobpool={"tries": tries})
@@ -93,6 +94,7 @@ def test_claims_retries_and_failures_go_in_pages(site, tries):
     assert len(await_failures(site, COUNT * tries)) == COUNT * tries
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("by", ["worker", "housekeeper"])
 def test_jobs_go_back_in_pages_and_in_order(site, by):
     fill(site)

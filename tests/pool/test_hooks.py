@@ -106,6 +106,7 @@ def test_a_loader_sets_the_counts_with_no_file_and_is_reset_by_hup(site):
     pool.await_workers(3, other_than=first)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("expression", "cause"),
     [("1 / 0", "ZeroDivisionError"), ("{'default': -1}", "default"), ("os._exit(7)", "status 7")],
@@ -133,6 +134,7 @@ def test_a_loader_that_crashes_starts_no_storm_of_forks(site):
     assert asked[4] - asked[0] > 0.6  # the backoff adds up to 0.7 s
 
 
+@pytest.mark.full
 def test_a_loader_that_hangs_with_the_gil_stalls_nothing_and_is_started_again(site):
     site.app(LOADER)
     set_counts(site, "{'default': 1}")

@@ -102,6 +102,7 @@ DJANGO = """
 """
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("orm", [SQLALCHEMY, DJANGO], ids=["sqlalchemy", "django"])
 def test_an_orm_opens_its_own_connection_in_each_worker(site, orm):
     site.app(f"""{orm}

@@ -31,6 +31,7 @@ def status(site):
     return json.loads(site.run("status", "--json").stdout)
 
 
+@pytest.mark.full
 def test_lines_that_nobody_reads_are_dropped_and_counted(site, channel):
     reader, writer = channel
     pool = site.start(stdout=writer, stderr=writer)
@@ -53,6 +54,7 @@ def test_lines_that_nobody_reads_are_dropped_and_counted(site, channel):
     assert pool.wait() == 0
 
 
+@pytest.mark.matrix
 def test_supervision_goes_on_while_nobody_reads(site, channel):
     _, writer = channel
     site.app("""
@@ -79,6 +81,7 @@ def test_supervision_goes_on_while_nobody_reads(site, channel):
     assert [len(site.waiting(queue)) for queue in ("default", "loud")] == [1, 1]
 
 
+@pytest.mark.matrix
 def test_a_slow_reader_loses_nothing(site, channel):
     reader, writer = channel
     fail_loudly(site)

@@ -11,6 +11,7 @@ from support import alive, holds_for, until
 from support.site import JOBPOOL
 
 
+@pytest.mark.full
 def test_frozen_processes_are_replaced_unless_they_have_a_job(site):
     site.config("default: 1\nreports: 1")
     pool = site.start()

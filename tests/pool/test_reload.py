@@ -29,6 +29,7 @@ def test_a_free_slot_does_not_wait_for_a_busy_one(site):
     assert site.await_event("note")["pid"] not in old
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("how", ["reload", "scale"])
 def test_when_a_count_falls_running_jobs_finish_and_still_count(site, how):
     site.config("default: 4")

@@ -36,6 +36,7 @@ def assert_job_goes_back(site, pool):
     assert not site.processes()
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("number", "options"),
     [(signal.SIGQUIT, []), (signal.SIGTERM, ["--term-graceful-wait"])],
@@ -49,6 +50,7 @@ def test_quit_waits_for_the_job_however_long(site, number, options):
     assert site.pid() is None
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("number", "options"), [(signal.SIGINT, []), (signal.SIGTERM, ["--term-graceful"])]
 )
@@ -91,6 +93,7 @@ def test_term_immediate_does_not_wait(site):
     assert_job_goes_back(site, pool)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("number", "timeout"), [(signal.SIGTERM, "0.2s"), (signal.SIGINT, "1h")])
 def test_a_second_signal_cuts_a_quit_short(site, number, timeout):
     pool, _ = busy_pool(site, settings=f"{{shutdown_timeout: {timeout}}}")

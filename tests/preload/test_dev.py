@@ -114,6 +114,7 @@ def test_breakpoint_in_rqs_work_horse(site):
     os.close(terminal.keyboard)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("settings", ["", "fork_per_job: true", "preload: false"])
 def test_breakpoint_on_a_terminal_after_a_swap(site, settings):
     site.config(f"default: 1\nsettings: {{{settings}}}")

@@ -52,6 +52,7 @@ def test_a_swap_brings_new_code_and_the_count_holds_meanwhile(site):
     assert site.await_event("atexit")["pid"] == old
 
 
+@pytest.mark.full
 def test_code_on_disk_reaches_no_worker_without_a_swap(site):
     site.write("shop/__init__.py", "")
     site.write("shop/prices.py", "VAT = 19")
@@ -72,6 +73,7 @@ def test_code_on_disk_reaches_no_worker_without_a_swap(site):
     assert ask_who(site)["value"] == "one19"
 
 
+@pytest.mark.full
 def test_a_release_that_only_workers_cannot_import_changes_nothing(site):
     pool = site.start()
     workers = pool.await_workers(1)

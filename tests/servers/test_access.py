@@ -25,6 +25,7 @@ def test_a_password(new_server, new_site):
     does_its_work(new_site(server), server.url.replace("//", "//:secret%2F%23%3F@"))
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("login", ["", ":wrong-secret@", "nobody:secret@"])
 def test_a_wrong_or_missing_password_fails_at_once(new_server, new_site, login):
     server = new_server(password="secret").start()

@@ -12,6 +12,7 @@ from support import until
 MIB = 1 << 20
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("size", "rate"), [(15 * MIB, 8e6), (MIB, 0.5e6)])
 def test_a_job_that_takes_longer_to_send_than_the_timeout_is_stored(site, size, rate):
     with Network(site.server, rate) as network:
@@ -21,6 +22,7 @@ def test_a_job_that_takes_longer_to_send_than_the_timeout_is_stored(site, size, 
     assert [len(job["args"][0]) for job in site.waiting()] == [5, size]
 
 
+@pytest.mark.full
 def test_so_is_a_result(new_site, server):
     with Network(server, rate=8e6) as network:
         site = new_site(network)

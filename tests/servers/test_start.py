@@ -36,6 +36,7 @@ def test_a_server_that_is_too_old_is_refused(site):
     assert "is version 5.0.14; jobpool needs 6.2 or later" in said
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("database", [0, 1])
 def test_cluster_mode_is_refused(new_server, new_site, database):
     server = new_server("--cluster-enabled", "yes", "--cluster-port", str(free_port())).start()
@@ -86,6 +87,7 @@ def test_that_wait_ends_with_boot_timeout(new_server, new_site):
     assert f"127.0.0.1:{site.server.port}" in said
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("command", ["EVALSHA", "EVAL", "BLMOVE"])
 def test_a_server_without_a_command_that_jobs_need_is_refused(new_server, new_site, command):
     server = new_server("--rename-command", command, "").start()

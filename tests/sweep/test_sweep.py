@@ -18,7 +18,6 @@ from sweep.faults import LATE, WAYS, Fault, FaultyProxy
 from sweep.lives import CELERY_APP, JOBS, LIMITED_JOB, Celery, Expected, Native, Rq, RqSimple
 
 QUICK = {(Native, "result_and_id"), (Native, "retried_and_failed"), (Rq, "plain")}
-QUICK |= {(RqSimple, "retried_later")}
 LIVES = [
     pytest.param(
         engine,

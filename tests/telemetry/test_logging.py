@@ -36,6 +36,7 @@ def lines(site):
     return [json.loads(line) for line in site.log().split("\n")[:-1]]
 
 
+@pytest.mark.matrix
 @shops("native", "rq", "custom", slow=OTHER_RQS)
 def test_without_a_set_up_a_jobs_lines_join_the_pools_log(shop, site, recipe):
     shop.app(recipe("Logging"))
@@ -55,6 +56,7 @@ def test_without_a_set_up_a_retried_attempt_has_its_traceback_in_the_pools_log(s
     assert 'raise KeyError("sku")' in retried["message"]
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(
     ("shop", "set_up"),
     [

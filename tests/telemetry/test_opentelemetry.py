@@ -22,6 +22,7 @@ def spans(collector, name):
     return [span for scope in scopes for span in scope.spans if span.name == name]
 
 
+@pytest.mark.matrix
 @shops("fork_per_job", "rq", slow=SLOW)
 def test_every_span_arrives_in_its_producers_trace(shop, site, collector, recipe):
     shop.app(recipe("OpenTelemetry"), JOBS)
@@ -45,6 +46,7 @@ def test_every_span_arrives_in_its_producers_trace(shop, site, collector, recipe
     assert failed in [attribute.value.string_value for attribute in failure.attributes]
 
 
+@pytest.mark.full
 def test_a_producer_needs_no_set_up_and_a_swap_loses_nothing(shop, site, collector, recipe):
     shop.app(recipe("OpenTelemetry"), JOBS)
     site.python("""

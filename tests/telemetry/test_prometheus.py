@@ -25,6 +25,7 @@ def metric(site):
     return total
 
 
+@pytest.mark.matrix
 @shops("max_jobs", "fork_per_job", slow=SLOW)
 def test_counts_are_summed_and_outlast_workers_and_swaps(shop, site, metric, recipe):
     shop.app(recipe("Prometheus"))
@@ -47,6 +48,7 @@ def test_counts_are_summed_and_outlast_workers_and_swaps(shop, site, metric, rec
     until(lambda: not [*site.path.glob("run/*")])
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("own_folder", [False, True])
 def test_a_killed_worker_keeps_its_counts_and_loses_its_gauges(
     shop, site, metric, recipe, own_folder

@@ -38,6 +38,7 @@ def stop(pool, site):
     assert "telemetry failed" not in site.log()
 
 
+@pytest.mark.matrix
 @shops(
     "fork_per_job",
     "rq",
@@ -58,6 +59,7 @@ def test_one_event_a_failure_and_none_is_lost(shop, site, collector, recipe):
     assert "of the first job" not in json.dumps(failure["breadcrumbs"])
 
 
+@pytest.mark.full
 @shops("native", slow=["fork_per_job", "unpreloaded", "rq", "rq-simple", "custom", *OTHER_RQS])
 def test_a_crash_is_one_event_with_its_stack(shop, site, collector, recipe):
     shop.app(recipe("Sentry"), LOGGED_ERRORS_ARE_EVENTS)

@@ -86,6 +86,7 @@ def database(request):
     return server.start().django
 
 
+@pytest.mark.matrix
 def test_jobs_work_inside_the_tests_transaction(site, database):
     settings = f"""
         INSTALLED_APPS = ["django.contrib.auth", "django.contrib.contenttypes"]

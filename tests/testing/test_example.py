@@ -64,6 +64,7 @@ def test_on_sqlite(example):
     run_its_tests(example)
 
 
+@pytest.mark.full
 def test_on_postgresql_and_then_with_a_pool(example, request):
     database = PostgresServer()
     request.addfinalizer(database.stop)
