@@ -252,9 +252,9 @@ class Native:
         results = (redis.lrange(key, 0, -1) for key in redis.keys("resque:jobpool:result:*"))
         places += ["result" for stored in results for each in stored if mark in each]
         for key in redis.keys("resque:jobpool:record:*"):
-            job, state, attempts = redis.hmget(key, "job", "state", "attempts")
+            job, state, attempts, first = redis.hmget(key, "job", "state", "attempts", "attempt:1")
             if json.loads(job)["args"][0] == name:
-                places.append(f"{state.decode()} after {int(attempts or 0)}")
+                places.append(f"{state.decode()} after {int(attempts or bool(first))}")
         if name in self._batches:
             batch, states = self._batch(name), ("succeeded", "failed", "cancelled", "pending")
             places += [f"{n} {state}" for state in states if (n := getattr(batch, state))]
