@@ -145,6 +145,48 @@ def test_at_a_stated_deadline_only_acks_late_goes_back(project):
     assert b"tasks.hold_late" in waiting and project.result("late") is None
 
 
+SLOW_TO_COUNT = """
+@app.task
+def member(again=False, inner=False):
+    if inner:
+        return 0
+    if again:  # the return of an inner call is not the task's
+        member(inner=True)
+        return wait_for("count")
+    count = app.backend.on_chord_part_return
+
+    def slowly(*args, **kwargs):
+        wait_for("count")
+        count(*args, **kwargs)
+
+    app.backend.on_chord_part_return = slowly
+    return 1
+"""
+
+
+@full
+@pytest.mark.parametrize("has_returned", [True, False])
+def test_a_stop_lets_a_task_that_has_returned_complete_its_chord(project, has_returned):
+    project.tasks(SLOW_TO_COUNT)
+    project.pool(shutdown_timeout=0.1)
+    pool = project.start()
+    header = f"[member.s({not has_returned}), add.s(1, 1).set(queue='other')]"
+    project.client(f"chord({header})(total.s().set(task_id='body'))")
+    project.await_event("start", "count")
+    pool.signal(signal.SIGTERM)
+    if has_returned:
+        holds_for(1, lambda: pool.process.poll() is None)
+        project.open("count")
+    assert pool.wait() == 0
+    assert "was killed" not in project.log()
+
+    project.pool('"celery,other": 1')
+    project.start()
+    assert until(lambda: project.result("body"))["status"] == (
+        "SUCCESS" if has_returned else "FAILURE"
+    )
+
+
 @full
 def test_only_a_worker_unpickles(project):
     project.env["C_FORCE_ROOT"] = "1"

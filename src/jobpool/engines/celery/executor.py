@@ -33,6 +33,7 @@ from jobpool.integrations import opentelemetry
 from jobpool.pool.engine import (
     Attempt,
     Ending,
+    Interrupt,
     JobAborted,
     JobCancelled,
     JobTimeout,
@@ -64,6 +65,7 @@ class Executor(Loop[Delivery]):
         self._revocations = revocations
         self._running: Request | None = None
         self._attempt: Attempt | None = None  # the latest
+        self._depth = 0  # of calls to tasks, as one may call another or itself
         signal.signal(END_SOFTLY, self._end_softly)
         self._tracers: dict[str, Callable[..., Any]] = {}
         self._limited = fetcher.rules.by_job
@@ -187,6 +189,7 @@ class Executor(Loop[Delivery]):
         tracer = self._tracers.get(request.type) or self._first_of(request.task)
         try:
             self._attempt, self._running, attempt.on_interrupt = attempt, request, throw
+            self._depth = 0
             if not soft:
                 return tracer(request.id, request.args, request.kwargs, request.request_dict)
             with soft_limit(request, self.worker, attempt, soft):
@@ -211,12 +214,17 @@ class Executor(Loop[Delivery]):
 
         @functools.wraps(call)
         def guarded(*args: Any, **kwargs: Any) -> Any:
+            self._depth += 1
             try:
                 return call(*args, **kwargs)
             finally:
+                self._depth -= 1
                 attempt, request = self._attempt, self._running
-                if attempt and attempt.interrupt and request and request.task is task:
-                    raise attempt.interrupt
+                if attempt and request and request.task is task:
+                    if not self._depth:
+                        attempt.on_interrupt = _throw_unless_stopping
+                    if attempt.interrupt:
+                        raise attempt.interrupt
 
         return guarded
 
@@ -265,3 +273,9 @@ class Executor(Loop[Delivery]):
         elif outcome.to == "later":  # if this worker dies now, the task has not begun
             self.fetcher.in_flight.mark(claim.ticket, WAITING)
         return outcome
+
+
+def _throw_unless_stopping(interrupt: Interrupt) -> None:
+    """For a task that has returned: its chord hangs if the result is stored but not counted."""
+    if not isinstance(interrupt, Shutdown):
+        throw(interrupt)
