@@ -3,6 +3,7 @@
 import json
 import signal
 import time
+from functools import partial
 from itertools import pairwise
 
 import pytest
@@ -190,6 +191,21 @@ def test_a_pool_whose_scheduler_fails_leaves_the_lease_to_another(project):
     project.await_log("the beat process exited")
     second_pool(project)
     await_ticks(project, 2)
+
+
+@full
+def test_a_beat_that_keeps_crashing_fails_health_until_another_pool_has_taken_over(project):
+    crash = "celery.beat.Scheduler.tick = lambda _: os._exit(1)"
+    project.tasks(GRID + f"import celery.beat\nif 'BROKEN' in os.environ: {crash}")
+    project.pool(recover_after="1h")
+    project.start(env={"BROKEN": "1"})
+    health = partial(project.run, "health", "--pidfile", project.pidfile, status=None)
+    until(lambda: "beat process keeps failing" in health().stdout)
+    assert health("--live").returncode == 0
+    second_pool(project)
+    await_ticks(project, 2)
+    until(lambda: health().returncode == 0)
+    assert_no_repeat(project)
 
 
 OWN_SCHEDULER = """

@@ -52,6 +52,7 @@ def _of_the_pool(description: Description, board: Scoreboard) -> Iterator[str]:
         yield f"the pool is not ready: it is {description.phase}"
     elif description.dormant:
         yield "the pool has had no workers since WINCH; `jobpool reload` brings them back"
+    yield from description.sidecar_problems
     if description.phase == "starting":
         for row in board.all_rows():  # a dead worker's cause stays until its row is used again
             if row.trouble:

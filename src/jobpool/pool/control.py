@@ -79,6 +79,7 @@ class Description(Struct):
     dormant: bool = False
     uptime: float | None = None
     loader_error: str | None = None
+    sidecar_problems: list[str] = []
     log_dropped: int = 0
     log_stopped: bool = False
     import_time: float = 0  # which each worker spends on the app, unless that is preloaded

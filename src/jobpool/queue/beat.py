@@ -18,6 +18,7 @@ from jobpool.queue.scripts import script
 BEAT = script("beat")
 PAGE = 200  # entries in one script
 RELEASED = b"-"  # in place of a holder
+HEAD_START = 0.75  # seconds that other pools have to take the lease of a leader that has crashed
 
 Push = tuple[str, str]  # a list's key, and a message for it
 
@@ -81,6 +82,7 @@ class Lease:
     def __init__(self, client: Client, app: str, holder: str) -> None:
         self._client, self._app, self._holder, self._term = client, app, holder, 0
         self._seen, self._seen_since, self._has_seen_leader = b"", 0.0, False
+        self._not_before = 0.0
 
     def try_take(self, timeout: float) -> bool:
         """Take it if it is free, or has not been renewed during `timeout` seconds of such calls.
@@ -88,6 +90,8 @@ class Lease:
         Only this process's clock counts, so neither a step of Redis's clock nor an outage ends a
         lease. One that has vanished is waited for too: its leader alone still knows the last runs.
         """
+        if time.monotonic() < self._not_before:
+            return False
         try:
             lease = self._client.call("HGET", self._client.keys.beat_leases, self._app) or b""
         except RedisUnavailable:
@@ -95,10 +99,11 @@ class Lease:
             raise
         if lease != self._seen:
             self._seen, self._seen_since, self._has_seen_leader = lease, time.monotonic(), True
-        if lease:
-            is_free = lease.split()[1] in (RELEASED, self._holder.encode())
-        else:
-            is_free = not self._has_seen_leader
+        holder = lease.split()[1] if lease else None
+        if holder == self._holder.encode():
+            self._release_after_crash(lease)
+            return False
+        is_free = holder == RELEASED if lease else not self._has_seen_leader
         if is_free or time.monotonic() > self._seen_since + timeout:
             self._term = self._client.run(BEAT, self._app, self._holder, 0, "take", lease) or 0
         return bool(self._term)
@@ -135,6 +140,11 @@ class Lease:
 
     def publish(self, entries: Sequence[BeatEntry]) -> None:
         self._step("publish", msgspec.json.encode(entries))
+
+    def _release_after_crash(self, lease: bytes) -> None:
+        """This pool's last process ended as the leader. So might this one, so others go first."""
+        self._client.run(BEAT, self._app, self._holder, lease.split()[0], "release")
+        self._not_before = time.monotonic() + HEAD_START
 
     def _in_pages(self, step: str, arguments: Sequence[Argument]) -> None:
         for start in range(0, len(arguments), 2 * PAGE):

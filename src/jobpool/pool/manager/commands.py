@@ -64,6 +64,7 @@ class Commands:
             paused=manager.counts.paused,
             dormant=manager.counts.dormant,
             uptime=time.monotonic() - self.started,
+            sidecar_problems=[p for each in manager.sidecars.values() if (p := each.problem())],
             loader_error=manager.loader.outage.cause if manager.loader else None,
             log_dropped=manager.log_backlog.dropped,
             log_stopped=output.stdout.stopped and not output.stdout.flows,

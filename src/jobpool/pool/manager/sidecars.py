@@ -4,6 +4,7 @@ import math
 import os
 import signal
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 
@@ -20,6 +21,9 @@ from jobpool.pool.processes import fork
 from jobpool.pool.worker_state import describe_exit
 
 LOADER_TIMEOUT = 10.0
+# A sidecar keeps failing if it has crashed so often in so many seconds, until one is steady.
+CRASHES, CRASH_WINDOW = 3, 300.0
+STEADY_MARGIN = 10.0  # by which a steady one has outlived the last
 
 
 class Child:
@@ -123,6 +127,8 @@ class EngineSidecar(InformedChild):
         self._engine, self._role = engine, name
         self.was_ready = False
         self._boot_failure = ""
+        self._crashed_at = deque([-math.inf] * CRASHES, maxlen=CRASHES)
+        self._last_life = 0.0
 
     def keep_up(self) -> float:
         if not self.pid:
@@ -139,6 +145,17 @@ class EngineSidecar(InformedChild):
         super().ended(status)
         self.finished = self._let_go_at < math.inf or (not status and self._state().leaving)
         self._boot_failure = f"it {describe_exit(status)}; the log has the cause"
+        if status and status not in FROM_OUTSIDE:
+            self._crashed_at.append(now := time.monotonic())
+            self._last_life = now - self.started
+
+    def problem(self) -> str | None:
+        """For the health check, if it keeps failing."""
+        now = time.monotonic()
+        is_steady = self.pid and now > self.started + self._last_life + STEADY_MARGIN
+        if is_steady or now > self._crashed_at[0] + CRASH_WINDOW:
+            return None
+        return f"the {self.name} keeps failing: {self._boot_failure}"
 
     def has_started(self, *, must: bool) -> bool:
         """Whether it is ready or has failed to be. If it `must` be, that raises Refused."""
