@@ -182,3 +182,8 @@ def test_hand_back_finds_the_broker_of_a_pool_that_has_native_groups_too(project
     until(lambda: delayed(project))
     project.run("stop")
     assert "handed back 1 delayed" in project.run("hand-back").stdout
+
+
+@pytest.mark.full
+def test_check_counts_the_apps_tasks(project):
+    assert '"tasks.add"' in project.run("check", "--load", "--json").stdout

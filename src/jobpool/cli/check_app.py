@@ -49,7 +49,8 @@ def load_and_look(selection: Selection, config: Config) -> tuple[Config, LoadRep
         if not config.settings.redis:
             start_if_embedded(app.client().url)
         config = _with_loaded_counts(config, app)
-    return config, LoadReport(sorted(app.jobs), _unserved(app, application, config))
+    jobs = set(app.jobs).union(*(engine.jobs() for engine in application.engines.values()))
+    return config, LoadReport(sorted(jobs), _unserved(app, application, config))
 
 
 def ask_the_app(selection: Selection, config: Config) -> Config:
