@@ -135,7 +135,8 @@ def test_supervision_does_not_wait_for_a_stuck_handler(shop, site):
     pool.signal(signal.SIGTERM)
     assert pool.wait() == 0
     until(lambda: not site.processes())
-    assert site.values("logged") == [["jobs.crash", "job-1", "WorkerDied", "string_at"]]
+    first = site.failures()[0]["payload"]["jobpool"]["run"]
+    assert site.values("logged") == [["jobs.crash", first, "WorkerDied", "string_at"]]
     assert site.log().count("error: jobs.crash lost its worker") == 2
 
 

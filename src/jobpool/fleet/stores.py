@@ -20,7 +20,7 @@ DONE, GONE = "done", "gone"
 
 ID_HELD = "a job with the same id waits or runs"
 BROKEN_QUEUE = "the queue's key in Redis is not a list"
-INCOMPLETE = "the record has no job, or no queue to send it to"
+INCOMPLETE = "the record has no job, or no queue (name one with `jobpool failed retry --to`)"
 RETRIED = "already retried from a dashboard"
 
 
