@@ -30,7 +30,8 @@ def _pairs(results: Results) -> list[list[str]]:
     for row in results.rows:
         for other in row.samples.keys() - {OURS} if OURS in row.samples else ():
             ours, theirs = row.value(OURS), row.value(other)
-            figures = [number(ours), title(other), number(theirs), f"{number(ours / theirs)}x"]
+            cells = [_cell(row, subject, results.rounds) for subject in (OURS, other)]
+            figures = [cells[0], title(other), cells[1], f"{number(ours / theirs)}x"]
             lines.append([f"{row.label} ({row.unit})", *figures])
     return lines
 

@@ -34,7 +34,9 @@ def run(suite: str, plan: dict[str, list[str]], rounds: int) -> Results:
         results = Results(suite, command, machine(), versions(url, subjects), rounds, subjects)
         for turn in range(rounds):
             for measure, names in plan.items():
-                slow_after = SUITES[suite].measures[measure].slow_after
+                _, slow_after, once = SUITES[suite].measures[measure]
+                if once and turn:
+                    continue
                 # Each round starts elsewhere, so that nobody always runs after the same one.
                 for name in names[turn % len(names) :] + names[: turn % len(names)]:
                     if (measure, name) not in slow or results.leads(name, slow[measure, name]):

@@ -18,6 +18,7 @@ Stats = dict[tuple[str, str], float | None]
 class Measure(NamedTuple):
     subjects: Sequence[str]
     slow_after: float = 12  # seconds; a slower trial is not repeated, unless of the best peer
+    once: bool = False  # whatever the rounds
 
 
 class Suite(NamedTuple):
@@ -35,6 +36,7 @@ FEATURES = [
 ]
 BESIDE = {
     **dict.fromkeys(["throughput", "pickup", "heavy", "at_rest"], RELEASED),
+    "results": "bullmq",
     "single": "a bare socket",
     "aenqueue": "enqueue",
     "records": "msgspec and RPUSH",
@@ -42,6 +44,7 @@ BESIDE = {
     "rq_engine": "rq worker-pool",
     **dict.fromkeys(["celery_late", "celery_early", "celery_heavy"], "celery"),
 }
+SLOW_RATIOS = ("heavy", "at_rest", "empty_queues", "celery_heavy")
 
 DEFAULT_SUITES = ("peers", "ratios")
 SUITES = {
@@ -50,7 +53,6 @@ SUITES = {
         rounds=3,
         measures={
             "throughput": Measure([*QUEUES, "bullmq"]),
-            "results": Measure([OURS, "bullmq"]),
             "pickup": Measure([*QUEUES, LIMIT]),
             "pickup32": Measure([*QUEUES, LIMIT]),
             "enqueue": Measure([*QUEUES, "bullmq"]),
@@ -64,7 +66,7 @@ SUITES = {
         "paths of jobpool, each beside what it is held to (about 9 minutes)",
         rounds=3,
         measures={
-            measure: Measure([OURS, beside], slow_after=math.inf)
+            measure: Measure([OURS, beside], math.inf, once=measure in SLOW_RATIOS)
             for measure, beside in BESIDE.items()
         },
     ),

@@ -19,9 +19,9 @@ from bench.pool import Pool
 from bench.processes import descendants
 from bench.results import OURS
 from bench.suites import Stats
-from bench.suites.peers import heavy, heavy_workers, pickup, throughput
+from bench.suites.peers import heavy, heavy_workers, pickup, results, throughput
 
-__all__ = ["heavy", "pickup", "throughput"]
+__all__ = ["heavy", "pickup", "results", "throughput"]
 
 client = redis.Redis.from_url(work.REDIS_URL)
 noop = jobs["noop"]
