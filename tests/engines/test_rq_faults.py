@@ -185,3 +185,28 @@ def test_workers_are_named_as_rq_names_them(rq):
     rq.start().await_workers(2)
     names = rq.ask("[worker.name for worker in rq.Worker.all(connection=connection)]")
     assert [bool(re.fullmatch("[0-9a-f]{32}", name)) for name in {*names}] == [True, True]
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize(("ending", "status"), [("note()", "finished"), ("fail('no')", "failed")])
+def test_a_connection_lost_while_the_pool_tests_it_repeats_no_job(current_rq, site, ending, status):
+    """redis-py raises that outside its retries. No proxy can aim at so short a moment."""
+    current_rq.tasks(f"""
+        import redis, traceback
+
+        def once():
+            take = redis.ConnectionPool.get_connection
+
+            def lost(*arguments, **options):
+                if not any(each.name == "store_outcome" for each in traceback.extract_stack()):
+                    return take(*arguments, **options)
+                redis.ConnectionPool.get_connection = take
+                raise redis.ConnectionError("Connection not ready")
+
+            record("ran")
+            redis.ConnectionPool.get_connection = lost
+            {ending}
+    """)
+    current_rq.start()
+    current_rq.await_status(current_rq.enqueue("once"), status)
+    assert len(site.events("ran")) == 1

@@ -42,11 +42,25 @@ class NoRetry(Retry):
     last_error: Exception | None = None  # on the class, since each connection copies its Retry
 
     def call_with_retry(self, do: Callable[[], T], *_: Any, **__: Any) -> T:
-        try:
+        with _noting_errors():
             return do()
-        except (RedisError, OSError) as error:
-            NoRetry.last_error = error
-            raise
+
+
+class NotingPool(redis.ConnectionPool):
+    """Remembers an error in opening or testing a connection, which no Retry sees."""
+
+    def get_connection(self, *more: Any, **named: Any) -> Any:
+        with _noting_errors():
+            return super().get_connection(*more, **named)
+
+
+@contextmanager
+def _noting_errors() -> Iterator[None]:
+    try:
+        yield
+    except (RedisError, OSError) as error:
+        NoRetry.last_error = error
+        raise
 
 
 class Fence:
@@ -104,6 +118,6 @@ def own_client(apps_client: Any, fence: Fence) -> Any:
 
     options = theirs.connection_kwargs | LIMITS | {"retry": NoRetry(NoBackoff(), 0)}
     client = copy.copy(apps_client)
-    client.connection_pool, client.connection = redis.ConnectionPool(Connection, **options), None
+    client.connection_pool, client.connection = NotingPool(Connection, **options), None
     client.execute_command = execute_command
     return client
