@@ -63,7 +63,7 @@ SUITES = {
         },
     ),
     "ratios": Suite(
-        "paths of jobpool, each beside what it is held to (about 9 minutes)",
+        "paths of jobpool, each beside what it is held to (about 5 minutes)",
         rounds=3,
         measures={
             measure: Measure([OURS, beside], math.inf, once=measure in SLOW_RATIOS)
